@@ -1,0 +1,1 @@
+//! Finds wrong-device, wrong-stream and leaked-context bugs in CUDA host code, without a GPU.

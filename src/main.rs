@@ -1,0 +1,3 @@
+//! The `ctxcheck` command.
+
+fn main() {}
