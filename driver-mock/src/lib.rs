@@ -1,1 +1,3 @@
 //! A model of the CUDA driver.
+
+pub mod check;

@@ -1,0 +1,3 @@
+//! Checks what the model does for races and misused lifetimes.
+
+pub mod ptx;
