@@ -1,1 +1,4 @@
 //! Finds wrong-device, wrong-stream and leaked-context bugs in CUDA host code, without a GPU.
+
+pub mod ambient;
+pub mod driver;

@@ -1,0 +1,84 @@
+//! Streams and contexts that other code made.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaStream};
+
+use super::context::ContextOwner;
+use super::instance::Backend;
+use super::stream::Life;
+use super::{Ambient, Context, Error, Stream};
+use crate::driver::{ContextHandle, Device, StreamHandle};
+
+/// Another library's object, kept so that its handle stays alive.
+pub(super) struct Foreign {
+    backend: Arc<Backend>,
+    value: Option<Box<dyn Send + Sync>>,
+}
+
+impl Drop for Foreign {
+    /// cudarc's destructors bind their context and leave it bound.
+    fn drop(&mut self) {
+        let found = self.backend.driver.current_context();
+        self.value = None;
+        let restored = found.and_then(|found| self.backend.restore(found));
+        self.backend.report(restored.map_err(Error::Restore));
+    }
+}
+
+impl Ambient {
+    /// Adopts a context that raw code made. `ambient` never destroys it.
+    ///
+    /// # Safety
+    /// The context is alive, and stays so while the result, a stream of it, or a scope or `use`
+    /// of either is in force.
+    pub unsafe fn adopt_context(&self, handle: ContextHandle) -> Result<Context, Error> {
+        if let Some(own) = self.own_context(handle) {
+            return Ok(own.clone());
+        }
+        let device = self
+            .backend
+            .bound(handle, |driver| driver.current_device())?;
+        Ok(self.wrap_context(handle, device, None))
+    }
+
+    /// Adopts a stream that raw code made. `ambient` never destroys it. A default-stream handle
+    /// means that of the current context.
+    ///
+    /// # Safety
+    /// The stream and its context are alive, and stay so while the result exists or any thread
+    /// has it current or saved.
+    pub unsafe fn adopt_stream(&self, handle: StreamHandle) -> Result<Stream, Error> {
+        let context = self.driver().stream_context(handle)?;
+        // SAFETY: the caller keeps the stream's context alive.
+        let context = unsafe { self.adopt_context(context) }?;
+        Ok(Stream::new(handle, context, None))
+    }
+
+    /// Adopts cudarc's context, and keeps it alive for as long as `ambient` needs it.
+    pub fn adopt_cudarc_context(&self, context: &Arc<CudaContext>) -> Result<Context, Error> {
+        let handle = ContextHandle::from_raw(context.cu_ctx() as usize).ok_or(Error::NoContext)?;
+        let owner = ContextOwner::Adopted {
+            _owner: self.keep(context.clone()),
+        };
+        let device = Device(context.ordinal() as u32);
+        Ok(self.wrap_context(handle, device, Some(owner)))
+    }
+
+    /// Adopts cudarc's stream, and keeps it alive for as long as `ambient` needs it.
+    pub fn adopt_cudarc_stream(&self, stream: &Arc<CudaStream>) -> Result<Stream, Error> {
+        let context = self.adopt_cudarc_context(stream.context())?;
+        let handle = StreamHandle::from_raw(stream.cu_stream() as usize);
+        let life = Life::Adopted {
+            _owner: self.keep(stream.clone()),
+        };
+        Ok(Stream::new(handle, context, Some(life)))
+    }
+
+    fn keep(&self, value: impl Send + Sync + 'static) -> Foreign {
+        Foreign {
+            backend: self.backend.clone(),
+            value: Some(Box::new(value)),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The current context and stream of each thread, with scopes that put them back.
+//!
+//! ```
+//! # #[cfg(feature = "model")] {
+//! use ctxcheck::ambient::Ambient;
+//! use ctxcheck::driver::{Device, Model};
+//!
+//! // `Ambient::cuda()?` on a machine with a GPU.
+//! let ambient = Ambient::new(Model::new(2))?;
+//! let a = ambient.make_stream(Device(0), Default::default())?;
+//! let b = ambient.make_stream(Device(1), Default::default())?;
+//!
+//! ambient.use_(&a)?;
+//! {
+//!     let _scope = ambient.enter(&b)?;
+//!     assert_eq!(ambient.current_device()?, Some(Device(1)));
+//! }
+//! assert_eq!(ambient.current_stream()?, Some(a));
+//! # }
+//! # Ok::<(), ctxcheck::ambient::Error>(())
+//! ```
+
+mod adopt;
+mod context;
+mod error;
+mod instance;
+mod scope;
+mod state;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use context::Context;
+pub use error::Error;
+pub use instance::{Ambient, Builder};
+pub use scope::{Scope, Target};
+pub use stream::Stream;

@@ -1,0 +1,201 @@
+//! Streams, and how long they live.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::adopt::Foreign;
+use super::context::ContextOwner;
+use super::instance::{Backend, InstanceId};
+use super::{Ambient, Context, Error, state};
+use crate::driver::{ContextHandle, Device, Driver, DriverError, StreamHandle, StreamOptions};
+
+/// A shared reference to a stream, which knows its context.
+///
+/// The stream lives while a clone exists, or any thread has it current or saved.
+#[derive(Clone)]
+pub struct Stream {
+    pub(super) instance: InstanceId,
+    pub(super) handle: StreamHandle,
+    pub(super) context: ContextHandle,
+    device: Device,
+    keeps: Keeps,
+}
+
+/// One reference either way, so that a clone costs one atomic operation at most.
+#[derive(Clone)]
+enum Keeps {
+    Context(Option<Arc<ContextOwner>>),
+    Stream(Arc<StreamOwner>),
+}
+
+/// The fields drop in order: the stream goes before its context.
+struct StreamOwner {
+    _life: Life,
+    context: Option<Arc<ContextOwner>>,
+}
+
+pub(super) enum Life {
+    Made(Arc<Backend>, StreamHandle),
+    Adopted { _owner: Foreign },
+}
+
+impl Drop for Life {
+    fn drop(&mut self) {
+        // A stream can be destroyed under any context or none, so nothing is bound.
+        if let Self::Made(backend, stream) = self {
+            backend.report(backend.driver.destroy_stream(*stream));
+        }
+    }
+}
+
+impl Stream {
+    pub(super) fn new(handle: StreamHandle, context: Context, life: Option<Life>) -> Self {
+        Self {
+            instance: context.instance,
+            handle,
+            context: context.handle,
+            device: context.device,
+            keeps: match life {
+                None => Keeps::Context(context.owner),
+                Some(life) => Keeps::Stream(Arc::new(StreamOwner {
+                    _life: life,
+                    context: context.owner,
+                })),
+            },
+        }
+    }
+
+    /// The driver's handle. That of a default stream means "of the current context".
+    #[inline]
+    pub fn handle(&self) -> StreamHandle {
+        self.handle
+    }
+
+    /// The device that the stream is on.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// The context that the stream belongs to.
+    pub fn context(&self) -> Context {
+        let owner = match &self.keeps {
+            Keeps::Context(owner) => owner,
+            Keeps::Stream(stream) => &stream.context,
+        };
+        Context {
+            instance: self.instance,
+            handle: self.context,
+            device: self.device,
+            owner: owner.clone(),
+        }
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        (self.handle, self.context) == (other.handle, other.context)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({:#x} on {})", self.handle.raw(), self.device)
+    }
+}
+
+impl Context {
+    /// The context's legacy default stream, which is current until another is chosen.
+    pub fn legacy_stream(&self) -> Stream {
+        Stream::new(StreamHandle::LEGACY, self.clone(), None)
+    }
+
+    /// The context's per-thread default stream: that of whichever thread queues work on it.
+    pub fn per_thread_stream(&self) -> Stream {
+        Stream::new(StreamHandle::PER_THREAD, self.clone(), None)
+    }
+}
+
+impl Ambient {
+    /// Makes a stream in the instance's own context on a device. The thread is left as it was.
+    pub fn make_stream(&self, device: Device, options: StreamOptions) -> Result<Stream, Error> {
+        self.make_stream_in(self.context(device)?, options)
+    }
+
+    /// Makes a stream in a context. The thread is left as it was.
+    pub fn make_stream_in(
+        &self,
+        context: &Context,
+        options: StreamOptions,
+    ) -> Result<Stream, Error> {
+        self.check_owns(context.instance)?;
+        self.backend.bound(context.handle, |driver| {
+            let handle = driver.create_stream(options)?;
+            let life = Life::Made(self.backend.clone(), handle);
+            Ok(Stream::new(handle, context.clone(), Some(life)))
+        })
+    }
+
+    /// The current stream of the current context, or `None` on a thread with no context.
+    /// Binds nothing.
+    #[inline]
+    pub fn current_stream(&self) -> Result<Option<Stream>, Error> {
+        let Some(top) = self.driver().current_context()? else {
+            return Ok(None);
+        };
+        let stream = match state::read(self.id, |thread| thread.stream(top).cloned()) {
+            Some(chosen) => chosen,
+            None => Stream::new(StreamHandle::LEGACY, self.wrap_top(top)?, None),
+        };
+        Ok(Some(stream))
+    }
+
+    /// The handle of [`current_stream`](Self::current_stream), without taking a reference: all
+    /// that a launch needs. It is valid while the stream stays current or saved.
+    #[inline]
+    pub fn current_stream_handle(&self) -> Result<Option<StreamHandle>, Error> {
+        let top = self.driver().current_context()?;
+        Ok(top.map(|top| self.stream_handle_in(top)))
+    }
+
+    /// This thread's current stream in a context, which need not be bound.
+    #[inline]
+    pub(super) fn stream_handle_in(&self, context: ContextHandle) -> StreamHandle {
+        state::read(self.id, |thread| thread.stream(context).map(Stream::handle))
+            .unwrap_or(StreamHandle::LEGACY)
+    }
+
+    /// The priorities that a device's streams can have, from the most urgent to the least.
+    pub fn priority_range(&self, device: Device) -> Result<RangeInclusive<i32>, Error> {
+        let context = self.context(device)?.handle;
+        self.backend
+            .bound(context, |driver| driver.priority_range())
+    }
+
+    /// A stream's priority, as the driver clamped it.
+    pub fn priority(&self, stream: &Stream) -> Result<i32, Error> {
+        self.on_stream(stream, |driver| driver.stream_priority(stream.handle))
+    }
+
+    /// Blocks until a stream's work is done. The thread is left as it was.
+    pub fn synchronize(&self, stream: &Stream) -> Result<(), Error> {
+        self.on_stream(stream, |driver| driver.synchronize_stream(stream.handle))
+    }
+
+    /// Makes a call that takes the stream's handle. Only a default stream needs its context bound.
+    pub(super) fn on_stream<T>(
+        &self,
+        stream: &Stream,
+        call: impl FnOnce(&dyn Driver) -> Result<T, DriverError>,
+    ) -> Result<T, Error> {
+        self.check_owns(stream.instance)?;
+        if stream.handle.is_default() {
+            self.backend.bound(stream.context, call)
+        } else {
+            Ok(call(self.driver())?)
+        }
+    }
+}
