@@ -1,0 +1,311 @@
+//! Stream capture: work goes into a graph, and calls that cannot be captured spoil it.
+
+use super::event::Record;
+use super::graph::{GraphBody, Node};
+use super::queue::Work;
+use super::stream::{Lane, LaneKind};
+use super::{Context, Graph, Model, Result, Status, Stream, ThreadId, require};
+
+/// A `CUstreamCaptureMode`: whose unsafe calls a capture forbids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CaptureMode {
+    /// Every thread's.
+    #[default]
+    Global = 0,
+    /// The capturing thread's.
+    ThreadLocal = 1,
+    /// Nobody's.
+    Relaxed = 2,
+}
+
+impl TryFrom<u32> for CaptureMode {
+    type Error = Status;
+    fn try_from(value: u32) -> Result<Self> {
+        let modes = [Self::Global, Self::ThreadLocal, Self::Relaxed];
+        modes
+            .get(value as usize)
+            .copied()
+            .ok_or(Status::INVALID_VALUE)
+    }
+}
+
+/// A `CUstreamCaptureStatus`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CaptureStatus {
+    /// Not capturing.
+    None = 0,
+    /// Capturing.
+    Active = 1,
+    /// Capturing, but spoilt.
+    Invalidated = 2,
+}
+
+pub(super) struct Capture {
+    id: u64,
+    origin: Lane,
+    /// The origin, and the lanes that have joined it.
+    members: Vec<Lane>,
+    thread: ThreadId,
+    mode: CaptureMode,
+    invalidated: bool,
+    nodes: Vec<Node>,
+}
+
+/// A place in a capture.
+#[derive(Clone)]
+pub(super) struct Branch {
+    pub capture: u64,
+    /// The nodes that the next work would follow.
+    frontier: Vec<usize>,
+}
+
+impl Model {
+    fn capture_index(&self, id: u64) -> Option<usize> {
+        self.captures.iter().position(|capture| capture.id == id)
+    }
+
+    fn capture_on(&self, lane: Lane) -> Option<usize> {
+        self.capture_index(self.lanes[lane].capture.as_ref()?.capture)
+    }
+
+    /// Spoils the captures that `hit` picks, and fails with `status` if there are any.
+    fn spoil(&mut self, status: Status, hit: impl Fn(&Self, &Capture) -> bool) -> Result<()> {
+        let mut result = Ok(());
+        for index in 0..self.captures.len() {
+            if hit(self, &self.captures[index]) {
+                self.captures[index].invalidated = true;
+                result = Err(status);
+            }
+        }
+        result
+    }
+
+    fn has_blocking_member_in(&self, capture: &Capture, context: Context) -> bool {
+        let mut members = capture.members.iter().map(|lane| &self.lanes[*lane]);
+        members.any(|lane| lane.context == context && lane.kind == LaneKind::Blocking)
+    }
+
+    /// Measured: the legacy stream cannot be used while a blocking stream of its context captures.
+    pub(super) fn refuse_implicit_capture(&mut self, lane: Lane) -> Result<()> {
+        let (kind, context) = (self.lanes[lane].kind, self.lanes[lane].context);
+        self.spoil(Status::STREAM_CAPTURE_IMPLICIT, |model, capture| {
+            kind == LaneKind::Legacy && model.has_blocking_member_in(capture, context)
+        })
+    }
+
+    /// Measured: the host cannot wait for a capturing stream.
+    pub(super) fn refuse_if_capturing(&mut self, lane: Lane) -> Result<()> {
+        self.refuse_implicit_capture(lane)?;
+        self.spoil(Status::STREAM_CAPTURE_UNSUPPORTED, |_, capture| {
+            capture.members.contains(&lane)
+        })
+    }
+
+    /// Docs: nor can it wait for a context that has one.
+    pub(super) fn refuse_if_capturing_in(&mut self, context: Context) -> Result<()> {
+        self.spoil(Status::STREAM_CAPTURE_UNSUPPORTED, |model, capture| {
+            capture
+                .members
+                .iter()
+                .any(|lane| model.lanes[*lane].context == context)
+        })
+    }
+
+    /// Measured: a call such as `cuMemAlloc` spoils a capture that is not relaxed. Docs: whose
+    /// captures it spoils depends on the calling thread's own mode.
+    pub(super) fn refuse_unsafe_call(&mut self, thread: ThreadId) -> Result<()> {
+        self.spoil(Status::STREAM_CAPTURE_UNSUPPORTED, |model, capture| {
+            let mode = model.threads.get(&thread).map(|state| state.capture_mode);
+            match (mode.unwrap_or_default(), capture.mode) {
+                (CaptureMode::Relaxed, _) | (_, CaptureMode::Relaxed) => false,
+                (CaptureMode::Global, CaptureMode::Global) => true,
+                _ => capture.thread == thread,
+            }
+        })
+    }
+
+    /// The error for waiting on the host for an event that was last recorded in a capture.
+    pub(super) fn misuse_captured_event(&mut self, id: u64) -> Status {
+        let spoilt = self.spoil(Status::CAPTURED_EVENT, |_, capture| capture.id == id);
+        spoilt.err().unwrap_or(Status::INVALID_VALUE)
+    }
+
+    /// Adds work on a capturing lane to its graph.
+    pub(super) fn capture_work(&mut self, lane: Lane, work: Work) -> Result<()> {
+        let index = self.capture_on(lane).expect("the lane is capturing");
+        let capture = &mut self.captures[index];
+        require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)?;
+        let branch = self.lanes[lane]
+            .capture
+            .as_mut()
+            .expect("the lane is capturing");
+        match work {
+            Work::Record(event) => self.events[event].record = Record::Captured(branch.clone()),
+            // Docs: a capture cannot wait for work outside it.
+            Work::Marker => {
+                capture.invalidated = true;
+                return Err(Status::STREAM_CAPTURE_ISOLATION);
+            }
+            work => {
+                let after = std::mem::replace(&mut branch.frontier, vec![capture.nodes.len()]);
+                capture.nodes.push(Node { work, after });
+            }
+        }
+        Ok(())
+    }
+
+    /// Measured: a stream that waits for a captured event joins the capture.
+    pub(super) fn join_capture(&mut self, lane: Lane, from: Branch) -> Result<()> {
+        let index = self
+            .capture_index(from.capture)
+            .ok_or(Status::INVALID_VALUE)?;
+        require(
+            !self.captures[index].invalidated,
+            Status::STREAM_CAPTURE_INVALIDATED,
+        )?;
+        if self.lanes[lane].kind == LaneKind::Legacy {
+            self.captures[index].invalidated = true;
+            return Err(Status::STREAM_CAPTURE_IMPLICIT);
+        }
+        match (self.capture_on(lane), &mut self.lanes[lane].capture) {
+            (Some(own), _) if own != index => {
+                self.captures[own].invalidated = true;
+                self.captures[index].invalidated = true;
+                return Err(Status::STREAM_CAPTURE_MERGE);
+            }
+            (_, Some(branch)) => {
+                branch.frontier.extend(from.frontier);
+                branch.frontier.sort_unstable();
+                branch.frontier.dedup();
+            }
+            (_, vacant) => {
+                *vacant = Some(from);
+                self.captures[index].members.push(lane);
+            }
+        }
+        Ok(())
+    }
+
+    fn close_capture(&mut self, index: usize) -> Capture {
+        let capture = self.captures.remove(index);
+        for lane in &capture.members {
+            self.lanes[*lane].capture = None;
+        }
+        capture
+    }
+
+    /// For a lane that is going away. A capture cannot outlive its origin.
+    pub(super) fn leave_capture(&mut self, lane: Lane) {
+        let Some(index) = self.capture_on(lane) else {
+            return;
+        };
+        if self.captures[index].origin == lane {
+            self.close_capture(index);
+        } else {
+            self.captures[index]
+                .members
+                .retain(|member| *member != lane);
+            self.lanes[lane].capture = None;
+        }
+    }
+
+    pub(super) fn abandon_captures(&mut self, context: Context) {
+        for lane in self.lanes.of(context).collect::<Vec<_>>() {
+            self.leave_capture(lane);
+        }
+    }
+
+    /// `cuStreamBeginCapture`. Measured: the legacy stream cannot capture.
+    pub fn capture_begin(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        mode: CaptureMode,
+    ) -> Result<()> {
+        let lane = self.lane(thread, stream)?;
+        require(
+            self.lanes[lane].kind != LaneKind::Legacy,
+            Status::STREAM_CAPTURE_UNSUPPORTED,
+        )?;
+        require(self.lanes[lane].capture.is_none(), Status::ILLEGAL_STATE)?;
+        let id = self.fresh_id();
+        self.lanes[lane].capture = Some(Branch {
+            capture: id,
+            frontier: Vec::new(),
+        });
+        self.captures.push(Capture {
+            id,
+            origin: lane,
+            members: vec![lane],
+            thread,
+            mode,
+            invalidated: false,
+            nodes: Vec::new(),
+        });
+        Ok(())
+    }
+
+    /// `cuStreamEndCapture`. Measured: all captured work must lead back to the first stream, and
+    /// only a relaxed capture may be ended by another thread.
+    pub fn capture_end(&mut self, thread: ThreadId, stream: Stream) -> Result<Graph> {
+        let lane = self.lane(thread, stream)?;
+        let index = self.capture_on(lane).ok_or(Status::ILLEGAL_STATE)?;
+        if self.captures[index].origin != lane {
+            self.captures[index].invalidated = true;
+            return Err(Status::STREAM_CAPTURE_UNMATCHED);
+        }
+        let ends = self.lanes[lane]
+            .capture
+            .take()
+            .map(|branch| branch.frontier);
+        let capture = self.close_capture(index);
+        let may_end = capture.thread == thread || capture.mode == CaptureMode::Relaxed;
+        require(may_end, Status::STREAM_CAPTURE_WRONG_THREAD)?;
+        require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)?;
+        let mut followed = vec![false; capture.nodes.len()];
+        let inner = capture.nodes.iter().flat_map(|node| &node.after);
+        for node in inner.chain(ends.iter().flatten()) {
+            followed[*node] = true;
+        }
+        require(!followed.contains(&false), Status::STREAM_CAPTURE_UNJOINED)?;
+        Ok(self.graphs.insert(GraphBody::new(capture.nodes)))
+    }
+
+    /// `cuStreamIsCapturing` and `cuStreamGetCaptureInfo`: the status, and the capture's id or 0.
+    pub fn capture_status(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+    ) -> Result<(CaptureStatus, u64)> {
+        let lane = self.lane(thread, stream)?;
+        if self.lanes[lane].kind == LaneKind::Legacy {
+            // Docs: asking the legacy stream fails as using it would, but spoils nothing.
+            let context = self.lanes[lane].context;
+            let implied = self
+                .captures
+                .iter()
+                .any(|c| self.has_blocking_member_in(c, context));
+            require(!implied, Status::STREAM_CAPTURE_IMPLICIT)?;
+        }
+        Ok(
+            match self.capture_on(lane).map(|index| &self.captures[index]) {
+                None => (CaptureStatus::None, 0),
+                Some(capture) if capture.invalidated => (CaptureStatus::Invalidated, capture.id),
+                Some(capture) => (CaptureStatus::Active, capture.id),
+            },
+        )
+    }
+
+    /// `cuThreadExchangeStreamCaptureMode`: sets the thread's mode and returns the old one.
+    pub fn capture_exchange_mode(
+        &mut self,
+        thread: ThreadId,
+        mode: CaptureMode,
+    ) -> Result<CaptureMode> {
+        self.ready()?;
+        Ok(std::mem::replace(
+            &mut self.thread_mut(thread).capture_mode,
+            mode,
+        ))
+    }
+}

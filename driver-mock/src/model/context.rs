@@ -1,0 +1,307 @@
+//! Contexts, and each thread's stack of them.
+
+use super::queue::Wait;
+use super::stream::{ContextLanes, LaneKind};
+use super::{Context, Device, Model, Result, Status, ThreadId, require};
+
+pub(super) struct ContextState {
+    pub device: Device,
+    pub primary: bool,
+    /// None once it is destroyed. The rest stays for as long as a stack can show it.
+    pub live: Option<LiveContext>,
+}
+
+pub(super) struct LiveContext {
+    id: u64,
+    flags: u32,
+    limits: [u64; LIMITS.len()],
+    /// The contexts whose memory this one may reach.
+    peers: Vec<Context>,
+    pub lanes: ContextLanes,
+}
+
+/// The first value of each `CUlimit`.
+const LIMITS: [u64; 7] = [1024, 1_310_720, 8 << 20, 2, 2048, 64, 0];
+const SCHEDULING_FLAGS: u32 = 0x07;
+const ALL_FLAGS: u32 = 0xff;
+
+fn check_flags(flags: u32) -> Result<()> {
+    let one_policy = (flags & SCHEDULING_FLAGS).count_ones() <= 1;
+    require(flags & !ALL_FLAGS == 0 && one_policy, Status::INVALID_VALUE)
+}
+
+impl Model {
+    /// The top of the stack, which must be alive. Measured: nearly every call needs this.
+    pub fn context_in_use(&self, thread: ThreadId) -> Result<Context> {
+        let top = self.context_current(thread)?;
+        let context = top.ok_or(Status::INVALID_CONTEXT)?;
+        self.live(context).map(|_| context)
+    }
+
+    fn context(&self, context: Context) -> Result<&ContextState> {
+        self.ready()?;
+        self.contexts.get(context).ok_or(Status::INVALID_CONTEXT)
+    }
+
+    pub(super) fn live(&self, context: Context) -> Result<&LiveContext> {
+        let live = self.context(context)?.live.as_ref();
+        live.ok_or(Status::CONTEXT_IS_DESTROYED)
+    }
+
+    /// For a context that is known to be alive.
+    pub(super) fn live_mut(&mut self, context: Context) -> &mut LiveContext {
+        let live = self.contexts[context].live.as_mut();
+        live.expect("the context is alive")
+    }
+
+    fn bring_to_life(&mut self, context: Context, flags: u32) {
+        let lanes = ContextLanes {
+            legacy: self.new_lane(context, LaneKind::Legacy),
+            retired_blocking: self.new_lane(context, LaneKind::Blocking),
+            retired: self.new_lane(context, LaneKind::NonBlocking),
+            ahead_of_legacy: Vec::new(),
+        };
+        self.contexts[context].live = Some(LiveContext {
+            id: self.fresh_id(),
+            flags,
+            limits: LIMITS,
+            peers: Vec::new(),
+            lanes,
+        });
+    }
+
+    /// Docs: a context takes its streams, events, modules and memory with it, but not pool memory.
+    fn tear_down(&mut self, thread: ThreadId, context: Context) -> Wait {
+        if self.live(context).is_err() {
+            return Wait::NONE;
+        }
+        self.abandon_captures(context);
+        self.free_all_of(thread, context);
+        let wait = self.wait_for_context(thread, context);
+        self.events.remove_where(|event| event.context == context);
+        self.unload_all_of(context);
+        self.remove_lanes_of(context);
+        self.contexts[context].live = None;
+        for other in self.live_contexts() {
+            self.live_mut(other).peers.retain(|peer| *peer != context);
+        }
+        wait
+    }
+
+    /// Drops the record of a destroyed private context once no stack holds it.
+    pub(super) fn forget_if_unreachable(&mut self, context: Context) {
+        let state = self.contexts.get(context);
+        if state.is_some_and(|state| state.live.is_none() && !state.primary)
+            && !self.threads.values().any(|t| t.stack.contains(&context))
+        {
+            self.contexts.remove(context);
+        }
+    }
+
+    /// `cuCtxCreate`. Measured: it pushes the new context.
+    pub fn context_create(
+        &mut self,
+        thread: ThreadId,
+        device: Device,
+        flags: u32,
+    ) -> Result<Context> {
+        self.device(device)?;
+        check_flags(flags)?;
+        let context = self.contexts.insert(ContextState {
+            device,
+            primary: false,
+            live: None,
+        });
+        self.bring_to_life(context, flags);
+        self.thread_mut(thread).stack.push(context);
+        Ok(context)
+    }
+
+    /// `cuCtxDestroy`. Measured: it pops one entry if that is the caller's top. Other entries
+    /// stay, and fail when they are used.
+    pub fn context_destroy(&mut self, thread: ThreadId, context: Context) -> Result<Wait> {
+        self.ready()?;
+        require(context != Context::NULL, Status::INVALID_VALUE)?;
+        require(!self.context(context)?.primary, Status::INVALID_CONTEXT)?;
+        self.live(context)?;
+        let wait = self.tear_down(thread, context);
+        self.thread_mut(thread).stack.pop_if(|top| *top == context);
+        self.forget_if_unreachable(context);
+        Ok(wait)
+    }
+
+    /// `cuCtxPushCurrent`. Measured: a destroyed context can be pushed while a stack holds it.
+    pub fn context_push(&mut self, thread: ThreadId, context: Context) -> Result<()> {
+        self.ready()?;
+        require(context != Context::NULL, Status::INVALID_VALUE)?;
+        self.context(context)?;
+        self.thread_mut(thread).stack.push(context);
+        Ok(())
+    }
+
+    /// `cuCtxPopCurrent`.
+    pub fn context_pop(&mut self, thread: ThreadId) -> Result<Context> {
+        self.ready()?;
+        let top = self.thread_mut(thread).stack.pop();
+        let context = top.ok_or(Status::INVALID_CONTEXT)?;
+        self.forget_if_unreachable(context);
+        Ok(context)
+    }
+
+    /// `cuCtxSetCurrent`. Measured: it replaces the top, and [`Context::NULL`] pops one entry.
+    pub fn context_set(&mut self, thread: ThreadId, context: Context) -> Result<()> {
+        self.ready()?;
+        let new = (context != Context::NULL).then_some(context);
+        if new.is_some() {
+            self.context(context)?;
+        }
+        let stack = &mut self.thread_mut(thread).stack;
+        let old = stack.pop();
+        stack.extend(new);
+        if let Some(old) = old {
+            self.forget_if_unreachable(old);
+        }
+        Ok(())
+    }
+
+    /// `cuCtxGetCurrent`.
+    pub fn context_current(&self, thread: ThreadId) -> Result<Option<Context>> {
+        self.ready().map(|()| self.stack(thread).last().copied())
+    }
+
+    /// `cuCtxGetDevice`. Measured: a destroyed context still answers.
+    pub fn context_device(&self, thread: ThreadId) -> Result<Device> {
+        let top = self.context_current(thread)?;
+        Ok(self.context(top.ok_or(Status::INVALID_CONTEXT)?)?.device)
+    }
+
+    /// `cuCtxSynchronize`.
+    pub fn context_synchronize(&mut self, thread: ThreadId) -> Result<Wait> {
+        let context = self.context_in_use(thread)?;
+        self.refuse_if_capturing_in(context)?;
+        Ok(self.wait_for_context(thread, context))
+    }
+
+    /// `cuCtxGetId`. [`Context::NULL`] means the current one.
+    pub fn context_id(&self, thread: ThreadId, context: Context) -> Result<u64> {
+        let context = match context {
+            Context::NULL => self.context_in_use(thread)?,
+            named => named,
+        };
+        Ok(self.live(context)?.id)
+    }
+
+    /// `cuCtxGetFlags`.
+    pub fn context_flags(&self, thread: ThreadId) -> Result<u32> {
+        Ok(self.live(self.context_in_use(thread)?)?.flags)
+    }
+
+    /// `cuCtxSetFlags`.
+    pub fn context_set_flags(&mut self, thread: ThreadId, flags: u32) -> Result<()> {
+        let context = self.context_in_use(thread)?;
+        check_flags(flags)?;
+        self.live_mut(context).flags = flags;
+        Ok(())
+    }
+
+    /// `cuCtxGetLimit`.
+    pub fn context_limit(&self, thread: ThreadId, limit: u32) -> Result<u64> {
+        let limits = &self.live(self.context_in_use(thread)?)?.limits;
+        limits
+            .get(limit as usize)
+            .copied()
+            .ok_or(Status::INVALID_VALUE)
+    }
+
+    /// `cuCtxSetLimit`. The value is kept, and limits nothing.
+    pub fn context_set_limit(&mut self, thread: ThreadId, limit: u32, value: u64) -> Result<()> {
+        self.context_limit(thread, limit)?;
+        let context = self.context_in_use(thread)?;
+        self.live_mut(context).limits[limit as usize] = value;
+        Ok(())
+    }
+
+    /// `cuCtxEnablePeerAccess`. Docs: it is one-way, from the current context to `peer`.
+    pub fn peer_enable(&mut self, thread: ThreadId, peer: Context, flags: u32) -> Result<()> {
+        let context = self.context_in_use(thread)?;
+        require(flags == 0, Status::INVALID_VALUE)?;
+        self.live(peer)?;
+        require(peer != context, Status::INVALID_CONTEXT)?;
+        let (from, to) = (self.contexts[context].device, self.contexts[peer].device);
+        require(
+            self.device_can_access_peer(from, to)?,
+            Status::PEER_ACCESS_UNSUPPORTED,
+        )?;
+        let peers = &mut self.live_mut(context).peers;
+        require(!peers.contains(&peer), Status::PEER_ACCESS_ALREADY_ENABLED)?;
+        peers.push(peer);
+        Ok(())
+    }
+
+    /// `cuCtxDisablePeerAccess`.
+    pub fn peer_disable(&mut self, thread: ThreadId, peer: Context) -> Result<()> {
+        let context = self.context_in_use(thread)?;
+        self.live(peer)?;
+        let peers = &mut self.live_mut(context).peers;
+        require(peers.contains(&peer), Status::PEER_ACCESS_NOT_ENABLED)?;
+        peers.retain(|other| *other != peer);
+        Ok(())
+    }
+
+    /// `cuDevicePrimaryCtxRetain`. Measured: it leaves the stack alone, and revives a released or
+    /// reset context under the same handle.
+    pub fn primary_retain(&mut self, _thread: ThreadId, device: Device) -> Result<Context> {
+        let known = self.device(device)?.primary;
+        let fresh = ContextState {
+            device,
+            primary: true,
+            live: None,
+        };
+        let context = known.unwrap_or_else(|| self.contexts.insert(fresh));
+        let state = self.device_mut(device)?;
+        state.primary = Some(context);
+        state.retains += 1;
+        let flags = state.primary_flags;
+        if self.live(context).is_err() {
+            self.bring_to_life(context, flags);
+        }
+        Ok(context)
+    }
+
+    /// `cuDevicePrimaryCtxRelease`. Measured: the last release destroys it and pops nothing.
+    pub fn primary_release(&mut self, thread: ThreadId, device: Device) -> Result<Wait> {
+        let state = self.device_mut(device)?;
+        require(state.retains > 0, Status::INVALID_CONTEXT)?;
+        state.retains -= 1;
+        if state.retains > 0 {
+            return Ok(Wait::NONE);
+        }
+        self.primary_reset(thread, device)
+    }
+
+    /// `cuDevicePrimaryCtxReset`. Measured: the retains stay.
+    pub fn primary_reset(&mut self, thread: ThreadId, device: Device) -> Result<Wait> {
+        let primary = self.device(device)?.primary;
+        Ok(primary.map_or(Wait::NONE, |context| self.tear_down(thread, context)))
+    }
+
+    /// `cuDevicePrimaryCtxGetState`: its flags, and whether it is alive.
+    pub fn primary_state(&self, device: Device) -> Result<(u32, bool)> {
+        let state = self.device(device)?;
+        let alive = state.primary.is_some_and(|c| self.context_is_alive(c));
+        Ok((state.primary_flags, alive))
+    }
+
+    /// `cuDevicePrimaryCtxSetFlags`. Docs: since CUDA 11 it works on a live context too.
+    pub fn primary_set_flags(&mut self, device: Device, flags: u32) -> Result<()> {
+        let state = self.device_mut(device)?;
+        check_flags(flags)?;
+        state.primary_flags = flags;
+        if let Some(context) = state.primary
+            && self.context_is_alive(context)
+        {
+            self.live_mut(context).flags = flags;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Devices: how they are configured, which are visible, and what they say of themselves.
+
+use std::borrow::Cow;
+
+use super::attributes::PCI_BUS_ID;
+use super::{Context, Device, Model, Pool, Result, Status, require};
+
+/// How to build a model.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The machine's devices.
+    pub devices: Vec<DeviceSpec>,
+    /// The value of `CUDA_VISIBLE_DEVICES`, if it is set.
+    pub visible_devices: Option<String>,
+    /// Whether the value of a destroyed context, stream or event goes to the next one made, as
+    /// it may on the real driver. If not, a stale handle is always recognised.
+    pub recycle_handles: bool,
+}
+
+impl Config {
+    /// A machine with `count` H100-like devices.
+    pub fn with_devices(count: usize) -> Self {
+        Self {
+            devices: vec![DeviceSpec::default(); count],
+            visible_devices: None,
+            recycle_handles: false,
+        }
+    }
+}
+
+/// One device. The default is like an H100.
+#[derive(Clone, Debug)]
+pub struct DeviceSpec {
+    /// The name that it reports.
+    pub name: Cow<'static, str>,
+    /// Its memory in bytes. None of it is committed until it is written.
+    pub memory: u64,
+    /// Whether it can reach, and be reached by, other devices that can.
+    pub peer_access: bool,
+    /// Attributes that differ from an H100's.
+    pub(super) changed: Vec<(u32, i32)>,
+}
+
+impl Default for DeviceSpec {
+    fn default() -> Self {
+        Self {
+            name: Cow::Borrowed("ctxcheck mock H100"),
+            memory: 80 << 30,
+            peer_access: true,
+            changed: Vec::new(),
+        }
+    }
+}
+
+pub(super) struct DeviceState {
+    pub spec: DeviceSpec,
+    /// Its place in the machine, whichever devices are visible.
+    slot: usize,
+    pub primary: Option<Context>,
+    pub primary_flags: u32,
+    pub retains: u32,
+    pub memory_used: u64,
+    pub default_pool: Option<Pool>,
+    pub chosen_pool: Option<Pool>,
+}
+
+impl DeviceState {
+    pub fn all(specs: Vec<DeviceSpec>) -> Vec<Self> {
+        let new = |(slot, spec)| Self {
+            spec,
+            slot,
+            primary: None,
+            primary_flags: 0,
+            retains: 0,
+            memory_used: 0,
+            default_pool: None,
+            chosen_pool: None,
+        };
+        specs.into_iter().enumerate().map(new).collect()
+    }
+
+    fn uuid(&self) -> [u8; 16] {
+        let mut uuid = *b"....ctxcheckmock";
+        uuid[..4].copy_from_slice(&(0xc7c0_0000 + self.slot as u32).to_be_bytes());
+        uuid
+    }
+
+    /// Whether an entry of `CUDA_VISIBLE_DEVICES`, an index or the start of a UUID, names it.
+    fn answers_to(&self, entry: &str) -> bool {
+        let Some(prefix) = entry.strip_prefix("GPU-") else {
+            let digits = entry.split(|c: char| !c.is_ascii_digit()).next();
+            return digits.and_then(|digits| digits.parse().ok()) == Some(self.slot);
+        };
+        let uuid = format!("{:032x}", u128::from_be_bytes(self.uuid()));
+        uuid.starts_with(&prefix.replace('-', "").to_ascii_lowercase())
+    }
+}
+
+impl Model {
+    /// Sets `CUDA_VISIBLE_DEVICES`. As on the real driver, only `cuInit` reads it.
+    pub fn set_visible_devices(&mut self, list: Option<String>) {
+        self.visible_devices = list;
+    }
+
+    /// Docs: the list reorders the devices, and ends at the first entry that names none.
+    pub(super) fn hide_devices(&mut self) -> Result<()> {
+        if let Some(list) = &self.visible_devices {
+            let mut slots = Vec::new();
+            for entry in list.split(',').map(str::trim) {
+                let mut named = self.devices.iter().filter(|d| d.answers_to(entry));
+                let (Some(device), None) = (named.next(), named.next()) else {
+                    break;
+                };
+                require(!slots.contains(&device.slot), Status::INVALID_DEVICE)?;
+                slots.push(device.slot);
+            }
+            require(!slots.is_empty(), Status::NO_DEVICE)?;
+            let place = |device: &DeviceState| slots.iter().position(|slot| *slot == device.slot);
+            self.devices.retain(|device| place(device).is_some());
+            self.devices.sort_by_key(place);
+        }
+        require(!self.devices.is_empty(), Status::NO_DEVICE)
+    }
+
+    pub(super) fn device(&self, device: Device) -> Result<&DeviceState> {
+        self.ready()?;
+        let state = self.devices.get(device.0 as usize);
+        state.ok_or(Status::INVALID_DEVICE)
+    }
+
+    pub(super) fn device_mut(&mut self, device: Device) -> Result<&mut DeviceState> {
+        self.device(device)?;
+        Ok(&mut self.devices[device.0 as usize])
+    }
+
+    /// `cuDeviceGetCount`.
+    pub fn device_count(&self) -> Result<i32> {
+        self.ready().map(|()| self.devices.len() as i32)
+    }
+
+    /// `cuDeviceGet`.
+    pub fn device_get(&self, ordinal: i32) -> Result<Device> {
+        self.device(Device(ordinal)).map(|_| Device(ordinal))
+    }
+
+    /// For `cuDeviceGetName` and `cuDeviceTotalMem`.
+    pub fn device_spec(&self, device: Device) -> Result<&DeviceSpec> {
+        Ok(&self.device(device)?.spec)
+    }
+
+    /// `cuDeviceGetUuid`.
+    pub fn device_uuid(&self, device: Device) -> Result<[u8; 16]> {
+        Ok(self.device(device)?.uuid())
+    }
+
+    /// `cuDeviceGetAttribute`.
+    pub fn device_attribute(&self, device: Device, attribute: u32) -> Result<i32> {
+        let state = self.device(device)?;
+        let value = state.spec.attribute(attribute);
+        let value = value.ok_or(Status::INVALID_VALUE)?;
+        Ok(match attribute {
+            PCI_BUS_ID => value + 1 + state.slot as i32,
+            _ => value,
+        })
+    }
+
+    /// `cuDeviceCanAccessPeer`. A device is not its own peer.
+    pub fn device_can_access_peer(&self, device: Device, peer: Device) -> Result<bool> {
+        let (from, to) = (self.device(device)?, self.device(peer)?);
+        Ok(device != peer && from.spec.peer_access && to.spec.peer_access)
+    }
+}

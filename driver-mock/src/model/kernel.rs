@@ -1,0 +1,259 @@
+//! Modules, libraries and launches. Kernels are ordered and checked, not executed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::attributes::{
+    MAX_BLOCK_DIM_X, MAX_GRID_DIM_X, MAX_SHARED_MEMORY_PER_BLOCK,
+    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, MAX_THREADS_PER_BLOCK,
+};
+use super::queue::Work;
+use super::{Context, Function, Model, Module, Result, Status, Stream, ThreadId, require};
+
+pub(super) struct ModuleState {
+    /// None for a library.
+    context: Option<Context>,
+    ptx: Option<Arc<str>>,
+    functions: HashMap<(Arc<str>, Option<Context>), Function>,
+}
+
+/// What is known of a kernel.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// Its name, as mangled.
+    pub name: Arc<str>,
+    /// The text of its whole module, if that was loaded as PTX.
+    pub ptx: Option<Arc<str>>,
+    /// Its module or library.
+    pub module: Module,
+    /// The context that it belongs to. A library's kernel has none.
+    pub context: Option<Context>,
+}
+
+pub(super) struct FunctionState {
+    kernel: Kernel,
+    /// The `CUfunction_attribute`s that have been set, oldest first.
+    attributes: Vec<(u32, i32)>,
+}
+
+/// One launch of a kernel.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// The kernel.
+    pub function: Function,
+    /// Blocks in each dimension.
+    pub grid: [u32; 3],
+    /// Threads of a block in each dimension.
+    pub block: [u32; 3],
+    /// Bytes of dynamic shared memory.
+    pub shared_bytes: u32,
+    /// The packed parameter bytes, or nothing if their sizes are unknown.
+    pub parameters: Vec<u8>,
+}
+
+impl Launch {
+    /// A launch of one thread, with no parameters.
+    pub fn new(function: Function) -> Self {
+        Self {
+            function,
+            grid: [1; 3],
+            block: [1; 3],
+            shared_bytes: 0,
+            parameters: Vec::new(),
+        }
+    }
+}
+
+const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
+/// Each `CUfunction_attribute` of a small kernel. Those before the dynamic shared size are read-only.
+const FUNCTION_ATTRIBUTES: [i32; 16] = [1024, 0, 0, 0, 4, 90, 90, 0, 49152, -1, 0, 0, 0, 0, 0, 0];
+
+fn has_entry(ptx: &str, name: &str) -> bool {
+    ptx.split(".entry").skip(1).any(|rest| {
+        let mut words = rest
+            .trim_start()
+            .split(|c: char| c.is_whitespace() || "({;".contains(c));
+        words.next() == Some(name)
+    })
+}
+
+impl Model {
+    fn load(&mut self, context: Option<Context>, ptx: Option<&str>) -> Module {
+        self.modules.insert(ModuleState {
+            context,
+            ptx: ptx.map(Arc::from),
+            functions: HashMap::new(),
+        })
+    }
+
+    /// `cuModuleLoadData`. `ptx` is none for a binary image, which is taken to hold any name.
+    pub fn module_load(&mut self, thread: ThreadId, ptx: Option<&str>) -> Result<Module> {
+        let context = self.context_in_use(thread)?;
+        Ok(self.load(Some(context), ptx))
+    }
+
+    /// `cuLibraryLoadData`. It needs no context.
+    pub fn library_load(&mut self, ptx: Option<&str>) -> Result<Module> {
+        self.ready()?;
+        Ok(self.load(None, ptx))
+    }
+
+    /// `cuLibraryGetModule`: a library's code, as a module of the current context.
+    pub fn library_module(&mut self, thread: ThreadId, library: Module) -> Result<Module> {
+        let context = self.context_in_use(thread)?;
+        let ptx = self.module(library)?.ptx.clone();
+        Ok(self.load(Some(context), ptx.as_deref()))
+    }
+
+    fn module(&self, module: Module) -> Result<&ModuleState> {
+        self.ready()?;
+        self.modules.get(module).ok_or(Status::INVALID_HANDLE)
+    }
+
+    /// `cuModuleUnload` and `cuLibraryUnload`.
+    pub fn module_unload(&mut self, _thread: ThreadId, module: Module) -> Result<()> {
+        self.module(module)?;
+        for function in self
+            .modules
+            .remove(module)
+            .into_iter()
+            .flat_map(|m| m.functions.into_values())
+        {
+            self.functions.remove(function);
+        }
+        Ok(())
+    }
+
+    pub(super) fn unload_all_of(&mut self, context: Context) {
+        self.modules
+            .remove_where(|module| module.context == Some(context));
+        self.functions
+            .remove_where(|function| function.kernel.context == Some(context));
+    }
+
+    fn function_in(
+        &mut self,
+        module: Module,
+        name: Arc<str>,
+        context: Option<Context>,
+    ) -> Function {
+        let state = &mut self.modules[module];
+        let key = (Arc::clone(&name), context);
+        if let Some(&known) = state.functions.get(&key)
+            && self.functions.get(known).is_some()
+        {
+            return known;
+        }
+        let kernel = Kernel {
+            name,
+            ptx: state.ptx.clone(),
+            module,
+            context,
+        };
+        let function = self.functions.insert(FunctionState {
+            kernel,
+            attributes: Vec::new(),
+        });
+        state.functions.insert(key, function);
+        function
+    }
+
+    /// `cuModuleGetFunction` and `cuLibraryGetKernel`.
+    pub fn module_function(&mut self, module: Module, name: &str) -> Result<Function> {
+        let state = self.module(module)?;
+        require(
+            state.ptx.as_ref().is_none_or(|ptx| has_entry(ptx, name)),
+            Status::NOT_FOUND,
+        )?;
+        Ok(self.function_in(module, name.into(), state.context))
+    }
+
+    /// `cuKernelGetFunction`: a library's kernel, as a function of the current context.
+    pub fn kernel_function(&mut self, thread: ThreadId, kernel: Function) -> Result<Function> {
+        let context = self.context_in_use(thread)?;
+        let Kernel { module, name, .. } = self.kernel(kernel)?.clone();
+        Ok(self.function_in(module, name, Some(context)))
+    }
+
+    fn function(&self, function: Function) -> Result<&FunctionState> {
+        self.ready()?;
+        self.functions.get(function).ok_or(Status::INVALID_HANDLE)
+    }
+
+    /// What is known of a function or kernel.
+    pub fn kernel(&self, function: Function) -> Result<&Kernel> {
+        Ok(&self.function(function)?.kernel)
+    }
+
+    /// `cuFuncGetAttribute` and `cuKernelGetAttribute`.
+    pub fn function_attribute(&self, function: Function, attribute: u32) -> Result<i32> {
+        let set = self
+            .function(function)?
+            .attributes
+            .iter()
+            .find(|(key, _)| *key == attribute);
+        let value = set
+            .map(|(_, value)| value)
+            .or(FUNCTION_ATTRIBUTES.get(attribute as usize));
+        value.copied().ok_or(Status::INVALID_VALUE)
+    }
+
+    /// `cuFuncSetAttribute` and `cuKernelSetAttribute`.
+    pub fn function_set_attribute(
+        &mut self,
+        function: Function,
+        attribute: u32,
+        value: i32,
+    ) -> Result<()> {
+        self.function_attribute(function, attribute)?;
+        require(attribute >= MAX_DYNAMIC_SHARED_BYTES, Status::INVALID_VALUE)?;
+        if attribute == MAX_DYNAMIC_SHARED_BYTES {
+            let limits = self
+                .devices
+                .iter()
+                .map(|d| d.spec.attribute(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+            require(
+                value >= 0 && Some(value) <= limits.max().flatten(),
+                Status::INVALID_VALUE,
+            )?;
+        }
+        let attributes = &mut self.functions[function].attributes;
+        attributes.retain(|(key, _)| *key != attribute);
+        attributes.push((attribute, value));
+        Ok(())
+    }
+
+    /// `cuLaunchKernel`. Measured: the function must belong to the stream's context, or to none.
+    pub fn launch(&mut self, thread: ThreadId, stream: Stream, launch: Launch) -> Result<()> {
+        let lane = self.lane(thread, stream)?;
+        let context = self.lanes[lane].context;
+        let function = self.function(launch.function)?;
+        require(
+            function.kernel.context.is_none_or(|owner| owner == context),
+            Status::INVALID_HANDLE,
+        )?;
+
+        let spec = self.device_spec(self.contexts[context].device)?;
+        let limit = |attribute| spec.attribute(attribute).unwrap_or(0) as u32;
+        let fits = |sizes: [u32; 3], x: u32| {
+            (x..)
+                .zip(sizes)
+                .all(|(axis, n)| (1..=limit(axis)).contains(&n))
+        };
+        let raised = function
+            .attributes
+            .iter()
+            .find(|(key, _)| *key == MAX_DYNAMIC_SHARED_BYTES);
+        let shared_limit = raised.map_or(limit(MAX_SHARED_MEMORY_PER_BLOCK), |(_, bytes)| {
+            *bytes as u32
+        });
+        let valid = fits(launch.grid, MAX_GRID_DIM_X)
+            && fits(launch.block, MAX_BLOCK_DIM_X)
+            && launch.block.iter().product::<u32>() <= limit(MAX_THREADS_PER_BLOCK)
+            && launch.shared_bytes <= shared_limit;
+        require(valid, Status::INVALID_VALUE)?;
+        self.enqueue(thread, lane, Work::Launch(launch), None)
+            .map(drop)
+    }
+}

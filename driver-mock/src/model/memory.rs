@@ -1,0 +1,362 @@
+//! Allocations of every kind, in one address space.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::bytes::Bytes;
+use super::queue::{Wait, Work};
+use super::{Context, Device, Model, Pool, Result, Status, Stream, ThreadId, require};
+
+/// Where an allocation lives, and what made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// `cuMemAlloc`.
+    Device,
+    /// `cuMemAllocAsync`.
+    Pooled(Pool),
+    /// `cuMemAllocManaged`.
+    Managed,
+    /// `cuMemHostAlloc`.
+    Pinned,
+    /// `cuMemHostRegister`.
+    Registered,
+}
+
+impl MemoryKind {
+    /// Whether the host can reach it by its address.
+    pub fn is_on_host(self) -> bool {
+        !matches!(self, Self::Device | Self::Pooled(_))
+    }
+}
+
+/// A live allocation: all that the pointer attributes tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allocation {
+    /// Its first address.
+    pub base: u64,
+    /// Its size in bytes, as asked for.
+    pub size: u64,
+    /// What made it.
+    pub kind: MemoryKind,
+    /// Its owner. Measured: pool memory has none.
+    pub context: Option<Context>,
+    /// The device that it was made on, or for.
+    pub device: Device,
+    /// The flags that it was made with.
+    pub flags: u32,
+    /// A number that no other allocation has had.
+    pub id: u64,
+}
+
+pub(super) struct Block {
+    pub allocation: Allocation,
+    /// None if the bytes are the host's.
+    pub bytes: Option<Bytes>,
+    /// Freed by the program, but earlier work may still be using it.
+    pub freed: bool,
+}
+
+/// Device addresses, where no host puts anything. They are used in turn, so that a stale pointer
+/// stays invalid for as long as possible.
+pub(super) const DEVICE_ADDRESSES: Range<u64> = 0x2000_0000_0000..0x5000_0000_0000;
+const ALIGNMENT: u64 = 512;
+
+#[derive(Default)]
+pub(super) struct AddressSpace {
+    pub blocks: BTreeMap<u64, Block>,
+    next: u64,
+}
+
+impl AddressSpace {
+    /// The block that holds `address`, even if it is freed.
+    pub fn block(&self, address: u64) -> Option<&Block> {
+        let (base, block) = self.blocks.range(..=address).next_back()?;
+        (address - base < block.allocation.size).then_some(block)
+    }
+
+    pub fn block_mut(&mut self, address: u64) -> Option<&mut Block> {
+        let (base, block) = self.blocks.range_mut(..=address).next_back()?;
+        (address - base < block.allocation.size).then_some(block)
+    }
+
+    /// The end of the last block that overlaps the range.
+    fn overlap(&self, base: u64, size: u64) -> Option<u64> {
+        let (last, block) = self.blocks.range(..base.saturating_add(size)).next_back()?;
+        Some(last + block.allocation.size).filter(|end| *end > base)
+    }
+
+    fn reserve(&mut self, size: u64) -> u64 {
+        // The gap keeps the address one past the end out of the next block.
+        let span = (size + 1).next_multiple_of(ALIGNMENT);
+        loop {
+            if !DEVICE_ADDRESSES.contains(&(self.next + span)) || self.next == 0 {
+                self.next = DEVICE_ADDRESSES.start;
+            }
+            let Some(end) = self.overlap(self.next, span) else {
+                self.next += span;
+                return self.next - span;
+            };
+            self.next = (end + 1).next_multiple_of(ALIGNMENT);
+        }
+    }
+}
+
+impl Model {
+    /// The live allocation that holds `address`. This is no call, and disturbs nothing.
+    pub fn allocation_at(&self, address: u64) -> Option<Allocation> {
+        let block = self.memory.block(address).filter(|block| !block.freed);
+        block.map(|block| block.allocation)
+    }
+
+    fn add_block(
+        &mut self,
+        owner: Context,
+        kind: MemoryKind,
+        range: Range<u64>,
+        flags: u32,
+    ) -> u64 {
+        let (base, size) = (range.start, range.end - range.start);
+        let (context, device) = match kind {
+            MemoryKind::Pooled(pool) => (None, self.pools[pool].device),
+            _ => (Some(owner), self.contexts[owner].device),
+        };
+        let allocation = Allocation {
+            base,
+            size,
+            kind,
+            context,
+            device,
+            flags,
+            id: self.fresh_id(),
+        };
+        let bytes = (!kind.is_on_host()).then(|| Bytes::new(size));
+        self.memory.blocks.insert(
+            base,
+            Block {
+                allocation,
+                bytes,
+                freed: false,
+            },
+        );
+        base
+    }
+
+    pub(super) fn allocate_on(
+        &mut self,
+        device: Device,
+        owner: Context,
+        kind: MemoryKind,
+        size: u64,
+    ) -> Result<u64> {
+        let state = self.device_mut(device)?;
+        require(
+            size <= state.spec.memory - state.memory_used,
+            Status::OUT_OF_MEMORY,
+        )?;
+        state.memory_used += size;
+        let base = self.memory.reserve(size);
+        Ok(self.add_block(owner, kind, base..base + size, 0))
+    }
+
+    fn allocate_on_host(
+        &mut self,
+        owner: Context,
+        kind: MemoryKind,
+        size: u64,
+        flags: u32,
+    ) -> Result<u64> {
+        let base = self.host.allocate(size).ok_or(Status::OUT_OF_MEMORY)?;
+        Ok(self.add_block(owner, kind, base..base + size, flags))
+    }
+
+    /// The context that a synchronous allocation would belong to.
+    fn allocating_context(&mut self, thread: ThreadId) -> Result<Context> {
+        let context = self.context_in_use(thread)?;
+        self.refuse_unsafe_call(thread).map(|()| context)
+    }
+
+    /// `cuMemAlloc`.
+    pub fn alloc(&mut self, thread: ThreadId, size: u64) -> Result<u64> {
+        let context = self.allocating_context(thread)?;
+        require(size > 0, Status::INVALID_VALUE)?;
+        self.allocate_on(
+            self.contexts[context].device,
+            context,
+            MemoryKind::Device,
+            size,
+        )
+    }
+
+    /// `cuMemAllocPitch`: the address and the pitch.
+    pub fn alloc_pitched(
+        &mut self,
+        thread: ThreadId,
+        width: u64,
+        height: u64,
+    ) -> Result<(u64, u64)> {
+        let pitch = width
+            .checked_next_multiple_of(ALIGNMENT)
+            .unwrap_or(u64::MAX);
+        Ok((self.alloc(thread, pitch.saturating_mul(height))?, pitch))
+    }
+
+    /// `cuMemAllocManaged`. The flags say attach-global (1) or attach-host (2).
+    pub fn alloc_managed(&mut self, thread: ThreadId, size: u64, flags: u32) -> Result<u64> {
+        let context = self.allocating_context(thread)?;
+        require(size > 0 && matches!(flags, 1 | 2), Status::INVALID_VALUE)?;
+        self.allocate_on_host(context, MemoryKind::Managed, size, flags)
+    }
+
+    /// `cuMemHostAlloc` and `cuMemAllocHost`. No bytes give a null address.
+    pub fn alloc_pinned(&mut self, thread: ThreadId, size: u64, flags: u32) -> Result<u64> {
+        let context = self.allocating_context(thread)?;
+        require(flags < 8, Status::INVALID_VALUE)?;
+        if size == 0 {
+            return Ok(0);
+        }
+        self.allocate_on_host(context, MemoryKind::Pinned, size, flags)
+    }
+
+    /// `cuMemHostRegister`.
+    pub fn host_register(
+        &mut self,
+        thread: ThreadId,
+        address: u64,
+        size: u64,
+        flags: u32,
+    ) -> Result<()> {
+        let context = self.allocating_context(thread)?;
+        let end = address.checked_add(size).ok_or(Status::INVALID_VALUE)?;
+        let on_host = address != 0 && !DEVICE_ADDRESSES.contains(&address);
+        require(on_host && size > 0 && flags < 16, Status::INVALID_VALUE)?;
+        require(
+            self.memory.overlap(address, size).is_none(),
+            Status::HOST_MEMORY_ALREADY_REGISTERED,
+        )?;
+        self.add_block(context, MemoryKind::Registered, address..end, flags);
+        Ok(())
+    }
+
+    /// The live allocation that starts at `address`. Measured: only that address frees it.
+    fn starting_at(&self, address: u64) -> Result<Allocation> {
+        let allocation = self
+            .allocation_at(address)
+            .filter(|found| found.base == address);
+        allocation.ok_or(Status::INVALID_VALUE)
+    }
+
+    /// Frees once all the work of `context` is done.
+    fn free_after_all(&mut self, thread: ThreadId, context: Context, address: u64) {
+        let lane = self.live_mut(context).lanes.retired;
+        self.mark_freed(address);
+        self.schedule(
+            thread,
+            lane,
+            Work::Free(address),
+            &self.all_work_of(context),
+        );
+    }
+
+    /// Measured: a synchronous free waits for every stream of the context, and needs none current.
+    fn free_now(&mut self, thread: ThreadId, allocation: Allocation) -> Result<Wait> {
+        self.refuse_unsafe_call(thread)?;
+        let Some(context) = allocation.context.or(self.context_in_use(thread).ok()) else {
+            self.mark_freed(allocation.base);
+            self.release(allocation.base);
+            return Ok(Wait::NONE);
+        };
+        self.free_after_all(thread, context, allocation.base);
+        Ok(self.wait_for_context(thread, context))
+    }
+
+    /// `cuMemFree`.
+    pub fn free(&mut self, thread: ThreadId, address: u64) -> Result<Wait> {
+        self.ready()?;
+        if address == 0 {
+            return Ok(Wait::NONE);
+        }
+        let allocation = self.starting_at(address)?;
+        let pinned = matches!(allocation.kind, MemoryKind::Pinned | MemoryKind::Registered);
+        require(!pinned, Status::INVALID_VALUE)?;
+        self.free_now(thread, allocation)
+    }
+
+    /// `cuMemFreeHost`.
+    pub fn free_pinned(&mut self, thread: ThreadId, address: u64) -> Result<Wait> {
+        self.ready()?;
+        if address == 0 {
+            return Ok(Wait::NONE);
+        }
+        let allocation = self.starting_at(address)?;
+        require(allocation.kind == MemoryKind::Pinned, Status::INVALID_VALUE)?;
+        self.free_now(thread, allocation)
+    }
+
+    /// `cuMemHostUnregister`.
+    pub fn host_unregister(&mut self, thread: ThreadId, address: u64) -> Result<Wait> {
+        self.ready()?;
+        let found = self.starting_at(address).ok();
+        let found = found.filter(|allocation| allocation.kind == MemoryKind::Registered);
+        self.free_now(thread, found.ok_or(Status::HOST_MEMORY_NOT_REGISTERED)?)
+    }
+
+    /// `cuMemFreeAsync`. Measured: it takes plain device memory too, and any stream.
+    pub fn free_async(&mut self, thread: ThreadId, address: u64, stream: Stream) -> Result<()> {
+        let lane = self.lane(thread, stream)?;
+        if address == 0 {
+            return Ok(());
+        }
+        require(
+            !self.starting_at(address)?.kind.is_on_host(),
+            Status::INVALID_VALUE,
+        )?;
+        self.enqueue(thread, lane, Work::Free(address), None)?;
+        self.mark_freed(address);
+        Ok(())
+    }
+
+    pub(super) fn free_all_of(&mut self, thread: ThreadId, context: Context) {
+        let owned = self.allocations().filter(|a| a.context == Some(context));
+        for address in owned.map(|allocation| allocation.base).collect::<Vec<_>>() {
+            self.free_after_all(thread, context, address);
+        }
+    }
+
+    fn mark_freed(&mut self, address: u64) {
+        if let Some(block) = self.memory.blocks.get_mut(&address) {
+            block.freed = true;
+        }
+    }
+
+    /// Gives back an allocation's bytes.
+    pub(super) fn release(&mut self, address: u64) {
+        let Some(Block { allocation, .. }) = self.memory.blocks.remove(&address) else {
+            return;
+        };
+        match allocation.kind {
+            MemoryKind::Registered => {}
+            MemoryKind::Pinned | MemoryKind::Managed => self.host.release(address, allocation.size),
+            MemoryKind::Device | MemoryKind::Pooled(_) => {
+                self.devices[allocation.device.0 as usize].memory_used -= allocation.size;
+            }
+        }
+        if let MemoryKind::Pooled(pool) = allocation.kind
+            && let Some(pool) = self.pools.get_mut(pool)
+        {
+            pool.used -= allocation.size;
+        }
+    }
+
+    /// `cuMemGetInfo`: the free and the total bytes of the current device.
+    pub fn memory_info(&self, thread: ThreadId) -> Result<(u64, u64)> {
+        let state = self.device(self.contexts[self.context_in_use(thread)?].device)?;
+        Ok((state.spec.memory - state.memory_used, state.spec.memory))
+    }
+
+    /// For `cuPointerGetAttribute`: the allocation that holds `address`.
+    pub fn pointer_attributes(&self, address: u64) -> Result<Allocation> {
+        self.ready()?;
+        self.allocation_at(address).ok_or(Status::INVALID_VALUE)
+    }
+}

@@ -1,0 +1,301 @@
+//! The one path of all queued work, and the one path of all host waits.
+//!
+//! Work finishes as it is queued, unless it is held behind a host function.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use super::handle::Map;
+use super::kernel::Launch;
+use super::stream::{Lane, LaneKind};
+use super::transfer::{Fill, Transfer};
+use super::{Context, Event, Model, Result, Status, ThreadId, require};
+
+/// One piece of queued work. Later work has a greater number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OpId(pub(super) u64);
+
+impl OpId {
+    /// Stands for no work, and so is always finished.
+    pub(super) const NONE: Self = Self(0);
+}
+
+/// A function to run in stream order. A graph may run it many times.
+#[derive(Clone)]
+pub struct HostFunction(Arc<dyn Fn() + Send + Sync>);
+
+impl HostFunction {
+    /// Wraps a closure.
+    pub fn new(function: impl Fn() + Send + Sync + 'static) -> Self {
+        Self(Arc::new(function))
+    }
+
+    /// Runs it. Hold no lock on the model meanwhile.
+    pub fn run(&self) {
+        (self.0)();
+    }
+}
+
+/// What the caller must wait for before its call returns.
+#[must_use = "the call is not over until the wait is"]
+#[derive(Debug, PartialEq, Eq)]
+pub struct Wait(Vec<OpId>);
+
+impl Wait {
+    /// Nothing to wait for.
+    pub const NONE: Self = Self(Vec::new());
+
+    /// Whether the call could return at once.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Work {
+    /// Does nothing, in order: a wait for an event, or a join.
+    Marker,
+    /// The event takes on its lane's order and its predecessors'. The lane takes on nothing.
+    Record(Event),
+    Fill(Fill),
+    /// With the source's bytes, if they were pageable and had to be taken early.
+    Copy(Transfer, Option<Arc<[u8]>>),
+    Launch(#[allow(dead_code)] Launch),
+    Host(HostFunction),
+    /// A stream-ordered allocation, by its address.
+    Allocate(#[allow(dead_code)] u64),
+    Free(u64),
+}
+
+/// A predecessor, as it stands now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum After {
+    /// All that has been queued on a lane.
+    Lane(Lane),
+    /// An event's latest record.
+    Event(Event),
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    last: u64,
+    /// All unfinished work.
+    held: Map<OpId, Held>,
+    /// Host functions that may start.
+    startable: VecDeque<(OpId, HostFunction)>,
+    /// Saves an allocation on each call.
+    scratch: Vec<After>,
+}
+
+struct Held {
+    work: Work,
+    blockers: usize,
+    followers: Vec<OpId>,
+}
+
+impl Model {
+    /// Queues a caller's work: into a capture if there is one, or else after its lane, `waited`,
+    /// and what the legacy stream implies. Returns none if it was captured.
+    pub(super) fn enqueue(
+        &mut self,
+        thread: ThreadId,
+        lane: Lane,
+        work: Work,
+        waited: Option<Event>,
+    ) -> Result<Option<OpId>> {
+        if self.lanes[lane].capture.is_some() {
+            return self.capture_work(lane, work).map(|()| None);
+        }
+        self.refuse_implicit_capture(lane)?;
+        let mut after = std::mem::take(&mut self.queue.scratch);
+        after.clear();
+        after.extend(waited.map(After::Event));
+        let is_record = matches!(work, Work::Record(_));
+        self.add_implicit_order(lane, is_record, &mut after);
+        if is_record && self.lanes[lane].kind == LaneKind::Legacy {
+            // Measured: on the legacy stream, even a bare record is a barrier.
+            self.schedule(thread, lane, Work::Marker, &after);
+            after.clear();
+        }
+        let op = self.schedule(thread, lane, work, &after);
+        self.queue.scratch = after;
+        Ok(Some(op))
+    }
+
+    /// Measured: the legacy stream and the blocking streams of its context wait for each other.
+    /// Docs: default streams of different contexts are unordered.
+    fn add_implicit_order(&mut self, lane: Lane, is_record: bool, after: &mut Vec<After>) {
+        let kind = self.lanes[lane].kind;
+        if kind == LaneKind::NonBlocking {
+            return;
+        }
+        let Some(live) = &mut self.contexts[self.lanes[lane].context].live else {
+            return;
+        };
+        if kind == LaneKind::Legacy {
+            for blocking in live.lanes.ahead_of_legacy.drain(..) {
+                self.lanes[blocking].ahead_of_legacy = false;
+                after.push(After::Lane(blocking));
+            }
+            return;
+        }
+        let legacy_tail = self.lanes[live.lanes.legacy].tail;
+        if self.lanes[lane].follows_legacy != legacy_tail {
+            after.push(After::Lane(live.lanes.legacy));
+            // Measured: a bare record makes the event wait for the legacy stream, not its stream.
+            if !is_record {
+                self.lanes[lane].follows_legacy = legacy_tail;
+            }
+        }
+    }
+
+    /// Puts work after its lane and `after`. All work passes through here, the model's own too.
+    pub(super) fn schedule(
+        &mut self,
+        _thread: ThreadId,
+        lane: Lane,
+        work: Work,
+        after: &[After],
+    ) -> OpId {
+        self.queue.last += 1;
+        let op = OpId(self.queue.last);
+        let blockers = self.unfinished(after.iter().copied().chain([After::Lane(lane)]));
+        match work {
+            Work::Record(event) => self.note_record(event, op),
+            _ => self.advance(lane, op),
+        }
+        if blockers.is_empty() && !matches!(work, Work::Host(_)) {
+            self.perform(&work);
+            return op;
+        }
+        for blocker in &blockers {
+            if let Some(held) = self.queue.held.get_mut(blocker) {
+                held.followers.push(op);
+            }
+        }
+        let held = Held {
+            work,
+            blockers: blockers.len(),
+            followers: Vec::new(),
+        };
+        self.queue.held.insert(op, held);
+        if blockers.is_empty() {
+            self.start(op);
+        }
+        op
+    }
+
+    fn advance(&mut self, lane: Lane, op: OpId) {
+        let state = &mut self.lanes[lane];
+        state.tail = op;
+        if state.kind == LaneKind::Blocking && !state.ahead_of_legacy {
+            state.ahead_of_legacy = true;
+            let context = state.context;
+            self.live_mut(context).lanes.ahead_of_legacy.push(lane);
+        }
+    }
+
+    fn unfinished(&self, after: impl Iterator<Item = After>) -> Vec<OpId> {
+        if self.is_idle() {
+            return Vec::new();
+        }
+        let latest = |after| match after {
+            After::Lane(lane) => self.lanes[lane].tail,
+            After::Event(event) => self.latest_record(event),
+        };
+        after
+            .map(latest)
+            .filter(|op| !self.is_finished(*op))
+            .collect()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.queue.held.is_empty()
+    }
+
+    pub(super) fn is_finished(&self, op: OpId) -> bool {
+        !self.queue.held.contains_key(&op)
+    }
+
+    fn perform(&mut self, work: &Work) {
+        match work {
+            Work::Fill(fill) => self.perform_fill(fill),
+            Work::Copy(transfer, staged) => self.perform_copy(transfer, staged.as_deref()),
+            Work::Free(address) => self.release(*address),
+            Work::Launch(_) => self.kernels_launched += 1,
+            Work::Marker | Work::Record(_) | Work::Host(_) | Work::Allocate(_) => {}
+        }
+    }
+
+    /// Hands over held work if it is a host function, and says whether it was.
+    fn start(&mut self, op: OpId) -> bool {
+        let held = self.queue.held.get_mut(&op).expect("the work is held");
+        match std::mem::replace(&mut held.work, Work::Marker) {
+            Work::Host(function) => {
+                self.queue.startable.push_back((op, function));
+                true
+            }
+            other => {
+                held.work = other;
+                false
+            }
+        }
+    }
+
+    /// A host function that may start now. Run it, then call
+    /// [`finish_host_function`](Self::finish_host_function).
+    pub fn next_host_function(&mut self) -> Option<(OpId, HostFunction)> {
+        self.queue.startable.pop_front()
+    }
+
+    /// Finishes a host function, and all the work that only it was holding, oldest first.
+    pub fn finish_host_function(&mut self, op: OpId) {
+        let mut free = BinaryHeap::from([Reverse(op)]);
+        while let Some(Reverse(op)) = free.pop() {
+            let Some(done) = self.queue.held.remove(&op) else {
+                continue;
+            };
+            self.perform(&done.work);
+            for follower in done.followers {
+                let held = self
+                    .queue
+                    .held
+                    .get_mut(&follower)
+                    .expect("a follower is held");
+                held.blockers -= 1;
+                if held.blockers == 0 && !self.start(follower) {
+                    free.push(Reverse(follower));
+                }
+            }
+        }
+    }
+
+    /// Orders the host after `awaited`. Every wait and successful query passes through here.
+    pub(super) fn host_wait(&mut self, _thread: ThreadId, awaited: &[After]) -> Wait {
+        Wait(self.unfinished(awaited.iter().copied()))
+    }
+
+    /// A query that succeeds is a wait that took no time. One that fails orders nothing.
+    pub(super) fn host_query(&mut self, thread: ThreadId, awaited: &[After]) -> Result<()> {
+        require(
+            self.unfinished(awaited.iter().copied()).is_empty(),
+            Status::NOT_READY,
+        )?;
+        drop(self.host_wait(thread, awaited));
+        Ok(())
+    }
+
+    pub(super) fn all_work_of(&self, context: Context) -> Vec<After> {
+        self.lanes.of(context).map(After::Lane).collect()
+    }
+
+    pub(super) fn wait_for_context(&mut self, thread: ThreadId, context: Context) -> Wait {
+        self.host_wait(thread, &self.all_work_of(context))
+    }
+
+    /// Whether all that `wait` is for has finished.
+    pub fn is_over(&self, wait: &Wait) -> bool {
+        wait.0.iter().all(|op| self.is_finished(*op))
+    }
+}

@@ -1,0 +1,262 @@
+//! Streams, and the lanes behind them.
+
+use super::capture::Branch;
+use super::queue::{After, HostFunction, OpId, Wait, Work};
+use super::{Context, Model, Result, Status, Stream, ThreadId, require};
+
+impl Stream {
+    /// The current context's legacy default stream.
+    pub const LEGACY: Self = Self(1);
+    /// The calling thread's default stream in the current context.
+    pub const PER_THREAD: Self = Self(2);
+    /// The flag of a stream that is not ordered with the legacy stream.
+    pub const NON_BLOCKING: u32 = 1;
+}
+
+/// An in-order queue of work: a created stream, a default stream, or one of the model's own.
+/// The numbers are small, and are reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Lane(pub usize);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LaneKind {
+    Legacy,
+    Blocking,
+    NonBlocking,
+}
+
+pub(super) struct LaneState {
+    pub context: Context,
+    pub kind: LaneKind,
+    /// The handle that names it, or none for one of the model's own.
+    pub handle: Option<Stream>,
+    pub id: u64,
+    priority: i32,
+    /// The last work queued on it.
+    pub tail: OpId,
+    /// The last work on the legacy stream that it is known to follow.
+    pub follows_legacy: OpId,
+    pub capture: Option<Branch>,
+    /// Whether it is in its context's `ahead_of_legacy`.
+    pub ahead_of_legacy: bool,
+}
+
+/// The lanes that every live context has.
+pub(super) struct ContextLanes {
+    pub legacy: Lane,
+    /// Follows every destroyed blocking stream, whose work the legacy stream must still await.
+    pub retired_blocking: Lane,
+    /// Follows every other destroyed stream, and carries synchronous frees.
+    pub retired: Lane,
+    /// The blocking lanes with work that the legacy stream does not follow yet.
+    pub ahead_of_legacy: Vec<Lane>,
+}
+
+#[derive(Default)]
+pub(super) struct Lanes {
+    slots: Vec<Option<LaneState>>,
+    vacant: Vec<Lane>,
+}
+
+impl Lanes {
+    pub fn of(&self, context: Context) -> impl Iterator<Item = Lane> {
+        let slots = self.slots.iter().enumerate();
+        slots.filter_map(move |(index, slot)| {
+            (slot.as_ref()?.context == context).then_some(Lane(index))
+        })
+    }
+}
+
+impl std::ops::Index<Lane> for Lanes {
+    type Output = LaneState;
+    fn index(&self, lane: Lane) -> &LaneState {
+        self.slots[lane.0].as_ref().expect("the lane is in use")
+    }
+}
+
+impl std::ops::IndexMut<Lane> for Lanes {
+    fn index_mut(&mut self, lane: Lane) -> &mut LaneState {
+        self.slots[lane.0].as_mut().expect("the lane is in use")
+    }
+}
+
+/// The least and the greatest priority. Measured.
+const PRIORITIES: (i32, i32) = (0, -5);
+
+impl Model {
+    pub(super) fn new_lane(&mut self, context: Context, kind: LaneKind) -> Lane {
+        let state = LaneState {
+            context,
+            kind,
+            handle: (kind == LaneKind::Legacy).then_some(Stream::LEGACY),
+            id: self.fresh_id(),
+            priority: 0,
+            tail: OpId::NONE,
+            follows_legacy: OpId::NONE,
+            capture: None,
+            ahead_of_legacy: false,
+        };
+        let Lanes { slots, vacant } = &mut self.lanes;
+        let lane = vacant.pop().unwrap_or_else(|| {
+            slots.push(None);
+            Lane(slots.len() - 1)
+        });
+        slots[lane.0] = Some(state);
+        lane
+    }
+
+    pub(super) fn remove_lane(&mut self, lane: Lane) {
+        if let Some(handle) = self.lanes[lane].handle {
+            self.streams.remove(handle);
+        }
+        self.lanes.slots[lane.0] = None;
+        self.lanes.vacant.push(lane);
+    }
+
+    pub(super) fn remove_lanes_of(&mut self, context: Context) {
+        for lane in self.lanes.of(context).collect::<Vec<_>>() {
+            self.remove_lane(lane);
+        }
+        for thread in self.threads.values_mut() {
+            thread.default_lanes.retain(|(owner, _)| *owner != context);
+        }
+    }
+
+    /// Measured: destroying a busy stream returns at once, and its work goes on.
+    pub(super) fn retire_lane(&mut self, thread: ThreadId, lane: Lane) {
+        self.leave_capture(lane);
+        let LaneState {
+            context,
+            ahead_of_legacy,
+            ..
+        } = self.lanes[lane];
+        let lanes = &mut self.live_mut(context).lanes;
+        lanes.ahead_of_legacy.retain(|other| *other != lane);
+        let heir = if ahead_of_legacy {
+            lanes.retired_blocking
+        } else {
+            lanes.retired
+        };
+        self.schedule(thread, heir, Work::Marker, &[After::Lane(lane)]);
+        self.remove_lane(lane);
+    }
+
+    /// Measured: a created stream works under any context or none. Only the default-stream
+    /// handles mean "of the current context".
+    pub(super) fn lane(&mut self, thread: ThreadId, stream: Stream) -> Result<Lane> {
+        self.ready()?;
+        match stream {
+            Stream::NULL | Stream::LEGACY => {
+                Ok(self.live(self.context_in_use(thread)?)?.lanes.legacy)
+            }
+            Stream::PER_THREAD => {
+                let context = self.context_in_use(thread)?;
+                let mut known = self.thread_mut(thread).default_lanes.iter();
+                if let Some((_, lane)) = known.find(|(owner, _)| *owner == context) {
+                    return Ok(*lane);
+                }
+                // Measured: it is ordered with the legacy stream, like any blocking stream.
+                let lane = self.new_lane(context, LaneKind::Blocking);
+                self.lanes[lane].handle = Some(stream);
+                self.thread_mut(thread).default_lanes.push((context, lane));
+                Ok(lane)
+            }
+            _ => self
+                .streams
+                .get(stream)
+                .copied()
+                .ok_or(Status::INVALID_HANDLE),
+        }
+    }
+
+    fn lane_state(&mut self, thread: ThreadId, stream: Stream) -> Result<&LaneState> {
+        let lane = self.lane(thread, stream)?;
+        Ok(&self.lanes[lane])
+    }
+
+    /// `cuCtxGetStreamPriorityRange`: the least and the greatest.
+    pub fn stream_priority_range(&self, thread: ThreadId) -> Result<(i32, i32)> {
+        self.context_in_use(thread).map(|_| PRIORITIES)
+    }
+
+    /// `cuStreamCreateWithPriority`. Measured: the priority is clamped.
+    pub fn stream_create(&mut self, thread: ThreadId, flags: u32, priority: i32) -> Result<Stream> {
+        let context = self.context_in_use(thread)?;
+        let kind = match flags {
+            0 => LaneKind::Blocking,
+            Stream::NON_BLOCKING => LaneKind::NonBlocking,
+            _ => return Err(Status::INVALID_VALUE),
+        };
+        let lane = self.new_lane(context, kind);
+        let stream = self.streams.insert(lane);
+        self.lanes[lane].handle = Some(stream);
+        self.lanes[lane].priority = priority.clamp(PRIORITIES.1, PRIORITIES.0);
+        Ok(stream)
+    }
+
+    /// `cuStreamDestroy`.
+    pub fn stream_destroy(&mut self, thread: ThreadId, stream: Stream) -> Result<()> {
+        let lane = self.lane(thread, stream)?;
+        require(self.streams.get(stream).is_some(), Status::INVALID_HANDLE)?;
+        self.retire_lane(thread, lane);
+        Ok(())
+    }
+
+    /// `cuStreamGetFlags`.
+    pub fn stream_flags(&mut self, thread: ThreadId, stream: Stream) -> Result<u32> {
+        Ok((self.lane_state(thread, stream)?.kind == LaneKind::NonBlocking).into())
+    }
+
+    /// `cuStreamGetPriority`.
+    pub fn stream_priority(&mut self, thread: ThreadId, stream: Stream) -> Result<i32> {
+        Ok(self.lane_state(thread, stream)?.priority)
+    }
+
+    /// `cuStreamGetCtx`.
+    pub fn stream_context(&mut self, thread: ThreadId, stream: Stream) -> Result<Context> {
+        Ok(self.lane_state(thread, stream)?.context)
+    }
+
+    /// `cuStreamGetId`. No two streams ever share one.
+    pub fn stream_id(&mut self, thread: ThreadId, stream: Stream) -> Result<u64> {
+        Ok(self.lane_state(thread, stream)?.id)
+    }
+
+    /// Measured: waiting for the legacy stream waits for the blocking streams too, but waiting
+    /// for a blocking stream covers only the legacy work that its own work follows.
+    fn outstanding(&mut self, thread: ThreadId, stream: Stream) -> Result<Vec<After>> {
+        let lane = self.lane(thread, stream)?;
+        self.refuse_if_capturing(lane)?;
+        let state = &self.lanes[lane];
+        let mut awaited = vec![After::Lane(lane)];
+        if state.kind == LaneKind::Legacy {
+            let ahead = &self.live(state.context)?.lanes.ahead_of_legacy;
+            awaited.extend(ahead.iter().copied().map(After::Lane));
+        }
+        Ok(awaited)
+    }
+
+    /// `cuStreamSynchronize`.
+    pub fn stream_synchronize(&mut self, thread: ThreadId, stream: Stream) -> Result<Wait> {
+        let awaited = self.outstanding(thread, stream)?;
+        Ok(self.host_wait(thread, &awaited))
+    }
+
+    /// `cuStreamQuery`.
+    pub fn stream_query(&mut self, thread: ThreadId, stream: Stream) -> Result<()> {
+        let awaited = self.outstanding(thread, stream)?;
+        self.host_query(thread, &awaited)
+    }
+
+    /// `cuLaunchHostFunc`. Later work on the stream is held until the function returns.
+    pub fn launch_host_function(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        function: HostFunction,
+    ) -> Result<()> {
+        let lane = self.lane(thread, stream)?;
+        self.enqueue(thread, lane, Work::Host(function), None)
+            .map(drop)
+    }
+}

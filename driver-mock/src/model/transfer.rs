@@ -1,0 +1,304 @@
+//! Copies and fills, which move real bytes.
+
+use std::sync::Arc;
+
+use super::bytes::{Pattern, paint};
+use super::memory::DEVICE_ADDRESSES;
+use super::queue::{After, Wait, Work};
+use super::{Allocation, MemoryKind, Model, Result, Status, Stream, ThreadId, require};
+
+/// One end of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The first byte.
+    pub address: u64,
+    /// Bytes from one row to the next. One row needs none.
+    pub pitch: u64,
+    /// Whether the caller said that this is device memory, so that it cannot be pageable.
+    pub on_device: bool,
+}
+
+impl Place {
+    /// An address given as device memory.
+    pub fn device(address: u64) -> Self {
+        Self {
+            address,
+            pitch: 0,
+            on_device: true,
+        }
+    }
+
+    /// An address given as host memory, or with no word on where it is.
+    pub fn any(address: u64) -> Self {
+        Self {
+            address,
+            pitch: 0,
+            on_device: false,
+        }
+    }
+
+    /// The same place, with rows `pitch` bytes apart.
+    pub fn with_pitch(self, pitch: u64) -> Self {
+        Self { pitch, ..self }
+    }
+}
+
+/// A copy of `height` rows of `width` bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// Where the bytes go.
+    pub to: Place,
+    /// Where they come from.
+    pub from: Place,
+    /// Bytes in a row.
+    pub width: u64,
+    /// Rows.
+    pub height: u64,
+}
+
+impl Transfer {
+    /// A copy of one run of bytes.
+    pub fn new(to: Place, from: Place, size: u64) -> Self {
+        Self {
+            to,
+            from,
+            width: size,
+            height: 1,
+        }
+    }
+}
+
+/// A fill of `height` rows of `width` bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fill {
+    /// Where the bytes go.
+    pub to: Place,
+    /// Bytes in a row.
+    pub width: u64,
+    /// Rows.
+    pub height: u64,
+    element_size: u64,
+    pattern: Pattern,
+}
+
+impl Fill {
+    fn new(address: u64, count: u64, element_size: u64, pattern: u32) -> Self {
+        Self {
+            to: Place::device(address),
+            width: count.saturating_mul(element_size),
+            height: 1,
+            element_size,
+            pattern: pattern.to_ne_bytes(),
+        }
+    }
+
+    /// `count` bytes.
+    pub fn u8(address: u64, value: u8, count: u64) -> Self {
+        Self::new(address, count, 1, u32::from(value) * 0x0101_0101)
+    }
+
+    /// `count` 16-bit values.
+    pub fn u16(address: u64, value: u16, count: u64) -> Self {
+        Self::new(address, count, 2, u32::from(value) * 0x0001_0001)
+    }
+
+    /// `count` 32-bit values.
+    pub fn u32(address: u64, value: u32, count: u64) -> Self {
+        Self::new(address, count, 4, value)
+    }
+
+    /// The same fill on `height` rows, `pitch` bytes apart.
+    pub fn with_rows(self, pitch: u64, height: u64) -> Self {
+        Self {
+            to: self.to.with_pitch(pitch),
+            height,
+            ..self
+        }
+    }
+}
+
+/// Long runs of bytes move in pieces of this size.
+const PIECE: u64 = 1 << 16;
+
+fn pieces(size: u64) -> impl Iterator<Item = (u64, usize)> {
+    (0..size)
+        .step_by(PIECE as usize)
+        .map(move |start| (start, PIECE.min(size - start) as usize))
+}
+
+impl Model {
+    /// The allocation that holds the rows, or none if they are pageable. Measured: they must end
+    /// inside the allocation that they start in, which may be of any context.
+    fn locate(&self, place: Place, width: u64, height: u64) -> Result<Option<Allocation>> {
+        require(height == 1 || place.pitch >= width, Status::INVALID_VALUE)?;
+        let span = place
+            .pitch
+            .checked_mul(height - 1)
+            .and_then(|rows| rows.checked_add(width));
+        let end = span.and_then(|span| span.checked_add(place.address));
+        let end = end.ok_or(Status::INVALID_VALUE)?;
+        let found = self.allocation_at(place.address);
+        let valid = match found {
+            Some(allocation) => end <= allocation.base + allocation.size,
+            None => {
+                !place.on_device && place.address != 0 && !DEVICE_ADDRESSES.contains(&place.address)
+            }
+        };
+        require(valid, Status::INVALID_VALUE).map(|()| found)
+    }
+
+    fn queue_fill(
+        &mut self,
+        thread: ThreadId,
+        fill: Fill,
+        stream: Stream,
+        synchronous: bool,
+    ) -> Result<Wait> {
+        let lane = self.lane(thread, stream)?;
+        if fill.width == 0 || fill.height == 0 {
+            return Ok(Wait::NONE);
+        }
+        let aligned = (fill.to.address | fill.to.pitch).is_multiple_of(fill.element_size);
+        require(aligned, Status::INVALID_VALUE)?;
+        let target = self.locate(fill.to, fill.width, fill.height)?;
+        let queued = self.enqueue(thread, lane, Work::Fill(fill), None)?;
+        let blocks = synchronous && queued.is_some() && target.is_some_and(|a| a.kind.is_on_host());
+        Ok(if blocks {
+            self.host_wait(thread, &[After::Lane(lane)])
+        } else {
+            Wait::NONE
+        })
+    }
+
+    /// `cuMemsetD8` and its kin, on a default stream. Measured: filling device memory does not
+    /// block the host. Docs: filling host memory does.
+    pub fn fill(&mut self, thread: ThreadId, fill: Fill, stream: Stream) -> Result<Wait> {
+        self.queue_fill(thread, fill, stream, true)
+    }
+
+    /// `cuMemsetD8Async` and its kin.
+    pub fn fill_async(&mut self, thread: ThreadId, fill: Fill, stream: Stream) -> Result<()> {
+        self.queue_fill(thread, fill, stream, false).map(drop)
+    }
+
+    fn queue_copy(
+        &mut self,
+        thread: ThreadId,
+        copy: Transfer,
+        stream: Stream,
+        synchronous: bool,
+    ) -> Result<Wait> {
+        let lane = self.lane(thread, stream)?;
+        if copy.width == 0 || copy.height == 0 {
+            return Ok(Wait::NONE);
+        }
+        let to = self
+            .locate(copy.to, copy.width, copy.height)?
+            .map(|a| a.kind);
+        let from = self
+            .locate(copy.from, copy.width, copy.height)?
+            .map(|a| a.kind);
+        let on_device = |kind: Option<MemoryKind>| kind.is_some_and(|kind| !kind.is_on_host());
+        let blocks = match (from, to) {
+            // Measured: a copy to pageable memory blocks the host, for its own stream.
+            (_, None) => true,
+            // Measured: a small copy from pageable memory may or may not block, so it orders nothing.
+            (None, _) => !on_device(to),
+            // Measured: of the rest, a synchronous copy blocks unless it stays on devices.
+            _ => synchronous && !(on_device(from) && on_device(to)),
+        };
+        // Docs: pageable bytes are taken before the call returns.
+        let deferred = !blocks && !self.is_idle() && self.lanes[lane].capture.is_none();
+        let staged = (from.is_none() && deferred).then(|| self.stage(&copy));
+        let queued = self.enqueue(thread, lane, Work::Copy(copy, staged), None)?;
+        Ok(if blocks && queued.is_some() {
+            self.host_wait(thread, &[After::Lane(lane)])
+        } else {
+            Wait::NONE
+        })
+    }
+
+    /// `cuMemcpy` and its kin, on a default stream.
+    pub fn copy(&mut self, thread: ThreadId, copy: Transfer, stream: Stream) -> Result<Wait> {
+        self.queue_copy(thread, copy, stream, true)
+    }
+
+    /// `cuMemcpyAsync` and its kin. Docs: copies between devices need no peer access.
+    pub fn copy_async(&mut self, thread: ThreadId, copy: Transfer, stream: Stream) -> Result<Wait> {
+        self.queue_copy(thread, copy, stream, false)
+    }
+
+    fn stage(&self, copy: &Transfer) -> Arc<[u8]> {
+        let mut bytes = vec![0; (copy.width * copy.height) as usize];
+        for (row, into) in (0..).zip(bytes.chunks_mut(copy.width as usize)) {
+            self.host
+                .read(copy.from.address + row * copy.from.pitch, into);
+        }
+        bytes.into()
+    }
+
+    /// Whether work that was held up, or launched from a graph, may still touch `place`.
+    fn still_exists(&self, place: Place) -> bool {
+        let pageable = !place.on_device && !DEVICE_ADDRESSES.contains(&place.address);
+        pageable || self.memory.block(place.address).is_some()
+    }
+
+    pub(super) fn perform_copy(&mut self, copy: &Transfer, staged: Option<&[u8]>) {
+        if !self.still_exists(copy.to) || !self.still_exists(copy.from) {
+            return;
+        }
+        let mut buffer = vec![0; copy.width.min(PIECE) as usize];
+        for row in 0..copy.height {
+            for (start, len) in pieces(copy.width) {
+                let bytes = match staged {
+                    Some(staged) => &staged[(row * copy.width + start) as usize..][..len],
+                    None => {
+                        self.peek(
+                            copy.from.address + row * copy.from.pitch + start,
+                            &mut buffer[..len],
+                        );
+                        &buffer[..len]
+                    }
+                };
+                let address = copy.to.address + row * copy.to.pitch + start;
+                match self
+                    .memory
+                    .block_mut(address)
+                    .and_then(|b| Some((b.allocation.base, b.bytes.as_mut()?)))
+                {
+                    Some((base, device_bytes)) => device_bytes.write(address - base, bytes),
+                    None => self.host.write(address, bytes),
+                }
+            }
+        }
+    }
+
+    pub(super) fn perform_fill(&mut self, fill: &Fill) {
+        let Some(block) = self.memory.block_mut(fill.to.address) else {
+            return;
+        };
+        for address in (0..fill.height).map(|row| fill.to.address + row * fill.to.pitch) {
+            if let Some(bytes) = &mut block.bytes {
+                bytes.fill(address - block.allocation.base, fill.width, fill.pattern);
+                continue;
+            }
+            let mut piece = vec![0; fill.width.min(PIECE) as usize];
+            paint(&mut piece, address, fill.pattern);
+            for (start, len) in pieces(fill.width) {
+                self.host.write(address + start, &piece[..len]);
+            }
+        }
+    }
+
+    /// Reads memory of any kind as it is now. The bytes must lie in one allocation, or on the host.
+    pub(super) fn peek(&self, address: u64, into: &mut [u8]) {
+        match self
+            .memory
+            .block(address)
+            .and_then(|b| Some((b.allocation.base, b.bytes.as_ref()?)))
+        {
+            Some((base, bytes)) => bytes.read(address - base, into),
+            None => self.host.read(address, into),
+        }
+    }
+}

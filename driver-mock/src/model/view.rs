@@ -1,0 +1,96 @@
+//! Looking at the model. Nothing here is a driver call: it needs no `cuInit` and disturbs nothing.
+
+use super::{Allocation, Context, Device, Event, Model, Phase, Stream, ThreadId};
+
+impl Model {
+    /// Whether `cuInit` has succeeded.
+    pub fn is_initialized(&self) -> bool {
+        self.phase != Phase::Fresh
+    }
+
+    /// A thread's whole context stack, bottom first.
+    pub fn stack(&self, thread: ThreadId) -> &[Context] {
+        self.threads.get(&thread).map_or(&[], |state| &state.stack)
+    }
+
+    /// Whether a context is alive.
+    pub fn context_is_alive(&self, context: Context) -> bool {
+        self.contexts
+            .get(context)
+            .is_some_and(|state| state.live.is_some())
+    }
+
+    /// The device of a context that is alive, primary, or still on a stack.
+    pub fn device_of(&self, context: Context) -> Option<Device> {
+        self.contexts.get(context).map(|state| state.device)
+    }
+
+    /// The handle of a device's primary context, if it has ever been retained.
+    pub fn primary_of(&self, device: Device) -> Option<Context> {
+        self.devices.get(device.0 as usize)?.primary
+    }
+
+    /// How many retains of a device's primary context are outstanding.
+    pub fn retain_count(&self, device: Device) -> u32 {
+        self.devices
+            .get(device.0 as usize)
+            .map_or(0, |state| state.retains)
+    }
+
+    /// Every live context, by handle.
+    pub fn live_contexts(&self) -> Vec<Context> {
+        let live = self
+            .contexts
+            .iter()
+            .filter(|(_, state)| state.live.is_some());
+        sorted(live.map(|(context, _)| context))
+    }
+
+    /// The owner of a created stream, or none if it is not alive.
+    pub fn stream_owner(&self, stream: Stream) -> Option<Context> {
+        self.streams
+            .get(stream)
+            .map(|lane| self.lanes[*lane].context)
+    }
+
+    /// Every live created stream, by handle.
+    pub fn live_streams(&self) -> Vec<Stream> {
+        sorted(self.streams.iter().map(|(stream, _)| stream))
+    }
+
+    /// The owner of an event, or none if it is not alive.
+    pub fn event_owner(&self, event: Event) -> Option<Context> {
+        self.events.get(event).map(|state| state.context)
+    }
+
+    /// Every live event, by handle.
+    pub fn live_events(&self) -> Vec<Event> {
+        sorted(self.events.iter().map(|(event, _)| event))
+    }
+
+    /// Every live allocation, by address.
+    pub fn allocations(&self) -> impl Iterator<Item = Allocation> {
+        let live = self.memory.blocks.values().filter(|block| !block.freed);
+        live.map(|block| block.allocation)
+    }
+
+    /// Whether `value` was once a context, stream, event, module or function, and is gone.
+    pub fn is_stale_handle(&self, value: u64) -> bool {
+        self.contexts.is_stale(value)
+            || self.streams.is_stale(value)
+            || self.events.is_stale(value)
+            || self.modules.is_stale(value)
+            || self.functions.is_stale(value)
+    }
+
+    /// How many kernels have had their turn. None of them was executed.
+    pub fn kernels_launched(&self) -> u64 {
+        self.kernels_launched
+    }
+}
+
+fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_unstable();
+    items
+}
