@@ -2,3 +2,13 @@
 
 pub mod ambient;
 pub mod driver;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "harness")]
+pub mod finding;
+#[cfg(feature = "harness")]
+pub mod program;
+#[cfg(feature = "harness")]
+pub mod report;

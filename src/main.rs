@@ -1,3 +1,5 @@
 //! The `ctxcheck` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    ctxcheck::cli::main()
+}

@@ -1,0 +1,18 @@
+//! `ctxcheck list`.
+
+use std::process::ExitCode;
+
+use super::{Refusal, output};
+use crate::finding::Kind;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {}
+
+pub(super) fn execute(_: &Arguments) -> Result<ExitCode, Refusal> {
+    let mut text = String::from("Kinds of finding:\n");
+    for kind in Kind::ALL {
+        text += &format!("  {kind:24} {:5}  {}\n", kind.severity(), kind.summary());
+    }
+    output::write(std::io::stdout(), &text)?;
+    Ok(ExitCode::SUCCESS)
+}

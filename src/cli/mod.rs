@@ -1,0 +1,45 @@
+//! The command line, with one file for each command.
+
+mod list;
+mod output;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::report::{Verdict, printable};
+
+/// Why a command could not check: one line for stderr, and exit code 2.
+type Refusal = Box<dyn std::error::Error>;
+
+/// Finds wrong-device, wrong-stream and leaked-context bugs in CUDA host code, without a GPU.
+#[derive(Parser)]
+#[command(name = "ctxcheck", version)]
+#[command(after_help = "Exit codes: 0 nothing found, 1 a finding, 2 could not check.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the subjects and the kinds of finding
+    List(list::Arguments),
+}
+
+/// Runs the `ctxcheck` command.
+pub fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::List(arguments) => list::execute(&arguments),
+    };
+    result.unwrap_or_else(|refusal| {
+        // With stderr gone there is nobody left to tell.
+        let _ = writeln!(
+            std::io::stderr(),
+            "error: {}",
+            printable(&refusal.to_string())
+        );
+        Verdict::Unchecked.exit_code().into()
+    })
+}

@@ -1,0 +1,106 @@
+//! The kinds of finding. Their names are stable: flags and suppression files use them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Serialize, Serializer};
+
+use crate::program::text::suggestion;
+
+/// Whether a finding fails the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Reported, and the exit code is 1.
+    Error,
+    /// Reported only.
+    Note,
+}
+
+macro_rules! kinds {
+    ($($variant:ident $name:literal $severity:ident $summary:literal,)*) => {
+        /// What sort of thing is wrong. `docs/findings.md` gives the cause and cure of each.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Kind {
+            $(#[doc = $summary] $variant,)*
+        }
+
+        impl Kind {
+            /// Every kind.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The stable name, such as `stream-not-restored`.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// The severity that the kind has unless the user moves it.
+            pub fn severity(self) -> Severity {
+                match self { $(Self::$variant => Severity::$severity,)* }
+            }
+
+            /// What the kind means, in one line.
+            pub fn summary(self) -> &'static str {
+                match self { $(Self::$variant => $summary,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    ContextNotRestored "context-not-restored" Error "Leaving a scope did not put back the context that its start found",
+    ContextChanged "context-changed" Error "A call that should leave the thread's contexts alone changed them",
+    WrongContext "wrong-context" Error "Choosing a stream, device or context bound something else",
+    StreamNotRestored "stream-not-restored" Error "Leaving a scope did not put back the stream that its start found",
+    WrongStream "wrong-stream" Error "The current stream is not the one that this thread chose",
+    WrongDevice "wrong-device" Error "The library's current device is not that of the current context",
+    WrongRoute "wrong-route" Error "Work landed on another stream than the one that it was meant for",
+    WrongObject "wrong-object" Error "An object was made in another context, or with other options, than was asked",
+    UnexpectedError "unexpected-error" Error "A step failed for no reason that the contract knows",
+    MissingError "missing-error" Error "A step that must be refused was accepted",
+    SilentFailure "silent-failure" Error "A driver call failed, the state is wrong, and no error was reported",
+    SubjectPanicked "subject-panicked" Error "The library panicked",
+    StrayContext "stray-context" Error "A context came to life on a device that the program never named",
+    DestroyedInUse "destroyed-in-use" Error "A stream or context was destroyed while it was held, current or saved",
+    ContextLeaked "context-leaked" Error "A retain or a private context outlived the library and all its objects",
+
+    UseAfterDestroy "use-after-destroy" Error "A destroyed stream, event or context was used",
+    UnmatchedRelease "unmatched-release" Error "A primary context was released more often than it was retained",
+    Leak "leak" Note "Memory, a stream or an event was never given back",
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Error => "error",
+            Self::Note => "note",
+        })
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let mut kinds = Self::ALL.iter().copied();
+        let found = kinds.find(|kind| kind.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| {
+            let hint = suggestion(name, Self::ALL.iter().map(|kind| kind.name()));
+            format!("`{name}` is not a kind of finding{hint}")
+        })
+    }
+}
+
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}

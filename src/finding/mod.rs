@@ -1,0 +1,90 @@
+//! Something wrong, with its evidence. Every command reports this one type.
+
+mod kind;
+
+pub use kind::{Kind, Severity};
+
+use serde::{Serialize, Serializer};
+
+use crate::program::Program;
+
+/// Something wrong, with its evidence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What sort of thing is wrong.
+    pub kind: Kind,
+    /// Whether it fails the run.
+    pub severity: Severity,
+    /// What is wrong, in one line.
+    pub message: String,
+    /// The kind of step, the library's operation or the driver call that is to blame.
+    pub operation: Option<String>,
+    /// How many times it was seen.
+    pub count: u64,
+    /// The program that shows it.
+    pub trace: Option<Trace>,
+    /// Further evidence, and what to do next.
+    pub details: Vec<Detail>,
+}
+
+/// A labelled line of a finding or a report. The text may have several lines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Detail {
+    /// A word or two, such as `replay`.
+    pub label: String,
+    /// What it says.
+    pub text: String,
+}
+
+/// A failing program, with the state that matters after each step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Trace {
+    /// The program.
+    #[serde(serialize_with = "as_text")]
+    pub program: Program,
+    /// The index of the step after which it showed, or `None` for outside all steps.
+    pub step: Option<usize>,
+    /// What `values` are, such as "current stream of t0".
+    pub heading: String,
+    /// One for each step up to `step`, or none at all. The last is the one that was seen.
+    pub values: Vec<String>,
+    /// What stands beside that step, such as "expected a, set at step 1".
+    pub remark: String,
+}
+
+fn as_text<S: Serializer>(program: &Program, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(program)
+}
+
+impl Finding {
+    pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            severity: kind.severity(),
+            message: message.into(),
+            operation: None,
+            count: 1,
+            trace: None,
+            details: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, label: &str, text: impl Into<String>) {
+        self.details.push(Detail::new(label, text));
+    }
+
+    /// Whether it fails the run.
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl Detail {
+    pub(crate) fn new(label: &str, text: impl Into<String>) -> Self {
+        let (label, text) = (label.to_owned(), text.into());
+        Self { label, text }
+    }
+}

@@ -1,0 +1,146 @@
+//! The text format, which a maintainer can paste into a bug report as it is.
+
+use anstyle::{AnsiColor, Style};
+
+use super::{Report, Verdict, printable};
+use crate::finding::{Detail, Finding, Severity, Trace};
+
+/// Tables of counts wrap here.
+const WIDTH: usize = 84;
+
+fn paint(text: &str, hue: AnsiColor, colour: bool) -> String {
+    let style = if colour {
+        hue.on_default().bold()
+    } else {
+        Style::new()
+    };
+    format!("{style}{text}{style:#}")
+}
+
+pub(super) fn report(report: &Report, colour: bool) -> String {
+    let mut out = String::new();
+    for one in &report.findings {
+        out += &finding(one, colour);
+        out.push('\n');
+    }
+    let verdict = match report.verdict() {
+        Verdict::Passed => paint("ok", AnsiColor::Green, colour),
+        Verdict::Failed => paint("failed", AnsiColor::Red, colour),
+        Verdict::Unchecked => paint("not checked", AnsiColor::Yellow, colour),
+    };
+    let headline = printable(&format!("{}: {}", report.subject, report.summary));
+    out += &format!("{verdict}: {headline}\n");
+    out + &coverage(report)
+}
+
+/// What stands under the verdict.
+pub(super) fn coverage(report: &Report) -> String {
+    let why = report.unchecked.iter().map(|why| Detail::new("why", why));
+    let tables = report.counts.iter().filter(|(_, table)| !table.is_empty());
+    let tables = tables.map(|(label, table)| {
+        let entries = table.iter().map(|(name, count)| format!("{name} {count}"));
+        Detail::new(label, wrap(entries))
+    });
+    let lines: Vec<_> = why.chain(tables).chain(report.details.clone()).collect();
+    details(&lines)
+}
+
+fn wrap(entries: impl Iterator<Item = String>) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for entry in entries {
+        match lines.last_mut() {
+            Some(line) if line.len() + entry.len() + 3 <= WIDTH => *line += &format!(", {entry}"),
+            _ => lines.push(entry),
+        }
+    }
+    lines.join(",\n")
+}
+
+pub(super) fn finding(finding: &Finding, colour: bool) -> String {
+    let hue = match finding.severity {
+        Severity::Error => AnsiColor::Red,
+        Severity::Note => AnsiColor::Cyan,
+    };
+    let title = format!("{}[{}]", finding.severity, finding.kind);
+    let mut out = format!("{}: ", paint(&title, hue, colour));
+    out += &printable(&finding.message).replace('\n', "\n    ");
+    if finding.count > 1 {
+        out += &format!(" ({} times)", finding.count);
+    }
+    out.push('\n');
+    let table = finding.trace.as_ref().map(trace).unwrap_or_default();
+    for part in [table, details(&finding.details)] {
+        if !part.is_empty() {
+            out += &format!("\n{part}");
+        }
+    }
+    out
+}
+
+fn details(details: &[Detail]) -> String {
+    let labels = details.iter().map(|detail| detail.label.chars().count());
+    let width = labels.max().unwrap_or(0);
+    let mut out = String::new();
+    for detail in details {
+        let mut label = detail.label.as_str();
+        for line in detail.text.lines() {
+            out += printable(&format!("  {label:width$}  {line}")).trim_end();
+            out.push('\n');
+            label = "";
+        }
+    }
+    out
+}
+
+/// The program with a column for each thread, and one for the state that went wrong.
+fn trace(trace: &Trace) -> String {
+    let mut out = String::new();
+    let steps = trace.program.steps();
+    let margin = steps.len().to_string().len();
+    for declaration in trace.program.declarations() {
+        out += &format!("  {:margin$}  {declaration}\n", "");
+    }
+    if steps.is_empty() {
+        return out;
+    }
+    let mut threads: Vec<_> = steps.iter().map(|step| step.thread).collect();
+    threads.sort_unstable();
+    threads.dedup();
+
+    let mut heading = vec![String::new()];
+    heading.extend(threads.iter().map(ToString::to_string));
+    heading.push(trace.heading.clone());
+    let mut rows = vec![heading];
+    for (index, step) in steps.iter().enumerate() {
+        let mut row = vec![format!("{:>margin$}", index + 1)];
+        let own = |thread| (thread == step.thread).then(|| step.body());
+        row.extend(
+            threads
+                .iter()
+                .map(|&thread| own(thread).unwrap_or_default()),
+        );
+        let mut value = trace.values.get(index).cloned().unwrap_or_default();
+        if trace.step == Some(index) {
+            value = format!("{value}  <- {}", trace.remark)
+                .trim_start()
+                .to_owned();
+        }
+        row.push(value);
+        rows.push(row);
+    }
+
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..=threads.len()).map(width).chain([0]).collect();
+    if !out.is_empty() {
+        out.push('\n');
+    }
+    for row in &rows {
+        let cells = row.iter().zip(&widths);
+        let line: String = cells
+            .map(|(cell, &width)| format!("  {cell:width$}"))
+            .collect();
+        out += printable(&line).trim_end();
+        out.push('\n');
+    }
+    out
+}
