@@ -55,7 +55,9 @@ impl Machine {
     /// Makes a call on behalf of the calling thread.
     pub fn call<R>(&self, call: impl FnOnce(&mut Model, ThreadId) -> R) -> R {
         let mut model = self.lock();
-        let result = call(&mut model, ThreadId::current());
+        let thread = ThreadId::current();
+        model.call_mut().thread = thread.0;
+        let result = call(&mut model, thread);
         self.start_host_functions(&mut model);
         result
     }

@@ -3,6 +3,7 @@
 use super::queue::Wait;
 use super::stream::{ContextLanes, LaneKind};
 use super::{Context, Device, Model, Result, Status, ThreadId, require};
+use crate::check::What;
 
 pub(super) struct ContextState {
     pub device: Device,
@@ -40,7 +41,9 @@ impl Model {
 
     fn context(&self, context: Context) -> Result<&ContextState> {
         self.ready()?;
-        self.contexts.get(context).ok_or(Status::INVALID_CONTEXT)
+        self.contexts
+            .get(context)
+            .ok_or_else(|| self.unknown_handle(context.0, Status::INVALID_CONTEXT))
     }
 
     pub(super) fn live(&self, context: Context) -> Result<&LiveContext> {
@@ -61,6 +64,17 @@ impl Model {
             retired: self.new_lane(context, LaneKind::NonBlocking),
             ahead_of_legacy: Vec::new(),
         };
+        let primary = self.contexts[context].primary;
+        self.note_made(
+            if primary {
+                What::PrimaryContext
+            } else {
+                What::Context
+            },
+            context.0,
+            context,
+        );
+        self.name_lane(lanes.legacy, What::LegacyStream);
         self.contexts[context].live = Some(LiveContext {
             id: self.fresh_id(),
             flags,
@@ -76,6 +90,7 @@ impl Model {
             return Wait::NONE;
         }
         self.abandon_captures(context);
+        self.checker.context_ended(context.0, &*self.host);
         self.free_all_of(thread, context);
         let wait = self.wait_for_context(thread, context);
         self.events.remove_where(|event| event.context == context);
@@ -126,6 +141,9 @@ impl Model {
         self.live(context)?;
         let wait = self.tear_down(thread, context);
         self.thread_mut(thread).stack.pop_if(|top| *top == context);
+        self.checker
+            .ledger
+            .popped(thread.0, self.stack(thread).len());
         self.forget_if_unreachable(context);
         Ok(wait)
     }
@@ -136,6 +154,9 @@ impl Model {
         require(context != Context::NULL, Status::INVALID_VALUE)?;
         self.context(context)?;
         self.thread_mut(thread).stack.push(context);
+        self.checker
+            .ledger
+            .pushed(thread.0, self.stack(thread).len());
         Ok(())
     }
 
@@ -144,6 +165,9 @@ impl Model {
         self.ready()?;
         let top = self.thread_mut(thread).stack.pop();
         let context = top.ok_or(Status::INVALID_CONTEXT)?;
+        self.checker
+            .ledger
+            .popped(thread.0, self.stack(thread).len());
         self.forget_if_unreachable(context);
         Ok(context)
     }
@@ -158,6 +182,9 @@ impl Model {
         let stack = &mut self.thread_mut(thread).stack;
         let old = stack.pop();
         stack.extend(new);
+        self.checker
+            .ledger
+            .popped(thread.0, self.stack(thread).len());
         if let Some(old) = old {
             self.forget_if_unreachable(old);
         }
@@ -271,7 +298,10 @@ impl Model {
     /// `cuDevicePrimaryCtxRelease`. Measured: the last release destroys it and pops nothing.
     pub fn primary_release(&mut self, thread: ThreadId, device: Device) -> Result<Wait> {
         let state = self.device_mut(device)?;
-        require(state.retains > 0, Status::INVALID_CONTEXT)?;
+        if state.retains == 0 {
+            self.checker.ledger.unmatched_release(device.0 as u64);
+            return Err(Status::INVALID_CONTEXT);
+        }
         state.retains -= 1;
         if state.retains > 0 {
             return Ok(Wait::NONE);

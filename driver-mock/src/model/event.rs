@@ -3,6 +3,7 @@
 use super::capture::Branch;
 use super::queue::{After, OpId, Wait, Work};
 use super::{Context, Event, Model, Result, Status, Stream, ThreadId, require};
+use crate::check::What;
 
 impl Event {
     /// The flag of an event on which the host sleeps instead of spinning.
@@ -32,7 +33,9 @@ const MILLISECONDS_PER_OP: f32 = 0.001;
 impl Model {
     fn event(&self, event: Event) -> Result<&EventState> {
         self.ready()?;
-        self.events.get(event).ok_or(Status::INVALID_HANDLE)
+        self.events
+            .get(event)
+            .ok_or_else(|| self.unknown_handle(event.0, Status::INVALID_HANDLE))
     }
 
     pub(super) fn note_record(&mut self, event: Event, op: OpId) {
@@ -59,25 +62,34 @@ impl Model {
             flags & !known == 0 && !shared_and_timed,
             Status::INVALID_VALUE,
         )?;
-        Ok(self.events.insert(EventState {
+        let event = self.events.insert(EventState {
             context,
             flags,
             record: Record::Never,
-        }))
+        });
+        self.note_made(What::Event, event.0, context);
+        Ok(event)
     }
 
     /// `cuEventDestroy`. Work that waits for it goes on waiting.
     pub fn event_destroy(&mut self, _thread: ThreadId, event: Event) -> Result<()> {
         self.event(event)?;
         self.events.remove(event);
+        self.checker.ledger.destroyed(event.0);
+        self.checker.forget_mark(event.0);
         Ok(())
     }
 
     /// `cuEventRecord`. Measured: the event and the stream must be of one context.
     pub fn event_record(&mut self, thread: ThreadId, event: Event, stream: Stream) -> Result<()> {
         let lane = self.lane(thread, stream)?;
-        let same_context = self.event(event)?.context == self.lanes[lane].context;
-        require(same_context, Status::INVALID_HANDLE)?;
+        let (owner, context) = (self.event(event)?.context, self.lanes[lane].context);
+        if owner != context {
+            self.checker
+                .ledger
+                .wrong_context("an event", event.0, owner.0, context.0);
+            return Err(Status::INVALID_HANDLE);
+        }
         self.enqueue(thread, lane, Work::Record(event), None)
             .map(drop)
     }
@@ -123,20 +135,18 @@ impl Model {
 
     /// `cuEventElapsedTime`, in made-up milliseconds. Measured: both events must keep time and
     /// have been recorded. Docs: they must be of one device.
-    pub fn event_elapsed(&mut self, _thread: ThreadId, start: Event, end: Event) -> Result<f32> {
+    pub fn event_elapsed(&mut self, thread: ThreadId, start: Event, end: Event) -> Result<f32> {
         let (first, second) = (self.event(start)?, self.event(end)?);
         let timed = (first.flags | second.flags) & Event::DISABLE_TIMING == 0;
         require(
             timed && first.context == second.context,
             Status::INVALID_HANDLE,
         )?;
+        let both = [After::Event(start), After::Event(end)];
         let (Some(start), Some(end)) = (self.awaitable(start)?, self.awaitable(end)?) else {
             return Err(Status::INVALID_HANDLE);
         };
-        require(
-            self.is_finished(start) && self.is_finished(end),
-            Status::NOT_READY,
-        )?;
+        self.host_query(thread, &both)?;
         Ok((end.0 as i64 - start.0 as i64) as f32 * MILLISECONDS_PER_OP)
     }
 }

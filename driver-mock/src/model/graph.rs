@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::queue::{After, Work};
 use super::stream::{Lane, LaneKind};
 use super::{Graph, GraphExec, Model, Result, Status, Stream, ThreadId};
+use crate::check::{Source, What};
 
 pub(super) struct Node {
     pub work: Work,
@@ -62,6 +63,7 @@ impl Model {
     pub fn graph_exec_destroy(&mut self, thread: ThreadId, executable: GraphExec) -> Result<()> {
         self.ready()?;
         let body = self.executables.remove(executable);
+        self.checker.forget_mark(executable.0);
         self.let_go(thread, body)
     }
 
@@ -89,6 +91,9 @@ impl Model {
         let body = body.ok_or(Status::INVALID_VALUE)?;
         self.refuse_if_capturing(lane)?;
         self.enqueue(thread, lane, Work::Marker, None)?;
+        // Docs: each launch follows the earlier launches of the same executable.
+        self.checker
+            .wait(lane.0, [Source::Mark(executable.0)].into_iter());
 
         // A node takes over a lane from a node that nothing else has yet to follow.
         let single_root = body.nodes.iter().filter(|n| n.after.is_empty()).count() == 1;
@@ -108,6 +113,7 @@ impl Model {
                         after.push(After::Lane(lane));
                     }
                     let branch = self.new_lane(self.lanes[lane].context, LaneKind::NonBlocking);
+                    self.name_lane(branch, What::GraphBranch);
                     branches.push(branch);
                     branch
                 }
@@ -121,6 +127,7 @@ impl Model {
         }
         let ends: Vec<_> = branches.iter().copied().map(After::Lane).collect();
         self.schedule(thread, lane, Work::Marker, &ends);
+        self.checker.save(executable.0, lane.0);
         for branch in branches {
             self.remove_lane(branch);
         }

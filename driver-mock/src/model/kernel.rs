@@ -1,5 +1,6 @@
 //! Modules, libraries and launches. Kernels are ordered and checked, not executed.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -7,13 +8,17 @@ use super::attributes::{
     MAX_BLOCK_DIM_X, MAX_GRID_DIM_X, MAX_SHARED_MEMORY_PER_BLOCK,
     MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, MAX_THREADS_PER_BLOCK,
 };
+use super::checking::Launched;
 use super::queue::Work;
 use super::{Context, Function, Model, Module, Result, Status, Stream, ThreadId, require};
+use crate::check::{What, ptx};
 
 pub(super) struct ModuleState {
     /// None for a library.
     context: Option<Context>,
     ptx: Option<Arc<str>>,
+    /// What the PTX says of each kernel, once one has been asked for.
+    signatures: OnceCell<HashMap<String, Arc<ptx::Kernel>>>,
     functions: HashMap<(Arc<str>, Option<Context>), Function>,
 }
 
@@ -25,6 +30,8 @@ pub struct Kernel {
     pub name: Arc<str>,
     /// The text of its whole module, if that was loaded as PTX.
     pub ptx: Option<Arc<str>>,
+    /// Its parameters, and what it may do with them, if its PTX could be read.
+    pub signature: Option<Arc<ptx::Kernel>>,
     /// Its module or library.
     pub module: Module,
     /// The context that it belongs to. A library's kernel has none.
@@ -80,11 +87,16 @@ fn has_entry(ptx: &str, name: &str) -> bool {
 
 impl Model {
     fn load(&mut self, context: Option<Context>, ptx: Option<&str>) -> Module {
-        self.modules.insert(ModuleState {
+        let module = self.modules.insert(ModuleState {
             context,
             ptx: ptx.map(Arc::from),
+            signatures: OnceCell::new(),
             functions: HashMap::new(),
-        })
+        });
+        if let Some(context) = context {
+            self.note_made(What::Module, module.0, context);
+        }
+        module
     }
 
     /// `cuModuleLoadData`. `ptx` is none for a binary image, which is taken to hold any name.
@@ -108,12 +120,15 @@ impl Model {
 
     fn module(&self, module: Module) -> Result<&ModuleState> {
         self.ready()?;
-        self.modules.get(module).ok_or(Status::INVALID_HANDLE)
+        self.modules
+            .get(module)
+            .ok_or_else(|| self.unknown_handle(module.0, Status::INVALID_HANDLE))
     }
 
     /// `cuModuleUnload` and `cuLibraryUnload`.
     pub fn module_unload(&mut self, _thread: ThreadId, module: Module) -> Result<()> {
         self.module(module)?;
+        self.checker.ledger.destroyed(module.0);
         for function in self
             .modules
             .remove(module)
@@ -145,7 +160,15 @@ impl Model {
         {
             return known;
         }
+        let signatures = state.signatures.get_or_init(|| {
+            let kernels = ptx::kernels(state.ptx.as_deref().unwrap_or_default());
+            kernels
+                .into_iter()
+                .map(|kernel| (kernel.name.clone(), Arc::new(kernel)))
+                .collect()
+        });
         let kernel = Kernel {
+            signature: signatures.get(&*name).cloned(),
             name,
             ptx: state.ptx.clone(),
             module,
@@ -178,7 +201,9 @@ impl Model {
 
     fn function(&self, function: Function) -> Result<&FunctionState> {
         self.ready()?;
-        self.functions.get(function).ok_or(Status::INVALID_HANDLE)
+        self.functions
+            .get(function)
+            .ok_or_else(|| self.unknown_handle(function.0, Status::INVALID_HANDLE))
     }
 
     /// What is known of a function or kernel.
@@ -226,13 +251,21 @@ impl Model {
 
     /// `cuLaunchKernel`. Measured: the function must belong to the stream's context, or to none.
     pub fn launch(&mut self, thread: ThreadId, stream: Stream, launch: Launch) -> Result<()> {
+        let declared = self
+            .threads
+            .get_mut(&thread)
+            .and_then(|state| state.declared.take());
         let lane = self.lane(thread, stream)?;
         let context = self.lanes[lane].context;
         let function = self.function(launch.function)?;
-        require(
-            function.kernel.context.is_none_or(|owner| owner == context),
-            Status::INVALID_HANDLE,
-        )?;
+        let kernel = &function.kernel;
+        if let Some(owner) = kernel.context.filter(|owner| *owner != context) {
+            let what = format!("the kernel `{}`", kernel.name);
+            self.checker
+                .ledger
+                .wrong_context(&what, kernel.module.0, owner.0, context.0);
+            return Err(Status::INVALID_HANDLE);
+        }
 
         let spec = self.device_spec(self.contexts[context].device)?;
         let limit = |attribute| spec.attribute(attribute).unwrap_or(0) as u32;
@@ -253,7 +286,8 @@ impl Model {
             && launch.block.iter().product::<u32>() <= limit(MAX_THREADS_PER_BLOCK)
             && launch.shared_bytes <= shared_limit;
         require(valid, Status::INVALID_VALUE)?;
-        self.enqueue(thread, lane, Work::Launch(launch), None)
+        let launched = Launched::new(kernel, &launch.parameters, declared);
+        self.enqueue(thread, lane, Work::Launch(launched), None)
             .map(drop)
     }
 }

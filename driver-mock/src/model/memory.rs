@@ -130,6 +130,7 @@ impl Model {
             flags,
             id: self.fresh_id(),
         };
+        self.note_allocated(allocation);
         let bytes = (!kind.is_on_host()).then(|| Bytes::new(size));
         self.memory.blocks.insert(
             base,
@@ -240,15 +241,18 @@ impl Model {
 
     /// The live allocation that starts at `address`. Measured: only that address frees it.
     fn starting_at(&self, address: u64) -> Result<Allocation> {
-        let allocation = self
-            .allocation_at(address)
-            .filter(|found| found.base == address);
+        let found = self.allocation_at(address);
+        if found.is_none() {
+            self.checker.ledger.stale_free(address);
+        }
+        let allocation = found.filter(|found| found.base == address);
         allocation.ok_or(Status::INVALID_VALUE)
     }
 
     /// Frees once all the work of `context` is done.
     fn free_after_all(&mut self, thread: ThreadId, context: Context, address: u64) {
         let lane = self.live_mut(context).lanes.retired;
+        self.note_freed(address);
         self.mark_freed(address);
         self.schedule(
             thread,
@@ -296,8 +300,9 @@ impl Model {
     /// `cuMemHostUnregister`.
     pub fn host_unregister(&mut self, thread: ThreadId, address: u64) -> Result<Wait> {
         self.ready()?;
-        let found = self.starting_at(address).ok();
-        let found = found.filter(|allocation| allocation.kind == MemoryKind::Registered);
+        let found = self.allocation_at(address);
+        let found =
+            found.filter(|found| found.base == address && found.kind == MemoryKind::Registered);
         self.free_now(thread, found.ok_or(Status::HOST_MEMORY_NOT_REGISTERED)?)
     }
 
@@ -311,7 +316,10 @@ impl Model {
             !self.starting_at(address)?.kind.is_on_host(),
             Status::INVALID_VALUE,
         )?;
-        self.enqueue(thread, lane, Work::Free(address), None)?;
+        match self.enqueue(thread, lane, Work::Free(address), None)? {
+            Some(_) => self.note_freed(address),
+            None => self.checker.ledger.given_to_graph(address),
+        }
         self.mark_freed(address);
         Ok(())
     }
@@ -331,6 +339,7 @@ impl Model {
 
     /// Gives back an allocation's bytes.
     pub(super) fn release(&mut self, address: u64) {
+        self.note_freed(address);
         let Some(Block { allocation, .. }) = self.memory.blocks.remove(&address) else {
             return;
         };

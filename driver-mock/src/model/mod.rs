@@ -8,6 +8,7 @@
 mod attributes;
 mod bytes;
 mod capture;
+mod checking;
 mod context;
 mod device;
 mod event;
@@ -26,6 +27,7 @@ mod transfer;
 mod view;
 
 pub use capture::{CaptureMode, CaptureStatus};
+pub use checking::KernelCounts;
 pub use device::{Config, DeviceSpec};
 pub use handle::{
     Context, Device, Event, Function, Graph, GraphExec, Module, Pool, Stream, ThreadId,
@@ -37,7 +39,10 @@ pub use queue::{HostFunction, OpId, Wait};
 pub use status::{Result, Status};
 pub use transfer::{Fill, Place, Transfer};
 
-use handle::{Map, Table};
+pub(crate) use handle::Map;
+use handle::Table;
+
+use crate::check::{Checker, Touch};
 
 /// The whole state of one process's driver.
 pub struct Model {
@@ -60,6 +65,8 @@ pub struct Model {
     host: Box<dyn HostMemory>,
     last_id: u64,
     kernels_launched: u64,
+    kernel_counts: KernelCounts,
+    checker: Checker,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,6 +83,8 @@ struct ThreadState {
     capture_mode: CaptureMode,
     /// The per-thread default stream in each context where it has been used.
     default_lanes: Vec<(Context, stream::Lane)>,
+    /// The accesses declared for its next launch.
+    declared: Option<Vec<Touch>>,
 }
 
 impl Model {
@@ -105,6 +114,8 @@ impl Model {
             host,
             last_id: 0,
             kernels_launched: 0,
+            kernel_counts: KernelCounts::default(),
+            checker: Checker::default(),
         }
     }
 
@@ -136,6 +147,7 @@ impl Model {
         let Some(state) = self.threads.remove(&thread) else {
             return;
         };
+        self.checker.ledger.thread_ended(thread.0);
         for (_, lane) in state.default_lanes {
             self.retire_lane(thread, lane);
         }

@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use super::checking::Launched;
 use super::handle::Map;
-use super::kernel::Launch;
 use super::stream::{Lane, LaneKind};
 use super::transfer::{Fill, Transfer};
 use super::{Context, Event, Model, Result, Status, ThreadId, require};
@@ -61,10 +61,10 @@ pub(crate) enum Work {
     Fill(Fill),
     /// With the source's bytes, if they were pageable and had to be taken early.
     Copy(Transfer, Option<Arc<[u8]>>),
-    Launch(#[allow(dead_code)] Launch),
+    Launch(Launched),
     Host(HostFunction),
     /// A stream-ordered allocation, by its address.
-    Allocate(#[allow(dead_code)] u64),
+    Allocate(u64),
     Free(u64),
 }
 
@@ -150,6 +150,21 @@ impl Model {
         }
     }
 
+    /// What new work on `lane` would follow without being asked to. Unlike work, this changes nothing.
+    pub(super) fn implied_by(&self, lane: Lane) -> Vec<After> {
+        let lanes = self.live(self.lanes[lane].context).map(|live| &live.lanes);
+        match (self.lanes[lane].kind, lanes) {
+            (LaneKind::Legacy, Ok(lanes)) => lanes
+                .ahead_of_legacy
+                .iter()
+                .copied()
+                .map(After::Lane)
+                .collect(),
+            (LaneKind::Blocking, Ok(lanes)) => vec![After::Lane(lanes.legacy)],
+            _ => Vec::new(),
+        }
+    }
+
     /// Puts work after its lane and `after`. All work passes through here, the model's own too.
     pub(super) fn schedule(
         &mut self,
@@ -161,12 +176,14 @@ impl Model {
         self.queue.last += 1;
         let op = OpId(self.queue.last);
         let blockers = self.unfinished(after.iter().copied().chain([After::Lane(lane)]));
+        let checked = self.check_work(op, lane, &work, after);
         match work {
             Work::Record(event) => self.note_record(event, op),
             _ => self.advance(lane, op),
         }
         if blockers.is_empty() && !matches!(work, Work::Host(_)) {
             self.perform(&work);
+            self.watch_pinned(&work, checked);
             return op;
         }
         for blocker in &blockers {
@@ -233,6 +250,7 @@ impl Model {
         let held = self.queue.held.get_mut(&op).expect("the work is held");
         match std::mem::replace(&mut held.work, Work::Marker) {
             Work::Host(function) => {
+                self.check_host_function_start(op);
                 self.queue.startable.push_back((op, function));
                 true
             }
@@ -273,6 +291,7 @@ impl Model {
 
     /// Orders the host after `awaited`. Every wait and successful query passes through here.
     pub(super) fn host_wait(&mut self, _thread: ThreadId, awaited: &[After]) -> Wait {
+        self.check_host_wait(awaited);
         Wait(self.unfinished(awaited.iter().copied()))
     }
 

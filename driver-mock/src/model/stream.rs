@@ -3,6 +3,7 @@
 use super::capture::Branch;
 use super::queue::{After, HostFunction, OpId, Wait, Work};
 use super::{Context, Model, Result, Status, Stream, ThreadId, require};
+use crate::check::What;
 
 impl Stream {
     /// The current context's legacy default stream.
@@ -102,13 +103,16 @@ impl Model {
             Lane(slots.len() - 1)
         });
         slots[lane.0] = Some(state);
+        self.checker.open_stream(lane.0);
         lane
     }
 
     pub(super) fn remove_lane(&mut self, lane: Lane) {
         if let Some(handle) = self.lanes[lane].handle {
             self.streams.remove(handle);
+            self.checker.ledger.destroyed(handle.0);
         }
+        self.checker.close_stream(lane.0);
         self.lanes.slots[lane.0] = None;
         self.lanes.vacant.push(lane);
     }
@@ -158,6 +162,7 @@ impl Model {
                 // Measured: it is ordered with the legacy stream, like any blocking stream.
                 let lane = self.new_lane(context, LaneKind::Blocking);
                 self.lanes[lane].handle = Some(stream);
+                self.name_lane(lane, What::PerThreadStream);
                 self.thread_mut(thread).default_lanes.push((context, lane));
                 Ok(lane)
             }
@@ -165,7 +170,7 @@ impl Model {
                 .streams
                 .get(stream)
                 .copied()
-                .ok_or(Status::INVALID_HANDLE),
+                .ok_or_else(|| self.unknown_handle(stream.0, Status::INVALID_HANDLE)),
         }
     }
 
@@ -191,6 +196,7 @@ impl Model {
         let stream = self.streams.insert(lane);
         self.lanes[lane].handle = Some(stream);
         self.lanes[lane].priority = priority.clamp(PRIORITIES.1, PRIORITIES.0);
+        self.name_lane(lane, What::Stream);
         Ok(stream)
     }
 

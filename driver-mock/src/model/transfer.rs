@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::bytes::{Pattern, paint};
 use super::memory::DEVICE_ADDRESSES;
 use super::queue::{After, Wait, Work};
-use super::{Allocation, MemoryKind, Model, Result, Status, Stream, ThreadId, require};
+use super::stream::Lane;
+use super::{Allocation, Device, MemoryKind, Model, Result, Status, Stream, ThreadId, require};
 
 /// One end of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,6 +145,9 @@ impl Model {
                 !place.on_device && place.address != 0 && !DEVICE_ADDRESSES.contains(&place.address)
             }
         };
+        if !valid && found.is_none() {
+            self.checker.ledger.stale_address(place.address, true);
+        }
         require(valid, Status::INVALID_VALUE).map(|()| found)
     }
 
@@ -192,12 +196,9 @@ impl Model {
         if copy.width == 0 || copy.height == 0 {
             return Ok(Wait::NONE);
         }
-        let to = self
-            .locate(copy.to, copy.width, copy.height)?
-            .map(|a| a.kind);
-        let from = self
-            .locate(copy.from, copy.width, copy.height)?
-            .map(|a| a.kind);
+        let target = self.locate(copy.to, copy.width, copy.height)?;
+        let source = self.locate(copy.from, copy.width, copy.height)?;
+        let (to, from) = (target.map(|a| a.kind), source.map(|a| a.kind));
         let on_device = |kind: Option<MemoryKind>| kind.is_some_and(|kind| !kind.is_on_host());
         let blocks = match (from, to) {
             // Measured: a copy to pageable memory blocks the host, for its own stream.
@@ -210,12 +211,38 @@ impl Model {
         // Docs: pageable bytes are taken before the call returns.
         let deferred = !blocks && !self.is_idle() && self.lanes[lane].capture.is_none();
         let staged = (from.is_none() && deferred).then(|| self.stage(&copy));
+        let devices = source
+            .zip(target)
+            .map(|(from, to)| [from.device, to.device]);
+        let barrier =
+            devices.filter(|[a, b]| synchronous && a != b && on_device(from) && on_device(to));
+        let fenced = barrier.map_or(Vec::new(), |devices| self.lanes_fenced_by(lane, devices));
+        if !fenced.is_empty() {
+            let all: Vec<_> = fenced.iter().copied().map(After::Lane).collect();
+            self.schedule(thread, lane, Work::Marker, &all);
+        }
         let queued = self.enqueue(thread, lane, Work::Copy(copy, staged), None)?;
+        for other in fenced {
+            self.schedule(thread, other, Work::Marker, &[After::Lane(lane)]);
+            // Streams that are made later follow it too.
+            self.check_host_wait(&[After::Lane(lane)]);
+        }
         Ok(if blocks && queued.is_some() {
             self.host_wait(thread, &[After::Lane(lane)])
         } else {
             Wait::NONE
         })
+    }
+
+    /// Docs: a copy between two devices on a default stream is a barrier on both.
+    fn lanes_fenced_by(&self, lane: Lane, devices: [Device; 2]) -> Vec<Lane> {
+        let on_either = |context: &_| devices.contains(&self.contexts[*context].device);
+        let contexts = self.live_contexts().into_iter().filter(on_either);
+        let lanes = contexts.flat_map(|context| self.lanes.of(context));
+        let runs = |lane: Lane| self.lanes[lane].capture.is_none();
+        lanes
+            .filter(|other| *other != lane && runs(*other) && runs(lane))
+            .collect()
     }
 
     /// `cuMemcpy` and its kin, on a default stream.

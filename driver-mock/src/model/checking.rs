@@ -1,0 +1,326 @@
+//! Feeds the checker, and lets callers declare what the driver cannot see.
+
+use std::sync::Arc;
+
+use super::memory::DEVICE_ADDRESSES;
+use super::queue::{After, OpId, Work};
+use super::stream::Lane;
+use super::{Allocation, Kernel, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
+use crate::check::{Action, Call, Queued, Source, Touch, Violation, What};
+
+/// How many launches there were of each sort, by what is known of their accesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelCounts {
+    /// The caller declared them.
+    pub declared: u64,
+    /// They were worked out from PTX.
+    pub inferred: u64,
+    /// Nothing is known, so the launch was not checked for races.
+    pub unknown: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Knowledge {
+    Declared,
+    Inferred,
+    Unknown,
+}
+
+/// What the checker needs of a launch. A graph keeps it, even past the kernel's module.
+#[derive(Clone)]
+pub(crate) struct Launched {
+    name: Arc<str>,
+    touches: Vec<Touch>,
+    knowledge: Knowledge,
+}
+
+impl Launched {
+    /// Declared accesses take the place of inferred ones.
+    pub(super) fn new(kernel: &Kernel, parameters: &[u8], declared: Option<Vec<Touch>>) -> Self {
+        let infer = || {
+            let touches = kernel.signature.as_ref()?.pointers.iter().map(|pointer| {
+                let address = u64::from_ne_bytes(*parameters.get(pointer.offset..)?.first_chunk()?);
+                let action = if pointer.may_write {
+                    Action::Write
+                } else {
+                    Action::Read
+                };
+                Some(Touch {
+                    certain: false,
+                    ..Touch::new(action, address, u64::MAX)
+                })
+            });
+            touches.collect::<Option<Vec<_>>>()
+        };
+        let (touches, knowledge) = declared
+            .map(|touches| (touches, Knowledge::Declared))
+            .or_else(|| Some((infer()?, Knowledge::Inferred)))
+            .unwrap_or((Vec::new(), Knowledge::Unknown));
+        Launched {
+            name: Arc::clone(&kernel.name),
+            touches,
+            knowledge,
+        }
+    }
+}
+
+fn sources(after: &[After]) -> impl Iterator<Item = Source> {
+    after.iter().map(|after| match *after {
+        After::Lane(lane) => Source::Stream(lane.0),
+        After::Event(event) => Source::Mark(event.0),
+    })
+}
+
+fn ends(copy: &Transfer) -> [Touch; 2] {
+    [(Action::Read, copy.from), (Action::Write, copy.to)].map(|(action, place)| {
+        Touch::new(action, place.address, copy.width).with_rows(place.pitch, copy.height)
+    })
+}
+
+/// A key for the checker's marks that no handle can equal.
+fn key_of(op: OpId) -> u64 {
+    op.0 | 1 << 63
+}
+
+impl Model {
+    /// Describes the call that is about to be made, for the evidence of violations. Each field
+    /// keeps its value until it is changed. [`Machine`](crate::Machine) sets the thread.
+    pub fn call_mut(&mut self) -> &mut Call {
+        &mut self.checker.ledger.call
+    }
+
+    /// The violations since this was last asked, oldest first.
+    pub fn take_violations(&mut self) -> Vec<Violation> {
+        self.checker.ledger.take_violations()
+    }
+
+    /// Reports what a run leaves behind: leaks, idle contexts, and `thread`'s open pushes.
+    pub fn finish_run(&mut self, thread: ThreadId) {
+        self.checker.ledger.thread_ended(thread.0);
+        self.checker.ledger.finish();
+    }
+
+    /// Reports that the current call returns `status` to the program, which knows it as `error`.
+    pub fn call_failed(&mut self, thread: ThreadId, status: Status, error: &str) {
+        match self.stack(thread).last() {
+            Some(&top) if status == Status::CONTEXT_IS_DESTROYED && !self.context_is_alive(top) => {
+                self.checker.ledger.stale_handle(top.0);
+            }
+            _ => self.checker.ledger.call_failed(error),
+        }
+    }
+
+    /// The launches so far, by what is known of their accesses.
+    pub fn kernel_counts(&self) -> KernelCounts {
+        self.kernel_counts
+    }
+
+    /// Declares that the next kernel that `thread` launches reads these bytes. A launch with any
+    /// declaration is taken to touch nothing else.
+    pub fn declare_kernel_read(&mut self, thread: ThreadId, address: u64, bytes: u64) {
+        self.declare(thread, Touch::new(Action::Read, address, bytes));
+    }
+
+    /// Declares that the next kernel that `thread` launches writes these bytes, and may read them.
+    pub fn declare_kernel_write(&mut self, thread: ThreadId, address: u64, bytes: u64) {
+        self.declare(thread, Touch::new(Action::Write, address, bytes));
+    }
+
+    fn declare(&mut self, thread: ThreadId, touch: Touch) {
+        let declared = self.thread_mut(thread).declared.get_or_insert_default();
+        declared.extend(Some(touch).filter(|touch| !touch.addresses.is_empty()));
+    }
+
+    /// Declares that a library's own pool hands these bytes to a new owner, for use on `stream`.
+    /// All earlier work on them must be ordered before that stream.
+    pub fn declare_reuse(
+        &mut self,
+        thread: ThreadId,
+        address: u64,
+        bytes: u64,
+        stream: Stream,
+    ) -> Result<()> {
+        let lane = self.lane(thread, stream)?;
+        if self.lanes[lane].capture.is_none() {
+            let touch = Touch::new(Action::Reuse, address, bytes);
+            self.checker
+                .suppose(lane.0, sources(&self.implied_by(lane)), &touch);
+        }
+        Ok(())
+    }
+
+    /// Declares that the host reads these bytes of pinned or managed memory now.
+    pub fn declare_host_read(&mut self, address: u64, bytes: u64) {
+        self.check_touch(None, &Touch::new(Action::Read, address, bytes), None);
+    }
+
+    /// Declares that the host is about to write these bytes of pinned or managed memory.
+    pub fn declare_host_write(&mut self, address: u64, bytes: u64) {
+        self.check_touch(None, &Touch::new(Action::Write, address, bytes), None);
+    }
+
+    fn check_touch(&mut self, queued: Option<Queued>, touch: &Touch, kernel: Option<&Arc<str>>) {
+        let address = touch.addresses.start;
+        let on_device = DEVICE_ADDRESSES.contains(&address);
+        if !on_device && touch.certain && touch.action != Action::Read {
+            self.checker.unwatch(touch, &*self.host);
+        }
+        // A host address may have passed to another allocator since it was freed.
+        if !self.checker.touch(queued, touch, kernel) && on_device {
+            self.checker.ledger.stale_address(address, touch.certain);
+        }
+    }
+
+    /// Tells the checker of work that is being scheduled.
+    pub(super) fn check_work(
+        &mut self,
+        op: OpId,
+        lane: Lane,
+        work: &Work,
+        after: &[After],
+    ) -> Option<Queued> {
+        match work {
+            Work::Marker => self.checker.wait(lane.0, sources(after)),
+            Work::Record(event) => self.checker.record(event.0, lane.0, sources(after)),
+            _ => {
+                let queued = self.checker.queue(lane.0, sources(after))?;
+                self.check_accesses(op, lane, work, queued);
+                return Some(queued);
+            }
+        }
+        None
+    }
+
+    fn check_accesses(&mut self, op: OpId, lane: Lane, work: &Work, queued: Queued) {
+        let queued = Some(queued);
+        match work {
+            Work::Fill(fill) => {
+                let touch = Touch::new(Action::Write, fill.to.address, fill.width);
+                self.check_touch(queued, &touch.with_rows(fill.to.pitch, fill.height), None);
+            }
+            Work::Copy(copy, _) => ends(copy)
+                .iter()
+                .for_each(|end| self.check_touch(queued, end, None)),
+            Work::Launch(Launched {
+                name,
+                touches,
+                knowledge,
+            }) => {
+                *match knowledge {
+                    Knowledge::Declared => &mut self.kernel_counts.declared,
+                    Knowledge::Inferred => &mut self.kernel_counts.inferred,
+                    Knowledge::Unknown => &mut self.kernel_counts.unknown,
+                } += 1;
+                touches
+                    .iter()
+                    .for_each(|touch| self.check_touch(queued, touch, Some(name)));
+            }
+            Work::Allocate(base) => {
+                self.check_touch(queued, &Touch::new(Action::Allocate, *base, u64::MAX), None)
+            }
+            Work::Free(base) => {
+                self.check_touch(queued, &Touch::new(Action::Free, *base, u64::MAX), None)
+            }
+            Work::Host(_) => self.checker.save(key_of(op), lane.0),
+            Work::Marker | Work::Record(_) => {}
+        }
+    }
+
+    /// Watches the pinned ends of a copy that was carried out as it was queued.
+    pub(super) fn watch_pinned(&mut self, work: &Work, queued: Option<Queued>) {
+        let (Work::Copy(copy, _), Some(queued)) = (work, queued) else {
+            return;
+        };
+        for end in ends(copy)
+            .iter()
+            .filter(|end| !DEVICE_ADDRESSES.contains(&end.addresses.start))
+        {
+            let kind = self
+                .allocation_at(end.addresses.start)
+                .map(|allocation| allocation.kind);
+            if matches!(kind, Some(MemoryKind::Pinned | MemoryKind::Registered)) {
+                self.checker.watch(queued, end, &*self.host);
+            }
+        }
+    }
+
+    /// A host function can wake any thread unseen, so its start counts as a wait by the host.
+    pub(super) fn check_host_function_start(&mut self, op: OpId) {
+        self.checker.host_learns(key_of(op), &*self.host);
+    }
+
+    pub(super) fn check_host_wait(&mut self, awaited: &[After]) {
+        self.checker.host_waits(sources(awaited), &*self.host);
+    }
+
+    /// Gives a lane the name under which violations show it.
+    pub(super) fn name_lane(&mut self, lane: Lane, what: What) {
+        let (context, handle) = (
+            self.lanes[lane].context,
+            self.lanes[lane].handle.map_or(0, |stream| stream.0),
+        );
+        let (device, ledger) = (
+            self.contexts[context].device.0 as u64,
+            &mut self.checker.ledger,
+        );
+        let name = match what {
+            What::Stream => ledger.made(what, handle, device, context.0, 0),
+            _ => ledger.name(what, handle, device),
+        };
+        self.checker.name_stream(lane.0, name);
+    }
+
+    /// Enters an object other than a stream or memory in the ledger.
+    pub(super) fn note_made(&mut self, what: What, handle: u64, context: super::Context) {
+        let owner = if handle == context.0 { 0 } else { context.0 };
+        let device = self.contexts[context].device.0 as u64;
+        self.checker.ledger.made(what, handle, device, owner, 0);
+    }
+
+    pub(super) fn note_allocated(
+        &mut self,
+        Allocation {
+            base,
+            size,
+            kind,
+            context,
+            device,
+            ..
+        }: Allocation,
+    ) {
+        let what = match kind {
+            MemoryKind::Device => What::DeviceMemory,
+            MemoryKind::Pooled(_) => What::StreamOrderedMemory,
+            MemoryKind::Managed => What::ManagedMemory,
+            MemoryKind::Pinned | MemoryKind::Registered => What::PinnedMemory,
+        };
+        let context = context.map_or(0, |context| context.0);
+        self.checker
+            .ledger
+            .made(what, base, device.0 as u64, context, size);
+    }
+
+    pub(super) fn note_freed(&mut self, base: u64) {
+        if let Some(block) = self
+            .memory
+            .blocks
+            .get(&base)
+            .filter(|block| block.allocation.kind.is_on_host())
+        {
+            self.checker.unwatch(
+                &Touch::new(Action::Free, base, block.allocation.size),
+                &*self.host,
+            );
+        }
+        self.checker.ledger.freed(base);
+    }
+
+    /// The error for a handle that names nothing. If it once did, that is a violation.
+    pub(super) fn unknown_handle(&self, handle: u64, status: Status) -> Status {
+        if self.is_stale_handle(handle) {
+            self.checker.ledger.stale_handle(handle);
+        }
+        status
+    }
+}
