@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream};
 
-use super::context::ContextOwner;
 use super::instance::Backend;
-use super::stream::Life;
+use super::keep::Keep;
 use super::{Ambient, Context, Error, Stream};
 use crate::driver::{ContextHandle, Device, StreamHandle};
 
 /// Another library's object, kept so that its handle stays alive.
-pub(super) struct Foreign {
+struct Foreign {
     backend: Arc<Backend>,
     value: Option<Box<dyn Send + Sync>>,
 }
@@ -52,30 +51,29 @@ impl Ambient {
         let context = self.driver().stream_context(handle)?;
         // SAFETY: the caller keeps the stream's context alive.
         let context = unsafe { self.adopt_context(context) }?;
-        Ok(Stream::new(handle, context, None))
+        Ok(Stream::new(handle, context))
     }
 
     /// Adopts cudarc's context, and keeps it alive for as long as `ambient` needs it.
     pub fn adopt_cudarc_context(&self, context: &Arc<CudaContext>) -> Result<Context, Error> {
         let handle = ContextHandle::from_raw(context.cu_ctx() as usize).ok_or(Error::NoContext)?;
-        let owner = ContextOwner::Adopted {
-            _owner: self.keep(context.clone()),
-        };
+        let keep = Keep::context(self.foreign(context.clone()));
         let device = Device(context.ordinal() as u32);
-        Ok(self.wrap_context(handle, device, Some(owner)))
+        Ok(self.wrap_context(handle, device, Some(keep)))
     }
 
     /// Adopts cudarc's stream, and keeps it alive for as long as `ambient` needs it.
     pub fn adopt_cudarc_stream(&self, stream: &Arc<CudaStream>) -> Result<Stream, Error> {
         let context = self.adopt_cudarc_context(stream.context())?;
         let handle = StreamHandle::from_raw(stream.cu_stream() as usize);
-        let life = Life::Adopted {
-            _owner: self.keep(stream.clone()),
-        };
-        Ok(Stream::new(handle, context, Some(life)))
+        Ok(Stream::owning(
+            handle,
+            context,
+            self.foreign(stream.clone()),
+        ))
     }
 
-    fn keep(&self, value: impl Send + Sync + 'static) -> Foreign {
+    fn foreign(&self, value: impl Send + Sync + 'static) -> Foreign {
         Foreign {
             backend: self.backend.clone(),
             value: Some(Box::new(value)),

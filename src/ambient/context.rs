@@ -1,10 +1,10 @@
 //! Contexts, and how long they live.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use super::adopt::Foreign;
 use super::instance::{Backend, InstanceId};
+use super::keep::{Keep, lock};
 use super::{Ambient, Error};
 use crate::driver::{ContextHandle, Device, DriverError};
 
@@ -18,13 +18,12 @@ pub struct Context {
     pub(super) handle: ContextHandle,
     pub(super) device: Device,
     /// `None` where other code answers for the context's life.
-    pub(super) owner: Option<Arc<ContextOwner>>,
+    pub(super) keep: Option<Keep>,
 }
 
-pub(super) enum ContextOwner {
+enum ContextOwner {
     Primary(Arc<Backend>, Device),
     Private(Arc<Backend>, ContextHandle),
-    Adopted { _owner: Foreign },
 }
 
 impl Drop for ContextOwner {
@@ -36,7 +35,6 @@ impl Drop for ContextOwner {
             Self::Private(backend, context) => {
                 backend.report(backend.driver.destroy_context(*context));
             }
-            Self::Adopted { .. } => {}
         }
     }
 }
@@ -86,7 +84,7 @@ impl Ambient {
         slot: &'a OnceLock<Context>,
     ) -> Result<&'a Context, Error> {
         // Racing threads would each pay for a context.
-        let _starting = self.starting.lock().unwrap_or_else(PoisonError::into_inner);
+        let _starting = lock(&self.starting);
         if let Some(context) = slot.get() {
             return Ok(context);
         }
@@ -95,7 +93,7 @@ impl Ambient {
         } else {
             let handle = self.driver().retain_primary(device)?;
             let owner = ContextOwner::Primary(self.backend.clone(), device);
-            self.wrap_context(handle, device, Some(owner))
+            self.wrap_context(handle, device, Some(Keep::context(owner)))
         };
         Ok(slot.get_or_init(|| context))
     }
@@ -107,7 +105,7 @@ impl Ambient {
         }
         let handle = self.driver().create_context(device)?;
         let owner = ContextOwner::Private(self.backend.clone(), handle);
-        let context = self.wrap_context(handle, device, Some(owner));
+        let context = self.wrap_context(handle, device, Some(Keep::context(owner)));
         self.backend.unbind()?;
         Ok(context)
     }
@@ -116,17 +114,18 @@ impl Ambient {
         &self,
         handle: ContextHandle,
         device: Device,
-        owner: Option<ContextOwner>,
+        keep: Option<Keep>,
     ) -> Context {
         Context {
             instance: self.id,
             handle,
             device,
-            owner: owner.map(Arc::new),
+            keep,
         }
     }
 
     /// The instance's own context with this handle, if it has started one.
+    #[inline]
     pub(super) fn own_context(&self, handle: ContextHandle) -> Option<&Context> {
         let mut started = self.contexts.iter().filter_map(OnceLock::get);
         started.find(|context| context.handle == handle)
@@ -141,7 +140,7 @@ impl Ambient {
     /// Wraps the thread's top context, sharing its owner where there is one.
     pub(super) fn wrap_top(&self, top: ContextHandle) -> Result<Context, DriverError> {
         let own = self.own_context(top).cloned();
-        match own.or_else(|| super::state::read(self.id, |thread| thread.held(top).cloned())) {
+        match own.or_else(|| super::state::read(self.id, |choices| choices.held(self.id, top))) {
             Some(context) => Ok(context),
             None => Ok(self.wrap_context(top, self.driver().current_device()?, None)),
         }

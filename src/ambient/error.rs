@@ -1,3 +1,6 @@
+use std::sync::Arc;
+
+use super::Route;
 use crate::driver::{Device, DriverError, LoadError};
 
 /// Why a call of `ambient` failed.
@@ -36,4 +39,36 @@ pub enum Error {
     /// The call came from a thread-local destructor, after the thread's state was closed.
     #[error("this thread is exiting, and its state is already closed")]
     ThreadExiting,
+    /// An operation asks for a stream priority other than the one that its stream was given.
+    #[error("{route} has priority {existing}, but an operation asks for {requested}")]
+    PriorityConflict {
+        /// Where the operation goes.
+        route: Route,
+        /// The priority that was first asked for, or that a supplied stream has.
+        existing: i32,
+        /// The operation's.
+        requested: i32,
+    },
+    /// A stream was supplied for a route that already has another.
+    #[error("{0} is already another stream: supply it once, before routing to it")]
+    RouteTaken(Route),
+    /// A per-thread default stream was supplied for a route.
+    #[error("a per-thread default stream cannot be routed to: it differs from thread to thread")]
+    PerThreadRoute,
+    /// An operation waits for a manual event that no earlier operation records.
+    #[error("operation {operation} waits for event {name:?}, which no earlier operation records")]
+    UnknownEvent {
+        /// The operation's place in the list.
+        operation: usize,
+        /// The event.
+        name: Arc<str>,
+    },
+    /// A manual event is recorded twice.
+    #[error("operation {operation} records event {name:?}, which is already recorded")]
+    DuplicateEvent {
+        /// The second recorder's place in the list.
+        operation: usize,
+        /// The event.
+        name: Arc<str>,
+    },
 }

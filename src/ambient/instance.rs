@@ -5,7 +5,8 @@ use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::{Context, Error, state};
+use super::route::StreamCache;
+use super::{Context, Error, NppStreamContext, state};
 use crate::driver::{ContextHandle, Cuda, Device, Driver, DriverError, Status};
 
 type Handler = Box<dyn Fn(&Error) + Send + Sync>;
@@ -44,12 +45,16 @@ impl Backend {
         Ok(result?)
     }
 
-    /// Pops what a call pushed for its own use. A call that fails must change nothing, and the
-    /// only way to undo a push is to pop, so a failed pop gets one more try.
+    /// Pops what a call pushed for its own use.
     pub(super) fn unbind(&self) -> Result<(), Error> {
-        let pop = || self.driver.pop_context();
-        pop().or_else(|_| pop()).map_err(Error::Restore)
+        twice(|| self.driver.pop_context()).map_err(Error::Restore)
     }
+}
+
+/// Gives one more try to a call that undoes a binding. A call of `ambient` that fails must change
+/// nothing, and there is no other way back.
+pub(super) fn twice<T>(call: impl Fn() -> Result<T, DriverError>) -> Result<T, DriverError> {
+    call().or_else(|_| call())
 }
 
 /// One library's view of every thread's current context and stream.
@@ -66,6 +71,9 @@ pub struct Ambient {
     /// The instance's own context on each device, started on first use.
     pub(super) contexts: Box<[OnceLock<Context>]>,
     pub(super) starting: Mutex<()>,
+    /// The device fields of each device's NPP context, read on first use.
+    pub(super) npp_devices: Box<[OnceLock<NppStreamContext>]>,
+    pub(super) routes: Mutex<StreamCache>,
 }
 
 impl Ambient {
@@ -168,6 +176,8 @@ impl Builder {
             private_contexts: self.private_contexts,
             contexts: (0..devices).map(|_| OnceLock::new()).collect(),
             starting: Mutex::new(()),
+            npp_devices: (0..devices).map(|_| OnceLock::new()).collect(),
+            routes: Mutex::default(),
         })
     }
 }

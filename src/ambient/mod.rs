@@ -21,9 +21,17 @@
 //! ```
 
 mod adopt;
+mod choices;
 mod context;
 mod error;
+mod event;
+mod future;
 mod instance;
+mod keep;
+mod npp;
+mod operation;
+mod plan;
+mod route;
 mod scope;
 mod state;
 mod stream;
@@ -32,6 +40,11 @@ mod tests;
 
 pub use context::Context;
 pub use error::Error;
+pub use future::Carry;
 pub use instance::{Ambient, Builder};
+pub use npp::NppStreamContext;
+pub use operation::{Buffer, Kind, Operation, Place, Ring};
+pub use plan::{Plan, Wait};
+pub use route::{Launch, Route, Routed};
 pub use scope::{Scope, Target};
 pub use stream::Stream;

@@ -6,9 +6,10 @@
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use super::instance::Backend;
-use super::state::{self, Closer, Frame, ScopeId, ThreadState};
-use super::{Ambient, Context, Error, Stream};
+use super::choices::{Choices, Closer, Frame, ScopeId};
+use super::instance::{Backend, twice};
+use super::keep::Keep;
+use super::{Ambient, Context, Error, Stream, state};
 use crate::driver::{ContextHandle, Device, DriverError};
 
 /// What can be made current. Each converts with `into`, so calls take `&stream`, `&context` or
@@ -78,14 +79,23 @@ impl Scope<'_> {
     /// Ends the scope. On an error it is closed all the same, and the streams are restored.
     #[inline]
     pub fn end(self) -> Result<(), Error> {
-        ManuallyDrop::new(self).close()
+        ManuallyDrop::new(self).close(Backend::restore)
     }
 
     #[inline]
-    fn close(&self) -> Result<(), Error> {
-        match state::read(self.ambient.id, |thread| thread.take_scope(self.id)) {
-            Some(frame) => self.ambient.put_back(&frame),
+    fn close(
+        &self,
+        restore: impl FnOnce(&Backend, Option<ContextHandle>) -> Result<(), DriverError>,
+    ) -> Result<(), Error> {
+        let ambient = self.ambient;
+        let closed = state::update(ambient, |choices| match choices.take_scope(self.id) {
+            Some(frame) => put_back(choices, &frame, restore(&ambient.backend, frame.context)),
             None => Ok(()),
+        });
+        match closed {
+            // The thread's exit has closed every scope.
+            Err(Error::ThreadExiting) => Ok(()),
+            closed => closed,
         }
     }
 }
@@ -93,7 +103,42 @@ impl Scope<'_> {
 impl Drop for Scope<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.ambient.backend.report(self.close());
+        if let Err(error) = self.close(Backend::restore) {
+            self.ambient.backend.report(Err(error));
+        }
+    }
+}
+
+/// Finishes closing a scope, once its context has been `restored` or not.
+#[inline]
+fn put_back(
+    choices: &mut Choices,
+    frame: &Frame,
+    restored: Result<(), DriverError>,
+) -> Result<(), Error> {
+    choices.release(frame, restored.is_ok());
+    restored.map_err(Error::Restore)
+}
+
+/// A target, with a device resolved to its context.
+pub(super) struct Binding<'a> {
+    pub(super) context: ContextHandle,
+    device: Device,
+    keep: Option<&'a Keep>,
+    stream: Option<&'a Stream>,
+}
+
+impl Binding<'_> {
+    /// Records a `use`, after which the context has taken the place of `found`.
+    #[inline]
+    pub(super) fn choose(&self, choices: &mut Choices, found: Option<ContextHandle>) {
+        if found != Some(self.context) {
+            let keep = self.keep.and_then(Keep::of_context);
+            choices.replace_hold(found, self.context, self.device, keep);
+        }
+        if let Some(stream) = self.stream {
+            choices.replace_stream(stream);
+        }
     }
 }
 
@@ -102,29 +147,39 @@ impl Backend {
     /// added to an empty stack.
     #[inline]
     pub(super) fn restore(&self, saved: Option<ContextHandle>) -> Result<(), DriverError> {
-        if self.driver.current_context()? == saved {
-            return Ok(());
+        self.switch_to(saved).map(drop)
+    }
+
+    /// Makes `wanted` the top of the stack, and returns what was there.
+    #[inline]
+    pub(super) fn switch_to(
+        &self,
+        wanted: Option<ContextHandle>,
+    ) -> Result<Option<ContextHandle>, DriverError> {
+        let found = self.driver.current_context()?;
+        if found != wanted {
+            self.driver.set_context(wanted)?;
         }
-        self.driver.set_context(saved)
+        Ok(found)
     }
 }
 
 impl Ambient {
     /// Makes a stream, device or context current, until the next `use_` or the end of the
     /// enclosing scope. On an error nothing has changed.
+    #[inline]
     pub fn use_<'a>(&self, target: impl Into<Target<'a>>) -> Result<(), Error> {
-        self.bind(target.into(), |_, _| ())
+        let binding = self.resolve(target.into())?;
+        state::update(self, |choices| {
+            binding.choose(choices, self.backend.switch_to(Some(binding.context))?);
+            Ok(())
+        })
     }
 
     /// Opens a scope in which a stream, device or context is current. On an error nothing has changed.
     #[inline]
     pub fn enter<'a>(&self, target: impl Into<Target<'a>>) -> Result<Scope<'_>, Error> {
-        let open = |thread: &mut ThreadState, found| thread.open(Closer::Guard, found);
-        Ok(Scope {
-            ambient: self,
-            id: self.bind(target.into(), open)?,
-            not_send: PhantomData,
-        })
+        Ok(self.guard(self.open(target.into(), Closer::Guard)?))
     }
 
     /// Runs `body` in a scope, which also ends if `body` panics.
@@ -144,58 +199,86 @@ impl Ambient {
     /// enclosing scope, or by the thread's exit.
     #[inline]
     pub fn push<'a>(&self, target: impl Into<Target<'a>>) -> Result<(), Error> {
-        self.bind(target.into(), |thread, found| {
-            thread.open(Closer::Pop, found);
-        })
+        self.open(target.into(), Closer::Pop).map(drop)
     }
 
     /// Ends the innermost scope, which must come from [`push`](Self::push).
     #[inline]
     pub fn pop(&self) -> Result<(), Error> {
-        let frame = state::update(self, ThreadState::take_push)?;
-        self.put_back(&frame)
+        state::update(self, |choices| {
+            let frame = choices.take_push()?;
+            put_back(choices, &frame, self.backend.restore(frame.context))
+        })
     }
 
-    /// Binds the target. `open` runs once nothing can fail, with the context that was found.
-    #[inline]
-    fn bind<T>(
+    /// Runs `body` in a scope that is part of some other call, on a stream or on whatever is
+    /// current. That call must leave the thread as it was, so a failed restore gets one more try.
+    pub(super) fn briefly<T>(
         &self,
-        target: Target<'_>,
-        open: impl FnOnce(&mut ThreadState, Option<ContextHandle>) -> T,
+        stream: Option<&Stream>,
+        body: impl FnOnce() -> T,
     ) -> Result<T, Error> {
-        let (instance, wanted, stream, context) = match target {
-            Target::Stream(stream) => (stream.instance, stream.context, Some(stream), None),
-            Target::Context(context) => (context.instance, context.handle, None, Some(context)),
-            Target::Device(device) => {
-                let context = self.context(device)?;
-                (self.id, context.handle, None, Some(context))
+        let scope = self.guard(match stream {
+            Some(stream) => self.open(stream.into(), Closer::Guard)?,
+            None => state::update(self, |choices| {
+                Ok(choices.open(Closer::Guard, self.driver().current_context()?))
+            })?,
+        });
+        let value = body();
+        ManuallyDrop::new(scope).close(|backend, saved| twice(|| backend.restore(saved)))?;
+        Ok(value)
+    }
+
+    #[inline]
+    fn guard(&self, id: ScopeId) -> Scope<'_> {
+        Scope {
+            ambient: self,
+            id,
+            not_send: PhantomData,
+        }
+    }
+
+    #[inline]
+    fn open(&self, target: Target<'_>, closer: Closer) -> Result<ScopeId, Error> {
+        let binding = self.resolve(target)?;
+        state::update(self, |choices| {
+            let found = self.backend.switch_to(Some(binding.context))?;
+            let id = choices.open(closer, found);
+            if found != Some(binding.context) {
+                // A stream keeps its context alive, which saves a lease.
+                let keep = binding.keep.filter(|_| binding.stream.is_none());
+                choices.add_hold(binding.context, binding.device, keep);
+            }
+            if let Some(stream) = binding.stream {
+                choices.add_stream(stream);
+            }
+            Ok(id)
+        })
+    }
+
+    #[inline]
+    pub(super) fn resolve<'a>(&'a self, target: Target<'a>) -> Result<Binding<'a>, Error> {
+        let context = match target {
+            Target::Device(device) => self.context(device)?,
+            Target::Context(context) => {
+                self.check_owns(context.instance)?;
+                context
+            }
+            Target::Stream(stream) => {
+                self.check_owns(stream.instance)?;
+                return Ok(Binding {
+                    context: stream.context,
+                    device: stream.device,
+                    keep: stream.keep.as_ref(),
+                    stream: Some(stream),
+                });
             }
         };
-        self.check_owns(instance)?;
-        let (opened, _released) = state::update(self, |thread| {
-            let found = self.driver().current_context()?;
-            let switches = found != Some(wanted);
-            if switches {
-                self.driver().set_context(Some(wanted))?;
-            }
-            let opened = open(thread, found);
-            let bound = switches.then(|| context.cloned().or_else(|| stream.map(Stream::context)));
-            let unbound = bound
-                .flatten()
-                .and_then(|bound| thread.rebind(found, bound));
-            let replaced = stream.and_then(|stream| thread.choose(stream.clone()));
-            Ok((opened, (replaced, unbound)))
-        })?;
-        Ok(opened)
-    }
-
-    #[inline]
-    fn put_back(&self, frame: &Frame) -> Result<(), Error> {
-        let restored = self.backend.restore(frame.context);
-        state::release_streams(self.id, frame);
-        // After a failure the scope's context is still bound, so the enclosing scope holds it.
-        restored.map_err(Error::Restore)?;
-        state::release_holds(self.id, frame);
-        Ok(())
+        Ok(Binding {
+            context: context.handle,
+            device: context.device,
+            keep: context.keep.as_ref(),
+            stream: None,
+        })
     }
 }

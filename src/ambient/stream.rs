@@ -4,9 +4,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::adopt::Foreign;
-use super::context::ContextOwner;
 use super::instance::{Backend, InstanceId};
+use super::keep::Keep;
 use super::{Ambient, Context, Error, state};
 use crate::driver::{ContextHandle, Device, Driver, DriverError, StreamHandle, StreamOptions};
 
@@ -18,52 +17,43 @@ pub struct Stream {
     pub(super) instance: InstanceId,
     pub(super) handle: StreamHandle,
     pub(super) context: ContextHandle,
-    device: Device,
-    keeps: Keeps,
+    pub(super) device: Device,
+    /// A share in the stream, or in its context if the stream's life is not ours to end.
+    pub(super) keep: Option<Keep>,
 }
 
-/// One reference either way, so that a clone costs one atomic operation at most.
-#[derive(Clone)]
-enum Keeps {
-    Context(Option<Arc<ContextOwner>>),
-    Stream(Arc<StreamOwner>),
-}
+/// Destroys a stream that `ambient` made.
+struct Made(Arc<Backend>, StreamHandle);
 
-/// The fields drop in order: the stream goes before its context.
-struct StreamOwner {
-    _life: Life,
-    context: Option<Arc<ContextOwner>>,
-}
-
-pub(super) enum Life {
-    Made(Arc<Backend>, StreamHandle),
-    Adopted { _owner: Foreign },
-}
-
-impl Drop for Life {
+impl Drop for Made {
     fn drop(&mut self) {
         // A stream can be destroyed under any context or none, so nothing is bound.
-        if let Self::Made(backend, stream) = self {
-            backend.report(backend.driver.destroy_stream(*stream));
-        }
+        self.0.report(self.0.driver.destroy_stream(self.1));
     }
 }
 
 impl Stream {
-    pub(super) fn new(handle: StreamHandle, context: Context, life: Option<Life>) -> Self {
+    /// A stream that lives as long as its context, or that other code answers for.
+    #[inline]
+    pub(super) fn new(handle: StreamHandle, context: Context) -> Self {
         Self {
             instance: context.instance,
             handle,
             context: context.handle,
             device: context.device,
-            keeps: match life {
-                None => Keeps::Context(context.owner),
-                Some(life) => Keeps::Stream(Arc::new(StreamOwner {
-                    _life: life,
-                    context: context.owner,
-                })),
-            },
+            keep: context.keep,
         }
+    }
+
+    /// A stream that dropping `life` ends.
+    pub(super) fn owning(
+        handle: StreamHandle,
+        context: Context,
+        life: impl Send + Sync + 'static,
+    ) -> Self {
+        let mut stream = Self::new(handle, context);
+        stream.keep = Some(Keep::stream(life, stream.keep.take()));
+        stream
     }
 
     /// The driver's handle. That of a default stream means "of the current context".
@@ -80,15 +70,11 @@ impl Stream {
 
     /// The context that the stream belongs to.
     pub fn context(&self) -> Context {
-        let owner = match &self.keeps {
-            Keeps::Context(owner) => owner,
-            Keeps::Stream(stream) => &stream.context,
-        };
         Context {
             instance: self.instance,
             handle: self.context,
             device: self.device,
-            owner: owner.clone(),
+            keep: self.keep.as_ref().and_then(Keep::of_context).cloned(),
         }
     }
 }
@@ -110,12 +96,12 @@ impl fmt::Debug for Stream {
 impl Context {
     /// The context's legacy default stream, which is current until another is chosen.
     pub fn legacy_stream(&self) -> Stream {
-        Stream::new(StreamHandle::LEGACY, self.clone(), None)
+        Stream::new(StreamHandle::LEGACY, self.clone())
     }
 
     /// The context's per-thread default stream: that of whichever thread queues work on it.
     pub fn per_thread_stream(&self) -> Stream {
-        Stream::new(StreamHandle::PER_THREAD, self.clone(), None)
+        Stream::new(StreamHandle::PER_THREAD, self.clone())
     }
 }
 
@@ -134,8 +120,8 @@ impl Ambient {
         self.check_owns(context.instance)?;
         self.backend.bound(context.handle, |driver| {
             let handle = driver.create_stream(options)?;
-            let life = Life::Made(self.backend.clone(), handle);
-            Ok(Stream::new(handle, context.clone(), Some(life)))
+            let life = Made(self.backend.clone(), handle);
+            Ok(Stream::owning(handle, context.clone(), life))
         })
     }
 
@@ -146,9 +132,9 @@ impl Ambient {
         let Some(top) = self.driver().current_context()? else {
             return Ok(None);
         };
-        let stream = match state::read(self.id, |thread| thread.stream(top).cloned()) {
+        let stream = match state::read(self.id, |choices| choices.stream(self.id, top)) {
             Some(chosen) => chosen,
-            None => Stream::new(StreamHandle::LEGACY, self.wrap_top(top)?, None),
+            None => Stream::new(StreamHandle::LEGACY, self.wrap_top(top)?),
         };
         Ok(Some(stream))
     }
@@ -164,7 +150,7 @@ impl Ambient {
     /// This thread's current stream in a context, which need not be bound.
     #[inline]
     pub(super) fn stream_handle_in(&self, context: ContextHandle) -> StreamHandle {
-        state::read(self.id, |thread| thread.stream(context).map(Stream::handle))
+        state::read(self.id, |choices| choices.stream_handle(context))
             .unwrap_or(StreamHandle::LEGACY)
     }
 

@@ -1,0 +1,137 @@
+//! A future with a context and streams of its own.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::pin::Pin;
+use std::task::{self, Poll};
+
+use super::choices::Choices;
+use super::instance::twice;
+use super::{Ambient, Error, Target, state};
+use crate::driver::ContextHandle;
+
+/// The future of [`Ambient::carry`].
+#[must_use = "a future does nothing until it is polled"]
+pub struct Carry<'a, F> {
+    ambient: &'a Ambient,
+    /// `None` once it has finished.
+    running: Option<(Pin<Box<F>>, Luggage)>,
+}
+
+/// What a future has made current, between its polls.
+struct Luggage {
+    context: ContextHandle,
+    choices: Choices,
+}
+
+/// One stay of a future on a thread, during which the luggage holds the thread's own choices.
+struct Stay<'a> {
+    ambient: &'a Ambient,
+    luggage: &'a mut Luggage,
+    found: Option<ContextHandle>,
+}
+
+impl Ambient {
+    /// Gives a future a current stream, device or context of its own, on whichever thread polls it.
+    ///
+    /// The future starts with `target` and with no other stream chosen. What it chooses with
+    /// [`use_`](Self::use_) or a scope lasts across `await`, and no thread or other future sees
+    /// it. If the future is cancelled, it is dropped with its choices in force.
+    ///
+    /// The output is an error if the context could not be bound or put back around a poll.
+    pub fn carry<'a, F: IntoFuture>(
+        &self,
+        target: impl Into<Target<'a>>,
+        future: F,
+    ) -> Result<Carry<'_, F::IntoFuture>, Error> {
+        let binding = self.resolve(target.into())?;
+        let mut luggage = Luggage {
+            context: binding.context,
+            choices: Choices::default(),
+        };
+        binding.choose(&mut luggage.choices, None);
+        Ok(Carry {
+            ambient: self,
+            running: Some((Box::pin(future.into_future()), luggage)),
+        })
+    }
+}
+
+impl Luggage {
+    /// Runs `body` with these choices in place of the thread's.
+    fn unpacked<T>(&mut self, ambient: &Ambient, body: impl FnOnce() -> T) -> Result<T, Error> {
+        let found = state::update(ambient, |choices| {
+            let found = ambient.backend.switch_to(Some(self.context))?;
+            choices.swap(&mut self.choices);
+            Ok(found)
+        })?;
+        let stay = Stay {
+            ambient,
+            luggage: self,
+            found,
+        };
+        let value = body();
+        ManuallyDrop::new(stay).end()?;
+        Ok(value)
+    }
+}
+
+impl Stay<'_> {
+    fn end(&mut self) -> Result<(), Error> {
+        state::update(self.ambient, |choices| {
+            choices.swap(&mut self.luggage.choices);
+            let left = twice(|| self.ambient.backend.switch_to(self.found));
+            if let Some(context) = left.map_err(Error::Restore)? {
+                self.luggage.context = context;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Stay<'_> {
+    /// Reached only by a panic.
+    fn drop(&mut self) {
+        let ended = self.end();
+        self.ambient.backend.report(ended);
+    }
+}
+
+impl<F: Future> Future for Carry<'_, F> {
+    type Output = Result<F::Output, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, waker: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let ambient = self.ambient;
+        let (future, luggage) = self.running.as_mut().expect("polled after it finished");
+        let polled = luggage.unpacked(ambient, || future.as_mut().poll(waker));
+        let output = match polled {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(value)) => Ok(value),
+            Err(error) => Err(error),
+        };
+        self.finish();
+        Poll::Ready(output)
+    }
+}
+
+impl<F> Carry<'_, F> {
+    /// Drops the future under its own choices: its destructors may queue work.
+    fn finish(&mut self) {
+        if let Some((future, mut luggage)) = self.running.take() {
+            let dropped = luggage.unpacked(self.ambient, || drop(future));
+            self.ambient.backend.report(dropped);
+        }
+    }
+}
+
+impl<F> Drop for Carry<'_, F> {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+impl<F> fmt::Debug for Carry<'_, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Carry").finish_non_exhaustive()
+    }
+}
