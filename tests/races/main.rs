@@ -1,0 +1,9 @@
+//! The race checker and the ledger: against an oracle, against a GPU, and through `ctxcheck run`.
+
+#![cfg(feature = "cli")]
+
+mod generate;
+mod on_model;
+mod oracle;
+mod program;
+mod rules;
