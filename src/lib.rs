@@ -7,6 +7,8 @@ pub mod driver;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "harness")]
+pub mod dropin;
+#[cfg(feature = "harness")]
 pub mod finding;
 #[cfg(feature = "harness")]
 pub mod program;

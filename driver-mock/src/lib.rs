@@ -20,6 +20,8 @@
 //!
 //! Copies and fills move real bytes. Kernels are ordered and checked, but not executed.
 
+#[cfg(feature = "dropin")]
+pub mod abi;
 pub mod check;
 mod machine;
 mod model;

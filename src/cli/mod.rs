@@ -2,6 +2,7 @@
 
 mod list;
 mod output;
+mod run;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run any command on mock GPUs
+    Run(run::Arguments),
     /// List the subjects and the kinds of finding
     List(list::Arguments),
 }
@@ -31,6 +34,7 @@ enum Command {
 /// Runs the `ctxcheck` command.
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
+        Command::Run(arguments) => run::execute(&arguments),
         Command::List(arguments) => list::execute(&arguments),
     };
     result.unwrap_or_else(|refusal| {

@@ -16,6 +16,7 @@ pub(super) struct LiveContext {
     id: u64,
     flags: u32,
     limits: [u64; LIMITS.len()],
+    cache_preference: u32,
     /// The contexts whose memory this one may reach.
     peers: Vec<Context>,
     pub lanes: ContextLanes,
@@ -79,6 +80,7 @@ impl Model {
             id: self.fresh_id(),
             flags,
             limits: LIMITS,
+            cache_preference: 0,
             peers: Vec::new(),
             lanes,
         });
@@ -245,6 +247,19 @@ impl Model {
         self.context_limit(thread, limit)?;
         let context = self.context_in_use(thread)?;
         self.live_mut(context).limits[limit as usize] = value;
+        Ok(())
+    }
+
+    /// `cuCtxGetCacheConfig`.
+    pub fn context_cache_preference(&self, thread: ThreadId) -> Result<u32> {
+        Ok(self.live(self.context_in_use(thread)?)?.cache_preference)
+    }
+
+    /// `cuCtxSetCacheConfig`. The value is kept, and changes nothing.
+    pub fn context_set_cache_preference(&mut self, thread: ThreadId, value: u32) -> Result<()> {
+        let context = self.context_in_use(thread)?;
+        require(value <= 3, Status::INVALID_VALUE)?;
+        self.live_mut(context).cache_preference = value;
         Ok(())
     }
 

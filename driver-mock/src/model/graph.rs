@@ -79,6 +79,18 @@ impl Model {
         Ok(())
     }
 
+    /// `cuGraphUpload`. There is nothing to upload, so the handles are only checked.
+    pub fn graph_upload(
+        &mut self,
+        thread: ThreadId,
+        executable: GraphExec,
+        stream: Stream,
+    ) -> Result<()> {
+        self.lane(thread, stream)?;
+        let known = self.executables.get(executable);
+        known.map(drop).ok_or(Status::INVALID_VALUE)
+    }
+
     /// `cuGraphLaunch`. The graph is one piece of the stream's work, and its branches are unordered.
     pub fn graph_launch(
         &mut self,

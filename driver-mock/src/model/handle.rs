@@ -9,6 +9,7 @@ pub struct ThreadId(pub u64);
 
 /// A device ordinal, among the visible devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
 pub struct Device(pub i32);
 
 pub(super) trait Handle: Copy + Eq + Hash {
@@ -21,6 +22,7 @@ macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident = $range:literal,)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(transparent)]
         pub struct $name(pub u64);
 
         impl $name {

@@ -17,6 +17,7 @@ mod handle;
 mod host;
 mod kernel;
 mod memory;
+mod occupancy;
 mod pool;
 mod queue;
 mod status;

@@ -1,0 +1,72 @@
+//! The model behind the C interfaces of libcuda, libcudart and NVML.
+//!
+//! The build script compiles this crate a second time as a shared library; [`LIBRARIES`] holds
+//! the result. A process that loads it leaves [`records`] for whoever started that process.
+
+#[cfg(native)]
+mod native;
+pub mod records;
+
+/// Names the number of devices that a process sees; one if unset.
+pub const DEVICES_VARIABLE: &str = "CTXCHECK_MOCK_DEVICES";
+
+/// The most devices that the libraries offer.
+pub const MAX_DEVICES: usize = 64;
+
+/// The file name and bytes of each drop-in library. They belong in one folder.
+///
+/// Empty except on Linux with glibc, on x86-64 or AArch64.
+#[cfg(not(as_library))]
+pub static LIBRARIES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
+
+/// Every symbol of NVIDIA's that the libraries export.
+pub static SYMBOLS: &[Symbol] = include!(concat!(env!("OUT_DIR"), "/symbols.rs"));
+
+/// Which of NVIDIA's interfaces a symbol belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Api {
+    /// libcuda.
+    Driver,
+    /// libcudart.
+    Runtime,
+    /// libnvidia-ml.
+    Nvml,
+}
+
+/// What the runtime sets up before it runs a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Needs {
+    Nothing,
+    Init,
+    Context,
+}
+
+/// An exported function.
+#[derive(Debug)]
+#[cfg_attr(not(native), allow(dead_code))]
+pub struct Symbol {
+    /// Its full name, such as `cuMemcpyHtoD_v2_ptds`.
+    pub name: &'static str,
+    /// The interface that it belongs to.
+    pub api: Api,
+    /// Whether it does anything but return not-supported.
+    pub modelled: bool,
+    since: u32,
+    per_thread: bool,
+    needs: Needs,
+}
+
+impl Symbol {
+    /// The name by which source code calls it, such as `cuMemcpyHtoD`.
+    pub fn call(&self) -> &'static str {
+        let name = self
+            .name
+            .trim_end_matches("_ptsz")
+            .trim_end_matches("_ptds");
+        match name.rsplit_once("_v") {
+            Some((call, version)) if version.bytes().all(|byte| byte.is_ascii_digit()) => call,
+            _ => name,
+        }
+    }
+}

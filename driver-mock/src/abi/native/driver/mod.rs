@@ -1,0 +1,17 @@
+//! The driver API's bodies. The runtime's calls share those whose arguments are the same.
+
+// A body has as many arguments as its C function.
+#![allow(clippy::too_many_arguments)]
+
+pub mod context;
+pub mod device;
+pub mod entry;
+pub mod event;
+pub mod graph;
+pub mod launch;
+pub mod memory;
+pub mod module;
+pub mod pointer;
+pub mod pool;
+pub mod stream;
+pub mod transfer;

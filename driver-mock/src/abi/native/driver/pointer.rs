@@ -1,0 +1,101 @@
+//! What is known of an address.
+
+use crate::abi::native::call::Call;
+use crate::abi::native::pointers::{AnyOut, In, Out};
+use crate::abi::native::{Result, valid};
+use crate::{Allocation, Context, MemoryKind, Pool, Status};
+
+/// The ordinal reported for memory that CUDA does not know.
+pub const NO_DEVICE: i32 = -2;
+
+const HOST_POINTER: u32 = 4;
+
+/// An attribute's value, in the width that its caller expects.
+enum Value {
+    Narrow(i32),
+    Wide(u64),
+}
+
+impl Value {
+    fn store(self, out: AnyOut) -> Result {
+        match self {
+            Self::Narrow(value) => out.of().set(value),
+            Self::Wide(value) => out.of().set(value),
+        }
+    }
+}
+
+fn is_pinned(allocation: Allocation) -> bool {
+    matches!(allocation.kind, MemoryKind::Pinned | MemoryKind::Registered)
+}
+
+/// One `CUpointer_attribute` of an address in `found`, or its blank value if there is none.
+fn value(call: &Call, attribute: u32, address: u64, found: Option<Allocation>) -> Result<Value> {
+    let wide = |get: &dyn Fn(Allocation) -> u64| Value::Wide(found.map_or(0, get));
+    let narrow = |get: fn(Allocation) -> i32| Value::Narrow(found.map_or(0, get));
+    Ok(match attribute {
+        1 => wide(&|it| it.context.unwrap_or(Context::NULL).0),
+        2 => narrow(|it| if is_pinned(it) { 1 } else { 2 }),
+        3 => wide(&|_| address),
+        HOST_POINTER => Value::Wide(match found {
+            Some(it) if !it.kind.is_on_host() => 0,
+            _ => address,
+        }),
+        7 => wide(&|it| it.id),
+        8 => narrow(|it| (it.kind == MemoryKind::Managed).into()),
+        9 => Value::Narrow(found.map_or(NO_DEVICE, |it| it.device.0)),
+        11 => wide(&|it| it.base),
+        12 => wide(&|it| it.size),
+        13 => narrow(|_| 1),
+        17 => wide(&|it| match it.kind {
+            MemoryKind::Pooled(pool) => pool.0,
+            _ => Pool::NULL.0,
+        }),
+        5..=22 => return Err(call.not_supported()),
+        _ => return Err(Status::INVALID_VALUE),
+    })
+}
+
+pub fn attribute(call: &Call, out: AnyOut, attribute: u32, address: u64) -> Result {
+    let found = call.model(|m, _| m.pointer_attributes(address))?;
+    valid(attribute != HOST_POINTER || found.kind.is_on_host())?;
+    value(call, attribute, address, Some(found))?.store(out)
+}
+
+/// Unlike the call for one attribute, this takes any address.
+pub fn attributes(
+    call: &Call,
+    count: u32,
+    attributes: In<u32>,
+    outs: In<AnyOut>,
+    address: u64,
+) -> Result {
+    let found = call.model(|m, _| m.ready().map(|()| m.allocation_at(address)))?;
+    (0..count as usize).try_for_each(|index| {
+        value(call, attributes.at(index)?, address, found)?.store(outs.at(index)?)
+    })
+}
+
+pub fn range(call: &Call, base: Out<u64>, size: Out<u64>, address: u64) -> Result {
+    let found = call.model(|m, t| m.context_in_use(t).map(|_| m.allocation_at(address)))?;
+    let found = found.ok_or(Status::NOT_FOUND)?;
+    base.offer(found.base);
+    size.offer(found.size);
+    Ok(())
+}
+
+fn pinned(call: &Call, address: u64) -> Result<Allocation> {
+    let found = call.model(|m, t| m.context_in_use(t).and(m.pointer_attributes(address)))?;
+    valid(is_pinned(found)).map(|()| found)
+}
+
+pub fn on_device(call: &Call, out: Out<u64>, address: u64, flags: u32) -> Result {
+    valid(flags == 0)?;
+    out.fill(|| pinned(call, address).map(|_| address))
+}
+
+pub fn pinned_flags(call: &Call, out: Out<u32>, address: u64) -> Result {
+    // With one address space, all pinned memory is mapped.
+    const MAPPED: u32 = 2;
+    out.fill(|| Ok(pinned(call, address)?.flags | MAPPED))
+}

@@ -1,0 +1,22 @@
+//! What runs inside a process that has loaded the libraries.
+//!
+//! To model another call, write its body under `driver/` or `runtime/` and name it in the call's
+//! row under `symbols/`. A body takes the [`call::Call`], then the C arguments in order.
+
+mod call;
+mod driver;
+mod nvml;
+mod observer;
+mod pointers;
+mod process;
+mod recorder;
+mod runtime;
+mod shim;
+mod system;
+
+type Result<T = ()> = crate::Result<T>;
+
+/// Fails with invalid-value unless `holds`.
+fn valid(holds: bool) -> Result {
+    holds.then_some(()).ok_or(crate::Status::INVALID_VALUE)
+}

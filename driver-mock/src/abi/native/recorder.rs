@@ -1,0 +1,50 @@
+//! Writes this process's share of the run's records.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::system;
+use crate::Model;
+use crate::abi::records::{self, Counter};
+
+static FOLDER: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::var_os(records::VARIABLE).map(PathBuf::from));
+
+static COUNTS: LazyLock<&[AtomicU64]> = LazyLock::new(|| {
+    let file = FOLDER.as_ref().map(|it| it.join(records::COUNTS_FILE));
+    let counts = file.and_then(|file| system::map_counts(&file, Counter::slots()));
+    counts.unwrap_or_default()
+});
+
+pub fn open() {
+    LazyLock::force(&COUNTS);
+}
+
+pub fn add(counter: Counter, amount: u64) {
+    if let Some(count) = COUNTS.get(counter.slot()) {
+        count.fetch_add(amount, Relaxed);
+    }
+}
+
+/// Adds the kernels that have had their turn since the last time.
+pub fn count_kernels(model: &Model) {
+    static COUNTED: AtomicU64 = AtomicU64::new(0);
+    let (launched, counted) = (model.kernels_launched(), COUNTED.load(Relaxed));
+    if launched > counted {
+        COUNTED.store(launched, Relaxed);
+        add(Counter::Kernels, launched - counted);
+    }
+}
+
+/// Appends a record at once. If that fails, stderr gets it, so that it is not lost.
+pub fn write(kind: &str, text: &str) {
+    use std::io::Write;
+    if let Some(Err(error)) = FOLDER.as_ref().map(|it| records::append(it, kind, text)) {
+        let _ = writeln!(
+            std::io::stderr(),
+            "ctxcheck: cannot record this ({error}): {kind} {text}"
+        );
+    }
+}

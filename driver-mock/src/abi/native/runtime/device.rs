@@ -1,0 +1,113 @@
+//! The runtime's current device, and its hold on primary contexts.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use crate::abi::native::call::Call;
+use crate::abi::native::driver::entry;
+use crate::abi::native::pointers::Out;
+use crate::abi::native::process::BesideModel;
+use crate::abi::native::{Result, valid};
+use crate::{Context, Device, Model, Status, ThreadId};
+
+/// Mapping host memory is always on, so this flag is always reported and never stored.
+const MAP_HOST: u32 = 8;
+
+/// The devices whose primary context the runtime has retained, once each.
+static RETAINED: BesideModel<BTreeSet<Device>> = BesideModel::new(BTreeSet::new());
+
+thread_local! {
+    /// What the runtime falls back on while the thread has no context.
+    static CHOSEN: Cell<Device> = const { Cell::new(Device(0)) };
+}
+
+fn current_device(model: &Model, thread: ThreadId) -> Device {
+    model.context_device(thread).unwrap_or(CHOSEN.get())
+}
+
+/// A device's primary context, retained by the runtime and alive.
+pub fn primary(model: &mut Model, thread: ThreadId, device: Device) -> Result<Context> {
+    let retained = RETAINED.get(model).contains(&device);
+    match model.primary_of(device) {
+        Some(context) if retained && model.context_is_alive(context) => return Ok(context),
+        // It was reset, and only a retain revives it. The old one goes, if it is still there.
+        _ if retained && model.retain_count(device) > 0 => {
+            drop(model.primary_release(thread, device)?);
+        }
+        _ => {}
+    }
+    let context = model.primary_retain(thread, device)?;
+    RETAINED.get(model).insert(device);
+    Ok(context)
+}
+
+/// Measured: the runtime works in whatever context is current, and binds one only if there is none.
+pub fn bind(model: &mut Model, thread: ThreadId) -> Result {
+    let device = current_device(model, thread);
+    match model.context_current(thread)? {
+        None => {
+            let context = primary(model, thread, device)?;
+            model.context_set(thread, context)
+        }
+        top if top == model.primary_of(device) => primary(model, thread, device).map(drop),
+        Some(_) => Ok(()),
+    }
+}
+
+pub fn count(call: &Call, out: Out<i32>) -> Result {
+    out.set(0)?;
+    out.fill(|| call.model(|m, _| entry::start(m, 0).and_then(|()| m.device_count())))
+}
+
+pub fn get(call: &Call, out: Out<Device>) -> Result {
+    out.set(call.model(|m, t| current_device(m, t)))
+}
+
+/// Measured: it starts the primary context at once, and replaces the top of the stack.
+pub fn set(call: &Call, device: Device) -> Result {
+    call.model(|m, t| primary(m, t, device).and_then(|context| m.context_set(t, context)))?;
+    CHOSEN.set(device);
+    Ok(())
+}
+
+pub fn init(call: &Call, device: Device, device_flags: u32, flags: u32) -> Result {
+    valid(flags <= 1)?;
+    call.model(|m, t| {
+        if flags == 1 {
+            m.primary_set_flags(device, device_flags & !MAP_HOST)?;
+        }
+        primary(m, t, device).map(drop)
+    })
+}
+
+/// Measured: the context stays current, and the runtime's next call revives it.
+pub fn reset(call: &Call) -> Result {
+    call.wait(|m, t| m.primary_reset(t, current_device(m, t)))
+}
+
+pub fn flags(call: &Call, out: Out<u32>) -> Result {
+    let flags = call.model(|m, t| {
+        let of_primary = || m.primary_state(current_device(m, t)).map(|state| state.0);
+        m.context_flags(t).or_else(|_| of_primary())
+    })?;
+    out.set(flags | MAP_HOST)
+}
+
+pub fn set_flags(call: &Call, flags: u32) -> Result {
+    call.model(|m, t| m.primary_set_flags(current_device(m, t), flags & !MAP_HOST))
+}
+
+fn peer(model: &mut Model, thread: ThreadId, peer: Device) -> Result<Context> {
+    if peer == current_device(model, thread) {
+        return Err(Status::INVALID_DEVICE);
+    }
+    primary(model, thread, peer)
+}
+
+pub fn enable_peer(call: &Call, device: Device, flags: u32) -> Result {
+    call.model(|m, t| peer(m, t, device).and_then(|peer| m.peer_enable(t, peer, flags)))
+}
+
+pub fn disable_peer(call: &Call, device: Device) -> Result {
+    call.model(|m, t| peer(m, t, device).and_then(|peer| m.peer_disable(t, peer)))
+}

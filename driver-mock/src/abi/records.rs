@@ -1,0 +1,175 @@
+//! What the processes of one run leave behind, in a folder that they share.
+//!
+//! Everything is written at once, so it survives a crash or `_exit`. Counts live in a file that
+//! each process maps; rarer news is appended as lines.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::{Api, Needs, SYMBOLS, Symbol};
+
+/// Names the folder, made ready by [`prepare`]. If unset, nothing is recorded.
+pub const VARIABLE: &str = "CTXCHECK_MOCK_RECORDS";
+
+/// The kind of record that names a library with a statically linked CUDA runtime.
+pub const STATIC_RUNTIME: &str = "static-runtime";
+/// The kind of record that tells of a fault in the mock itself.
+pub const PANIC: &str = "panic";
+
+// The version is in the file names: a mock of another format finds no files, and records nothing.
+pub(super) const COUNTS_FILE: &str = "counts.1";
+const LINES_FILE: &str = "lines.1";
+
+/// One 64-bit slot of the counts file.
+#[derive(Clone, Copy)]
+pub(super) enum Counter {
+    Kernels,
+    Calls { symbol: usize },
+    Refusals { symbol: usize },
+}
+
+impl Counter {
+    pub(super) fn slots() -> usize {
+        1 + 2 * SYMBOLS.len()
+    }
+
+    pub(super) fn slot(self) -> usize {
+        match self {
+            Self::Kernels => 0,
+            Self::Calls { symbol } => 1 + 2 * symbol,
+            Self::Refusals { symbol } => 2 + 2 * symbol,
+        }
+    }
+}
+
+/// One piece of news from one process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// The process that wrote it.
+    pub pid: u32,
+    /// One word that says how to read `text`.
+    pub kind: String,
+    /// Any text.
+    pub text: String,
+}
+
+/// How one symbol was used.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The symbol.
+    pub symbol: &'static Symbol,
+    /// How often it was called.
+    pub calls: u64,
+    /// How many of those calls were answered with not-supported.
+    pub refusals: u64,
+}
+
+/// All that a run has recorded so far.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Records {
+    /// The symbols that were called at all.
+    pub usage: Vec<Usage>,
+    /// Kernels that were launched, and so ordered but not executed.
+    pub kernels: u64,
+    /// The news, oldest first.
+    pub lines: Vec<Record>,
+}
+
+impl Records {
+    /// How many calls were made, leaving out those that merely loading a library makes.
+    pub fn calls(&self) -> u64 {
+        let is_loading = |name: &str| name.contains("egister") && name.starts_with("__");
+        let counted = self.usage.iter().filter(|usage| {
+            let call = usage.symbol.call();
+            usage.symbol.api != Api::Nvml && call != "cuGetProcAddress" && !is_loading(call)
+        });
+        counted.map(|usage| usage.calls).sum()
+    }
+
+    /// Whether any call asked for a context.
+    pub fn used_a_context(&self) -> bool {
+        let makers = ["cuDevicePrimaryCtxRetain", "cuCtxCreate", "cudaSetDevice"];
+        let mut symbols = self.usage.iter().map(|usage| usage.symbol);
+        symbols.any(|symbol| symbol.needs == Needs::Context || makers.contains(&symbol.call()))
+    }
+}
+
+/// Makes an existing folder ready to take records.
+pub fn prepare(folder: &Path) -> io::Result<()> {
+    // Real zeros, not a hole: on a full disk, writing to a mapped hole kills the process.
+    fs::write(folder.join(COUNTS_FILE), vec![0; Counter::slots() * 8])?;
+    fs::write(folder.join(LINES_FILE), "")
+}
+
+/// Reads a folder that [`prepare`] made ready.
+pub fn read(folder: &Path) -> io::Result<Records> {
+    let bytes = fs::read(folder.join(COUNTS_FILE))?;
+    let (counts, _) = bytes.as_chunks::<8>();
+    if counts.len() != Counter::slots() {
+        return Err(io::Error::other("the file of counts has the wrong size"));
+    }
+    let count = |counter: Counter| u64::from_ne_bytes(counts[counter.slot()]);
+    let usage = (0..SYMBOLS.len()).map(|symbol| Usage {
+        symbol: &SYMBOLS[symbol],
+        calls: count(Counter::Calls { symbol }),
+        refusals: count(Counter::Refusals { symbol }),
+    });
+    let lines = fs::read(folder.join(LINES_FILE))?;
+    let lines = String::from_utf8_lossy(&lines);
+    Ok(Records {
+        usage: usage.filter(|usage| usage.calls > 0).collect(),
+        kernels: count(Counter::Kernels),
+        lines: lines.split('\n').filter_map(decode).collect(),
+    })
+}
+
+/// Appends in one write, so that processes do not interleave. The file is not kept open, since
+/// programs close descriptors that are not theirs.
+#[cfg_attr(not(native), allow(dead_code))]
+pub(super) fn append(folder: &Path, kind: &str, text: &str) -> io::Result<()> {
+    let text = text.replace('%', "%25").replace('\n', "%0A");
+    let line = format!("{} {kind} {text}\n", std::process::id());
+    let mut file = OpenOptions::new()
+        .append(true)
+        .open(folder.join(LINES_FILE))?;
+    file.write_all(line.as_bytes())
+}
+
+fn decode(line: &str) -> Option<Record> {
+    let mut fields = line.splitn(3, ' ');
+    Some(Record {
+        pid: fields.next()?.parse().ok()?,
+        kind: fields.next()?.into(),
+        text: fields.next()?.replace("%0A", "\n").replace("%25", "%"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_comes_back() {
+        let folder = std::env::temp_dir().join(format!("ctxcheck-records-{}", std::process::id()));
+        fs::create_dir_all(&folder).unwrap();
+        prepare(&folder).unwrap();
+        let texts = ["", "two words\r\n\tand a line", "%0A %25 100%"];
+        for text in texts {
+            append(&folder, PANIC, text).unwrap();
+        }
+        let lines = read(&folder).unwrap().lines;
+        fs::remove_dir_all(&folder).unwrap();
+        assert!(lines.iter().map(|record| &record.text).eq(texts));
+    }
+
+    #[test]
+    fn frozen_line() {
+        let record = decode("12 panic a b%0Ac").unwrap();
+        assert_eq!((record.pid, &*record.kind), (12, PANIC));
+        assert_eq!(record.text, "a b\nc");
+    }
+}

@@ -1,0 +1,34 @@
+//! How many blocks of a kernel fit on a multiprocessor.
+
+use super::attributes::{MAX_THREADS_PER_BLOCK, MAX_THREADS_PER_MULTIPROCESSOR};
+use super::{Function, Model, Result, Status, ThreadId, require};
+
+const WARP_SIZE: u32 = 10;
+const SHARED_MEMORY_PER_MULTIPROCESSOR: u32 = 81;
+const MAX_BLOCKS_PER_MULTIPROCESSOR: u32 = 106;
+const RESERVED_SHARED_MEMORY_PER_BLOCK: u32 = 111;
+
+impl Model {
+    /// `cuOccupancyMaxActiveBlocksPerMultiprocessor`, for a kernel that needs few registers.
+    pub fn active_blocks(
+        &self,
+        thread: ThreadId,
+        function: Function,
+        threads: i32,
+        shared_bytes: u64,
+    ) -> Result<u32> {
+        let device = self.context_device(thread)?;
+        self.kernel(function)?;
+        require(threads > 0, Status::INVALID_VALUE)?;
+        let limit = |attribute| self.device_attribute(device, attribute).map(|it| it as u64);
+        if threads as u64 > limit(MAX_THREADS_PER_BLOCK)? {
+            return Ok(0);
+        }
+        let threads = (threads as u64).next_multiple_of(limit(WARP_SIZE)?);
+        let shared_bytes = shared_bytes.saturating_add(limit(RESERVED_SHARED_MEMORY_PER_BLOCK)?);
+        let blocks = limit(MAX_BLOCKS_PER_MULTIPROCESSOR)?
+            .min(limit(MAX_THREADS_PER_MULTIPROCESSOR)? / threads)
+            .min(limit(SHARED_MEMORY_PER_MULTIPROCESSOR)? / shared_bytes.max(1));
+        Ok(blocks as u32)
+    }
+}

@@ -1,0 +1,108 @@
+//! `ctxcheck run`: an unmodified command on the mock.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
+
+use driver_mock::abi::MAX_DEVICES;
+use driver_mock::abi::records::{self, Records};
+
+use super::Refusal;
+use super::output::Output;
+use crate::dropin::{DropIn, run_forwarding_signals};
+use crate::report::{Report, shell_word};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// How many GPUs the command sees
+    #[arg(long, default_value_t = 4, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(0..=MAX_DEVICES as i64))]
+    devices: u32,
+    /// Exit 0 even if the command never calls CUDA, as a Cargo runner must
+    #[arg(long)]
+    allow_unused: bool,
+    #[command(flatten)]
+    output: Output,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
+    let mock = DropIn::new(arguments.devices)?;
+    let (program, rest) = arguments.command.split_first().ok_or("name a command")?;
+    let mut command = Command::new(program);
+    command.args(rest).envs(mock.environment());
+    let exit_code = run_forwarding_signals(&mut command)
+        .map_err(|error| format!("cannot run `{}`: {error}", program.display()))?;
+
+    let report = report(arguments, &mock.records()?, exit_code);
+    let own_code = arguments.output.finish(&report, std::io::stderr());
+    Ok(match exit_code {
+        0 => own_code,
+        failed => failed.into(),
+    })
+}
+
+fn report(arguments: &Arguments, records: &Records, exit_code: u8) -> Report {
+    let words = arguments.command.iter();
+    let words: Vec<_> = words.map(|it| shell_word(&it.to_string_lossy())).collect();
+    let mut report = Report::new("run", words.join(" "));
+    report.summary = format!(
+        "{} on {}; {} not executed",
+        counted(records.calls(), "call"),
+        counted(arguments.devices.into(), "mock device"),
+        counted(records.kernels, "kernel"),
+    );
+    // The private tables are never given, and who asked for them is told below.
+    for usage in records.usage.iter().filter(|usage| usage.refusals > 0) {
+        if usage.symbol.name != "cuGetExportTable" {
+            report.count("not modelled", usage.symbol.call(), usage.refusals);
+        }
+    }
+    let static_runtimes = texts(records, records::STATIC_RUNTIME);
+    if !static_runtimes.is_empty() {
+        report.add("static runtime", static_runtimes.as_str());
+    }
+    if let Some(visible) = std::env::var_os("CUDA_VISIBLE_DEVICES") {
+        let setting = format!("CUDA_VISIBLE_DEVICES={}", visible.display());
+        report.add("limited by", setting);
+    }
+
+    let panics = texts(records, records::PANIC);
+    report.unchecked = if !panics.is_empty() {
+        Some(format!(
+            "the mock failed, which is a bug in ctxcheck:\n{panics}"
+        ))
+    } else if !static_runtimes.is_empty() && !records.used_a_context() {
+        Some(STATIC_RUNTIME.into())
+    } else if exit_code != 0 {
+        Some(format!("the command exited with {exit_code}"))
+    } else if records.calls() == 0 && !arguments.allow_unused {
+        Some(UNUSED.into())
+    } else {
+        None
+    };
+    if !static_runtimes.is_empty() && records.used_a_context() {
+        report.add(
+            "not checked",
+            "calls through a static runtime, which all fail with 801",
+        );
+    }
+    report
+}
+
+const STATIC_RUNTIME: &str = "a statically linked CUDA runtime cannot run on the mock\n\
+    link it dynamically (nvcc -cudart shared), or use `ctxcheck check --backend cuda` on a GPU";
+const UNUSED: &str = "the command never called CUDA; if that is expected, add --allow-unused";
+
+/// The distinct texts of one kind of record, a line each.
+fn texts(records: &Records, kind: &str) -> String {
+    let lines = records.lines.iter().filter(|record| record.kind == kind);
+    let texts: BTreeSet<_> = lines.map(|record| record.text.as_str()).collect();
+    Vec::from_iter(texts).join("\n")
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

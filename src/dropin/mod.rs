@@ -1,0 +1,113 @@
+//! The mock as drop-in libraries, for other processes.
+
+mod cache;
+mod signals;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use driver_mock::abi::records::{self, Records};
+use driver_mock::abi::{DEVICES_VARIABLE, LIBRARIES};
+use tempfile::TempDir;
+
+pub use signals::run_forwarding_signals;
+
+/// Why the drop-in libraries cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// This build carries no libraries.
+    #[error("the drop-in CUDA libraries exist only for Linux with glibc, on x86-64 and AArch64")]
+    Unsupported,
+    /// No folder would take the libraries.
+    #[error("cannot unpack the mock CUDA libraries; set XDG_CACHE_HOME to a folder of yours:{0}")]
+    Unpack(String),
+    /// The temporary folder for the mock's records failed.
+    #[error("cannot keep the mock's records in a temporary folder (see TMPDIR): {0}")]
+    Records(#[from] io::Error),
+}
+
+/// A mock machine for child processes, and the records that they leave.
+///
+/// ```no_run
+/// let mock = ctxcheck::dropin::DropIn::new(4)?;
+/// mock.command("python3").arg("two_gpus.py").status()?;
+/// println!("{} kernels", mock.records()?.kernels);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct DropIn {
+    libraries: PathBuf,
+    devices: u32,
+    records: TempDir,
+}
+
+impl DropIn {
+    /// Unpacks the libraries, unless the user's cache has them already.
+    pub fn new(devices: u32) -> Result<Self, Error> {
+        if LIBRARIES.is_empty() {
+            return Err(Error::Unsupported);
+        }
+        let libraries = cache::unpack(LIBRARIES).map_err(Error::Unpack)?;
+        let temporary = std::path::absolute(env::temp_dir())?;
+        let records = TempDir::with_prefix_in("ctxcheck-records-", temporary)?;
+        records::prepare(records.path())?;
+        Ok(Self {
+            libraries,
+            devices,
+            records,
+        })
+    }
+
+    /// The folder that holds `libcuda.so.1`, `libcudart.so.12` and the rest.
+    pub fn libraries(&self) -> &Path {
+        &self.libraries
+    }
+
+    /// A command that runs on the mock, children included, and sees all of its devices.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.envs(self.environment());
+        command.env_remove("CUDA_VISIBLE_DEVICES");
+        command
+    }
+
+    /// The variables that put a process on the mock, on top of this process's own.
+    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
+        let before_inherited = |name, ours: &OsStr| (name, joined([ours, &inherited(name)]));
+        vec![
+            // A search path alone loses to RPATH and to loaders that look in site-packages.
+            ("LD_PRELOAD", self.preload()),
+            before_inherited("LD_LIBRARY_PATH", self.libraries.as_ref()),
+            // AddressSanitizer otherwise refuses to start behind a preloaded library.
+            before_inherited("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()),
+            (DEVICES_VARIABLE, self.devices.to_string().into()),
+            (records::VARIABLE, self.records.path().into()),
+        ]
+    }
+
+    /// What the children have recorded so far.
+    pub fn records(&self) -> Result<Records, Error> {
+        Ok(records::read(self.records.path())?)
+    }
+
+    /// Ours come first, to win over a real driver that is preloaded too.
+    fn preload(&self) -> OsString {
+        let ours = LIBRARIES.iter().map(|(file, _)| self.libraries.join(file));
+        joined(ours.chain([inherited("LD_PRELOAD").into()]))
+    }
+}
+
+fn inherited(name: &str) -> OsString {
+    env::var_os(name).unwrap_or_default()
+}
+
+/// Leaves out empty parts, which in a search path would mean the current folder.
+fn joined(parts: impl IntoIterator<Item = impl AsRef<OsStr>>) -> OsString {
+    let parts = parts.into_iter().map(|part| part.as_ref().to_owned());
+    let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
+    parts.join(OsStr::new(":"))
+}
