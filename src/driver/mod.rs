@@ -6,12 +6,17 @@
 mod cuda;
 mod error;
 mod handles;
+#[cfg(feature = "model")]
+mod model;
 
 pub use cuda::{Cuda, LoadError};
 pub use error::{DriverError, Status};
 pub use handles::{
     Address, Attribute, ContextHandle, Device, EventHandle, StreamHandle, StreamOptions,
 };
+
+#[cfg(feature = "model")]
+pub use model::Model;
 
 use std::ops::RangeInclusive;
 
