@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream};
 
-use super::instance::Backend;
+use super::instance::{Backend, twice};
 use super::keep::Keep;
 use super::{Ambient, Context, Error, Stream};
 use crate::driver::{ContextHandle, Device, StreamHandle};
@@ -12,16 +12,28 @@ use crate::driver::{ContextHandle, Device, StreamHandle};
 /// Another library's object, kept so that its handle stays alive.
 struct Foreign {
     backend: Arc<Backend>,
+    context: ContextHandle,
     value: Option<Box<dyn Send + Sync>>,
 }
 
-impl Drop for Foreign {
-    /// cudarc's destructors bind their context and leave it bound.
-    fn drop(&mut self) {
-        let found = self.backend.driver.current_context();
+impl Foreign {
+    /// cudarc's destructors overwrite the top of the stack with their context, so they get an
+    /// entry of their own. Destroying a private context pops that entry.
+    fn let_go(&mut self) -> Result<(), Error> {
+        let driver = &self.backend.driver;
+        twice(|| driver.push_context(self.context))?;
         self.value = None;
-        let restored = found.and_then(|found| self.backend.restore(found));
-        self.backend.report(restored.map_err(Error::Restore));
+        match twice(|| driver.current_context()).map_err(Error::Restore)? {
+            Some(top) if top == self.context => self.backend.unbind(),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Foreign {
+    fn drop(&mut self) {
+        let outcome = self.let_go();
+        self.backend.report(outcome);
     }
 }
 
@@ -57,7 +69,7 @@ impl Ambient {
     /// Adopts cudarc's context, and keeps it alive for as long as `ambient` needs it.
     pub fn adopt_cudarc_context(&self, context: &Arc<CudaContext>) -> Result<Context, Error> {
         let handle = ContextHandle::from_raw(context.cu_ctx() as usize).ok_or(Error::NoContext)?;
-        let keep = Keep::context(self.foreign(context.clone()));
+        let keep = Keep::context(self.foreign(handle, context.clone()));
         let device = Device(context.ordinal() as u32);
         Ok(self.wrap_context(handle, device, Some(keep)))
     }
@@ -66,16 +78,14 @@ impl Ambient {
     pub fn adopt_cudarc_stream(&self, stream: &Arc<CudaStream>) -> Result<Stream, Error> {
         let context = self.adopt_cudarc_context(stream.context())?;
         let handle = StreamHandle::from_raw(stream.cu_stream() as usize);
-        Ok(Stream::owning(
-            handle,
-            context,
-            self.foreign(stream.clone()),
-        ))
+        let life = self.foreign(context.handle, stream.clone());
+        Ok(Stream::owning(handle, context, life))
     }
 
-    fn foreign(&self, value: impl Send + Sync + 'static) -> Foreign {
+    fn foreign(&self, context: ContextHandle, value: impl Send + Sync + 'static) -> Foreign {
         Foreign {
             backend: self.backend.clone(),
+            context,
             value: Some(Box::new(value)),
         }
     }
