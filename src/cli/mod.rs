@@ -2,6 +2,7 @@
 
 mod list;
 mod output;
+mod policy;
 mod run;
 
 use std::io::Write;

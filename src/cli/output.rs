@@ -1,10 +1,11 @@
 //! Writing a report where the user will see it.
 
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Refusal;
-use crate::report::{Format, Report};
+use crate::report::{Format, Report, printable};
 
 /// The flags of every command that has a report.
 #[derive(clap::Args)]
@@ -12,6 +13,9 @@ pub(super) struct Output {
     /// How the report is written
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub(super) format: Format,
+    /// Also write the report to this file, as a page that draws each race
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 impl Output {
@@ -22,6 +26,16 @@ impl Output {
         if let Err(error) = write(to, &rendered) {
             // A full disk must lose no finding, and a lost report is no pass.
             let _ = write(std::io::stderr(), &format!("{report}error: {error}\n"));
+            code = if code == 0 { 2 } else { code };
+        }
+        if let Some(path) = &self.html
+            && let Err(error) = std::fs::write(path, report.render(Format::Html))
+        {
+            let line = printable(&format!(
+                "error: cannot write {}: {error}\n",
+                path.display()
+            ));
+            let _ = write(std::io::stderr(), &line);
             code = if code == 0 { 2 } else { code };
         }
         code.into()

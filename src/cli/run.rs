@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
-use driver_mock::abi::MAX_DEVICES;
+use driver_mock::abi::faults::{self, Fault};
 use driver_mock::abi::records::{self, Records};
+use driver_mock::abi::{BACKTRACE_VARIABLE, MAX_DEVICES};
 
 use super::Refusal;
 use super::output::Output;
-use crate::dropin::{DropIn, run_forwarding_signals};
+use super::policy::PolicyFlags;
+use crate::dropin::{DropIn, findings, run_forwarding_signals};
+use crate::finding::Policy;
+use crate::program::text::suggestion;
 use crate::report::{Report, shell_word};
 
 #[derive(clap::Args)]
@@ -21,6 +25,14 @@ pub(super) struct Arguments {
     /// Exit 0 even if the command never calls CUDA, as a Cargo runner must
     #[arg(long)]
     allow_unused: bool,
+    /// Make the Nth such call of each process fail, with UNKNOWN unless an error is named
+    #[arg(long, value_name = "CALL@N[=ERROR]", value_parser = fault)]
+    fail: Vec<Fault>,
+    /// Show whole native and Python stacks, at some microseconds for each call
+    #[arg(long)]
+    backtrace: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
     #[command(flatten)]
     output: Output,
     /// The command and its arguments
@@ -28,15 +40,33 @@ pub(super) struct Arguments {
     command: Vec<OsString>,
 }
 
+fn fault(text: &str) -> Result<Fault, String> {
+    text.parse().map_err(|cause: String| {
+        let name = text.split('@').next().unwrap_or_default();
+        let is_the_cause = cause.starts_with(&format!("`{name}`"));
+        let known = Fault::calls()
+            .map(|(_, call)| call)
+            .filter(|_| is_the_cause);
+        cause + &suggestion(name, known)
+    })
+}
+
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
+    let policy = arguments.policy.load()?;
     let mock = DropIn::new(arguments.devices)?;
     let (program, rest) = arguments.command.split_first().ok_or("name a command")?;
     let mut command = Command::new(program);
     command.args(rest).envs(mock.environment());
+    let faults: Vec<_> = arguments.fail.iter().map(Fault::to_string).collect();
+    command.env(faults::VARIABLE, faults.join(" "));
+    match arguments.backtrace {
+        true => command.env(BACKTRACE_VARIABLE, "1"),
+        false => command.env_remove(BACKTRACE_VARIABLE),
+    };
     let exit_code = run_forwarding_signals(&mut command)
         .map_err(|error| format!("cannot run `{}`: {error}", program.display()))?;
 
-    let report = report(arguments, &mock.records()?, exit_code);
+    let report = report(arguments, &policy, &mock.records()?, exit_code);
     let own_code = arguments.output.finish(&report, std::io::stderr());
     Ok(match exit_code {
         0 => own_code,
@@ -44,7 +74,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
     })
 }
 
-fn report(arguments: &Arguments, records: &Records, exit_code: u8) -> Report {
+fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: u8) -> Report {
     let words = arguments.command.iter();
     let words: Vec<_> = words.map(|it| shell_word(&it.to_string_lossy())).collect();
     let mut report = Report::new("run", words.join(" "));
@@ -54,6 +84,35 @@ fn report(arguments: &Arguments, records: &Records, exit_code: u8) -> Report {
         counted(arguments.devices.into(), "mock device"),
         counted(records.kernels, "kernel"),
     );
+    let (sightings, unreadable) = records.sightings();
+    report.findings = findings(&sightings, policy, &report.subject, arguments.backtrace);
+    report.details.extend(policy.summary());
+    let accesses = records.accesses;
+    for (name, count) in [
+        ("declared", accesses.declared),
+        ("from PTX", accesses.inferred),
+        ("unknown", accesses.unknown),
+    ] {
+        if count > 0 {
+            report.count("kernel accesses", name, count);
+        }
+    }
+    if accesses.unknown > 0 {
+        report.add(
+            "not checked",
+            "races with kernels whose accesses are unknown",
+        );
+    }
+    let injected = records
+        .lines
+        .iter()
+        .filter(|line| line.kind == records::INJECTED);
+    injected.for_each(|line| report.count("injected", &line.text, 1));
+    let missed = arguments.fail.iter().find(|fault| {
+        !texts(records, records::INJECTED)
+            .lines()
+            .any(|line| line == fault.to_string())
+    });
     // The private tables are never given, and who asked for them is told below.
     for usage in records.usage.iter().filter(|usage| usage.refusals > 0) {
         if usage.symbol.name != "cuGetExportTable" {
@@ -74,12 +133,18 @@ fn report(arguments: &Arguments, records: &Records, exit_code: u8) -> Report {
         Some(format!(
             "the mock failed, which is a bug in ctxcheck:\n{panics}"
         ))
+    } else if let Some(why) = unreadable {
+        Some(format!("a finding was lost: {why}"))
     } else if !static_runtimes.is_empty() && !records.used_a_context() {
         Some(STATIC_RUNTIME.into())
     } else if exit_code != 0 {
         Some(format!("the command exited with {exit_code}"))
     } else if records.calls() == 0 && !arguments.allow_unused {
         Some(UNUSED.into())
+    } else if let Some(Fault { call, nth, .. }) = missed.filter(|_| !arguments.allow_unused) {
+        Some(format!(
+            "--fail did nothing, as no process made call {nth} of {call}"
+        ))
     } else {
         None
     };

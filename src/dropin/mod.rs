@@ -1,7 +1,11 @@
 //! The mock as drop-in libraries, for other processes.
 
 mod cache;
+#[cfg(feature = "cli")]
+mod findings;
 mod signals;
+#[cfg(feature = "cli")]
+mod symbols;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -13,6 +17,8 @@ use driver_mock::abi::records::{self, Records};
 use driver_mock::abi::{DEVICES_VARIABLE, LIBRARIES};
 use tempfile::TempDir;
 
+#[cfg(feature = "cli")]
+pub(crate) use findings::findings;
 pub use signals::run_forwarding_signals;
 
 /// Why the drop-in libraries cannot be used.

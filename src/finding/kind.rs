@@ -66,8 +66,17 @@ kinds! {
     DestroyedInUse "destroyed-in-use" Error "A stream or context was destroyed while it was held, current or saved",
     ContextLeaked "context-leaked" Error "A retain or a private context outlived the library and all its objects",
 
+    Race "race" Error "Two accesses to the same bytes, one of them a write, with nothing to order them",
+    UseAfterFree "use-after-free" Error "Freed memory was used",
+    DoubleFree "double-free" Error "Memory was freed twice",
+    ContextMismatch "context-mismatch" Error "A kernel or an event was used with a stream of another context",
     UseAfterDestroy "use-after-destroy" Error "A destroyed stream, event or context was used",
     UnmatchedRelease "unmatched-release" Error "A primary context was released more often than it was retained",
+    PossibleRace "possible-race" Note "A race, if a kernel touches the bytes that its PTX lets it touch",
+    PossibleUseAfterFree "possible-use-after-free" Note "A kernel was given freed memory, and its PTX may use it",
+    IdleContext "idle-context" Note "A context was made on a device that did no work",
+    UnpoppedContext "unpopped-context" Note "A thread ended without popping a context that it had pushed",
+    DriverError "driver-error" Note "A call returned an error, which the program may be expecting",
     Leak "leak" Note "Memory, a stream or an event was never given back",
 }
 

@@ -1,8 +1,23 @@
 //! Something wrong, with its evidence. Every command reports this one type.
 
+mod evidence;
+#[cfg(any(feature = "cli", test))]
+mod fold;
 mod kind;
+mod policy;
+mod suppression;
+#[cfg(test)]
+mod tests;
+mod violation;
 
+pub use evidence::{Access, Frame, Moment, Race, Site};
+#[cfg(any(feature = "cli", test))]
+pub(crate) use fold::fold;
 pub use kind::{Kind, Severity};
+pub use policy::Policy;
+pub use suppression::Suppressions;
+#[cfg(feature = "cli")]
+pub(crate) use violation::Stacks;
 
 use serde::{Serialize, Serializer};
 
@@ -24,6 +39,15 @@ pub struct Finding {
     pub count: u64,
     /// The program that shows it.
     pub trace: Option<Trace>,
+    /// The driver calls that have a part in it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<Site>,
+    /// The accesses and their streams, if it is a race.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub race: Option<Box<Race>>,
+    /// The tests that were running.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<String>,
     /// Further evidence, and what to do next.
     pub details: Vec<Detail>,
 }
@@ -68,6 +92,9 @@ impl Finding {
             operation: None,
             count: 1,
             trace: None,
+            sites: Vec::new(),
+            race: None,
+            tests: Vec::new(),
             details: Vec::new(),
         }
     }

@@ -4,7 +4,7 @@ use quick_xml::escape::escape;
 
 use super::{Report, printable, text};
 
-fn xml(text: &str) -> String {
+pub(super) fn xml(text: &str) -> String {
     escape(printable(text)).into_owned()
 }
 

@@ -1,5 +1,6 @@
-//! What a command found and what it covered, as text, JSON or JUnit.
+//! What a command found and what it covered, as text, JSON, JUnit or HTML.
 
+mod html;
 mod junit;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,8 @@ pub enum Format {
     Json,
     /// JUnit XML, for CI systems.
     Junit,
+    /// One self-contained page, which draws each race.
+    Html,
 }
 
 /// How a command came out.
@@ -126,6 +129,7 @@ impl Report {
             Format::Text => text::report(self, colour),
             Format::Json => self.json(),
             Format::Junit => junit::report(self),
+            Format::Html => html::report(self),
         }
     }
 

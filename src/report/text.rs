@@ -23,14 +23,19 @@ pub(super) fn report(report: &Report, colour: bool) -> String {
         out += &finding(one, colour);
         out.push('\n');
     }
-    let verdict = match report.verdict() {
-        Verdict::Passed => paint("ok", AnsiColor::Green, colour),
-        Verdict::Failed => paint("failed", AnsiColor::Red, colour),
-        Verdict::Unchecked => paint("not checked", AnsiColor::Yellow, colour),
-    };
+    let (word, hue) = verdict(report.verdict());
+    let verdict = paint(word, hue, colour);
     let headline = printable(&format!("{}: {}", report.subject, report.summary));
     out += &format!("{verdict}: {headline}\n");
     out + &coverage(report)
+}
+
+pub(super) fn verdict(verdict: Verdict) -> (&'static str, AnsiColor) {
+    match verdict {
+        Verdict::Passed => ("ok", AnsiColor::Green),
+        Verdict::Failed => ("failed", AnsiColor::Red),
+        Verdict::Unchecked => ("not checked", AnsiColor::Yellow),
+    }
 }
 
 /// What stands under the verdict.
@@ -62,12 +67,20 @@ pub(super) fn finding(finding: &Finding, colour: bool) -> String {
         Severity::Note => AnsiColor::Cyan,
     };
     let title = format!("{}[{}]", finding.severity, finding.kind);
-    let mut out = format!("{}: ", paint(&title, hue, colour));
-    out += &printable(&finding.message).replace('\n', "\n    ");
-    if finding.count > 1 {
-        out += &format!(" ({} times)", finding.count);
+    let title = paint(&title, hue, colour);
+    format!("{title}: {}\n{}", headline(finding), evidence(finding))
+}
+
+pub(super) fn headline(finding: &Finding) -> String {
+    let message = printable(&finding.message).replace('\n', "\n    ");
+    match finding.count {
+        0 | 1 => message,
+        count => format!("{message} ({count} times)"),
     }
-    out.push('\n');
+}
+
+pub(super) fn evidence(finding: &Finding) -> String {
+    let mut out = String::new();
     let table = finding.trace.as_ref().map(trace).unwrap_or_default();
     for part in [table, details(&finding.details)] {
         if !part.is_empty() {

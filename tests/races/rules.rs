@@ -74,7 +74,6 @@ fn found(model: &mut Model) -> Vec<String> {
                 )
             }
             Violation::Misuse(misuse) => format!("{:?}: {}", misuse.kind, misuse.summary),
-            other => panic!("{other:?}"),
         }
     };
     model.take_violations().into_iter().map(describe).collect()

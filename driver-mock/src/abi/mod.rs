@@ -3,12 +3,17 @@
 //! The build script compiles this crate a second time as a shared library; [`LIBRARIES`] holds
 //! the result. A process that loads it leaves [`records`] for whoever started that process.
 
+pub mod faults;
 #[cfg(native)]
 mod native;
 pub mod records;
+pub mod sightings;
 
 /// Names the number of devices that a process sees; one if unset.
 pub const DEVICES_VARIABLE: &str = "CTXCHECK_MOCK_DEVICES";
+
+/// If set, every call that a finding could point back at keeps its whole stack.
+pub const BACKTRACE_VARIABLE: &str = "CTXCHECK_MOCK_BACKTRACE";
 
 /// The most devices that the libraries offer.
 pub const MAX_DEVICES: usize = 64;

@@ -8,12 +8,15 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::{Api, Needs, SYMBOLS, Symbol};
+use crate::KernelCounts;
 
 /// Names the folder, made ready by [`prepare`]. If unset, nothing is recorded.
 pub const VARIABLE: &str = "CTXCHECK_MOCK_RECORDS";
 
 /// The kind of record that names a library with a statically linked CUDA runtime.
 pub const STATIC_RUNTIME: &str = "static-runtime";
+/// The kind of record that names an injected fault that has struck.
+pub const INJECTED: &str = "injected";
 /// The kind of record that tells of a fault in the mock itself.
 pub const PANIC: &str = "panic";
 
@@ -25,20 +28,26 @@ const LINES_FILE: &str = "lines.1";
 #[derive(Clone, Copy)]
 pub(super) enum Counter {
     Kernels,
+    DeclaredKernels,
+    InferredKernels,
+    UnknownKernels,
     Calls { symbol: usize },
     Refusals { symbol: usize },
 }
 
 impl Counter {
     pub(super) fn slots() -> usize {
-        1 + 2 * SYMBOLS.len()
+        4 + 2 * SYMBOLS.len()
     }
 
     pub(super) fn slot(self) -> usize {
         match self {
             Self::Kernels => 0,
-            Self::Calls { symbol } => 1 + 2 * symbol,
-            Self::Refusals { symbol } => 2 + 2 * symbol,
+            Self::DeclaredKernels => 1,
+            Self::InferredKernels => 2,
+            Self::UnknownKernels => 3,
+            Self::Calls { symbol } => 4 + 2 * symbol,
+            Self::Refusals { symbol } => 5 + 2 * symbol,
         }
     }
 }
@@ -75,6 +84,8 @@ pub struct Records {
     pub usage: Vec<Usage>,
     /// Kernels that were launched, and so ordered but not executed.
     pub kernels: u64,
+    /// The launches, by what is known of their accesses.
+    pub accesses: KernelCounts,
     /// The news, oldest first.
     pub lines: Vec<Record>,
 }
@@ -123,6 +134,11 @@ pub fn read(folder: &Path) -> io::Result<Records> {
     Ok(Records {
         usage: usage.filter(|usage| usage.calls > 0).collect(),
         kernels: count(Counter::Kernels),
+        accesses: KernelCounts {
+            declared: count(Counter::DeclaredKernels),
+            inferred: count(Counter::InferredKernels),
+            unknown: count(Counter::UnknownKernels),
+        },
         lines: lines.split('\n').filter_map(decode).collect(),
     })
 }

@@ -8,6 +8,13 @@ const KEPT: usize = 256;
 /// Moments whose numbers are this near to an access's are shown.
 const AROUND: u64 = 20;
 
+impl Moment {
+    /// Whether nothing was left out between `previous` and this.
+    pub fn comes_right_after(&self, previous: &Moment) -> bool {
+        self.number.abs_diff(previous.number) <= 2
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct History {
     moments: VecDeque<Moment>,

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 /// Something wrong, with its evidence.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Violation {
     /// Two accesses to the same bytes that nothing orders.
     Race(Box<Race>),
@@ -84,7 +83,6 @@ pub struct Access {
 
 /// What an access does to its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Action {
     /// Reads them.
     Read,

@@ -4,7 +4,8 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::process::{self, MACHINE};
-use super::{Result, nvml, observer, recorder, runtime};
+use super::reporter::Visit;
+use super::{Result, injector, nvml, observer, recorder, runtime};
 use crate::abi::records::{self, Counter};
 use crate::abi::{Api, SYMBOLS, Symbol};
 use crate::{Model, Status, Stream, ThreadId, Wait};
@@ -15,6 +16,9 @@ pub struct Call {
     pub symbol: &'static Symbol,
     /// The address to which it will return.
     pub caller: usize,
+    visit: Visit,
+    /// The error that it was made to return.
+    fault: Option<Status>,
 }
 
 /// What a body can return.
@@ -67,16 +71,22 @@ pub fn enter<R: Reply>(call: &Call, body: impl FnOnce() -> R) -> R::Raw {
     let run = || call.begin().map_or_else(R::failed, |()| body());
     let reply = catch_unwind(AssertUnwindSafe(run));
     let reply = reply.unwrap_or_else(|panic| R::failed(call.panicked(&*panic)));
-    call.end(reply.error());
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| call.end(reply.error()))) {
+        call.panicked(&*panic);
+    }
     reply.into_raw()
 }
 
 impl Call {
     pub fn new(index: usize, caller: usize) -> Self {
+        let symbol = &SYMBOLS[index];
+        let visit = Visit::new(symbol.call(), caller);
         Self {
             index,
-            symbol: &SYMBOLS[index],
+            symbol,
             caller,
+            fault: injector::fault_for(visit.name),
+            visit,
         }
     }
 
@@ -84,17 +94,37 @@ impl Call {
     fn begin(&self) -> Result {
         recorder::add(Counter::Calls { symbol: self.index }, 1);
         process::watch_thread();
-        runtime::prepare(self)
+        self.fault.map_or_else(|| runtime::prepare(self), Err)
     }
 
     /// No lock is held here.
     fn end(&self, error: Option<Status>) {
-        let Some(error) = error else { return };
-        if error == self.not_supported() {
-            recorder::add(Counter::Refusals { symbol: self.index }, 1);
+        if let Some(error) = error {
+            self.failed(error);
         }
-        if self.symbol.api == Api::Runtime {
+        self.visit.end();
+    }
+
+    fn failed(&self, error: Status) {
+        let is_runtime = self.symbol.api == Api::Runtime;
+        if is_runtime {
             runtime::errors::remember(error);
+        }
+        // For these, an error is the ordinary way to say no.
+        let is_an_answer = error == Status::NOT_READY
+            || self.symbol.api == Api::Nvml
+            || matches!(
+                self.visit.name,
+                "cuGetProcAddress" | "cuPointerGetAttribute"
+            );
+        if self.fault.is_some() {
+            // The report names it among the faults.
+        } else if error == self.not_supported() {
+            recorder::add(Counter::Refusals { symbol: self.index }, 1);
+        } else if !is_an_answer && self.visit.found_nothing() {
+            let name = runtime::errors::spell(error).filter(|_| is_runtime);
+            let name = name.unwrap_or_else(|| error.to_string());
+            self.model(|model, thread| model.call_failed(thread, error, &name));
         }
     }
 
@@ -125,7 +155,7 @@ impl Call {
     /// Acts on the model, under its lock.
     pub fn model<R>(&self, act: impl FnOnce(&mut Model, ThreadId) -> R) -> R {
         MACHINE.call(|model, thread| {
-            let result = act(model, thread);
+            let result = self.visit.act(model, |model| act(model, thread));
             recorder::count_kernels(model);
             result
         })

@@ -4,14 +4,19 @@
 //! row under `symbols/`. A body takes the [`call::Call`], then the C arguments in order.
 
 mod call;
+mod declare;
 mod driver;
+mod injector;
 mod nvml;
 mod observer;
 mod pointers;
 mod process;
+mod python;
 mod recorder;
+mod reporter;
 mod runtime;
 mod shim;
+mod stacks;
 mod system;
 
 type Result<T = ()> = crate::Result<T>;

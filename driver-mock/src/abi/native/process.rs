@@ -4,11 +4,11 @@
 
 use std::cell::Cell;
 use std::env;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use super::{observer, recorder, system};
+use super::{injector, observer, recorder, reporter, system};
 use crate::abi::{DEVICES_VARIABLE, MAX_DEVICES};
 use crate::{Config, HostFunction, Machine, Model};
 
@@ -52,7 +52,9 @@ pub fn config() -> Config {
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         recorder::open();
-        LazyLock::force(&MACHINE);
+        injector::start();
+        reporter::start(&MACHINE.lock());
+        system::after_exit_handlers(process_ends);
         LazyLock::force(&THREAD_KEY);
         system::on_fork(before_fork, after_fork_in_parent, after_fork_in_child);
     }
@@ -69,7 +71,10 @@ extern "C" fn after_fork_in_parent() {
 
 extern "C" fn after_fork_in_child() {
     if let Some(model) = HELD_FOR_FORK.take() {
-        ManuallyDrop::into_inner(model).forked();
+        let mut model = ManuallyDrop::into_inner(model);
+        model.forked();
+        injector::start();
+        reporter::start(&model);
     }
 }
 
@@ -88,11 +93,16 @@ extern "C" fn thread_ends(round: *mut c_void) {
     }
     // The panic hook has reported it, and there is no caller to tell.
     let _ = std::panic::catch_unwind(|| {
-        MACHINE.call(|model, thread| {
+        reporter::between_calls(|model, thread| {
             model.thread_exit(thread);
             observer::forget(model, thread);
         });
     });
+}
+
+extern "C" fn process_ends(_status: c_int, _: usize) {
+    // As for a thread.
+    let _ = std::panic::catch_unwind(reporter::finish);
 }
 
 /// A host function during which [`in_host_function`] holds.

@@ -28,13 +28,21 @@ pub fn add(counter: Counter, amount: u64) {
     }
 }
 
-/// Adds the kernels that have had their turn since the last time.
+/// Adds the kernels that are new since the last time.
 pub fn count_kernels(model: &Model) {
-    static COUNTED: AtomicU64 = AtomicU64::new(0);
-    let (launched, counted) = (model.kernels_launched(), COUNTED.load(Relaxed));
-    if launched > counted {
-        COUNTED.store(launched, Relaxed);
-        add(Counter::Kernels, launched - counted);
+    static COUNTED: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
+    let accesses = model.kernel_counts();
+    let totals = [
+        (Counter::Kernels, model.kernels_launched()),
+        (Counter::DeclaredKernels, accesses.declared),
+        (Counter::InferredKernels, accesses.inferred),
+        (Counter::UnknownKernels, accesses.unknown),
+    ];
+    for ((counter, total), counted) in totals.into_iter().zip(&COUNTED) {
+        if total > counted.load(Relaxed) {
+            add(counter, total - counted.load(Relaxed));
+            counted.store(total, Relaxed);
+        }
     }
 }
 

@@ -33,9 +33,10 @@ unsafe extern "C" {
     fn pthread_key_create(key: &mut c_uint, destructor: extern "C" fn(*mut c_void)) -> c_int;
     fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
     fn pthread_atfork(before: Handler, parent: Handler, child: Handler) -> c_int;
+    fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
     fn dladdr(address: usize, info: &mut AddressInfo) -> c_int;
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
-    fn dlsym(library: *mut c_void, name: *const c_char) -> usize;
+    pub fn dlsym(library: *mut c_void, name: *const c_char) -> usize;
 }
 
 fn map(size: usize, flags: c_int, fd: c_int) -> Option<usize> {
@@ -100,6 +101,12 @@ impl ThreadKey {
 pub fn on_fork(before: Handler, parent: Handler, child: Handler) {
     // SAFETY: this library is never unloaded, so the functions stay.
     unsafe { pthread_atfork(before, parent, child) };
+}
+
+/// Unlike `atexit`, this is not tied to our library, so it runs after every library's destructors.
+pub fn after_exit_handlers(handler: extern "C" fn(c_int, usize)) {
+    // SAFETY: this library is never unloaded, so the function stays.
+    unsafe { on_exit(handler, 0) };
 }
 
 /// The program or library that holds the code at `address`. Takes the loader's lock.

@@ -54,7 +54,7 @@ pub fn peek_last(_: &Call) -> Plain<u32> {
     Plain(LAST.get())
 }
 
-fn spell(status: Status) -> Option<String> {
+pub fn spell(status: Status) -> Option<String> {
     if status == Status::SUCCESS {
         return Some("cudaSuccess".into());
     }

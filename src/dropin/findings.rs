@@ -1,0 +1,53 @@
+//! Turns a run's records into findings.
+
+use driver_mock::abi::sightings::Sighting;
+
+use super::symbols::Symbols;
+use crate::finding::{Finding, Frame, Policy, Stacks, fold};
+
+/// Judged one by one and then folded, so that a rule for one test cannot hide another's finding.
+pub(crate) fn findings(
+    sightings: &[Sighting],
+    policy: &Policy,
+    subject: &str,
+    whole_stacks: bool,
+) -> Vec<Finding> {
+    let mut symbols = Symbols::default();
+    fold(sightings.iter().filter_map(|sighting| {
+        let stacks = &mut Stacks {
+            name: &mut |call| symbols.stack(call),
+            whole: whole_stacks,
+        };
+        let mut finding = Finding::of_violation(&sighting.violation, stacks);
+        finding.count = sighting.count;
+        finding.tests.extend(match sighting.test.as_str() {
+            "" => cargo_test(
+                &symbols.stack(sighting.violation.call()),
+                &sighting.thread_name,
+            ),
+            named => Some(named.to_owned()),
+        });
+        policy.judge(finding, subject)
+    }))
+}
+
+/// Rust's test harness names a thread after its test, but the system keeps only the start of that
+/// name. The stack has the rest.
+fn cargo_test(stack: &[Frame], thread_name: &str) -> Option<String> {
+    let functions: Vec<_> = stack
+        .iter()
+        .filter_map(|frame| frame.function.as_deref())
+        .collect();
+    let harness = functions
+        .iter()
+        .position(|function| function.starts_with("test::"))?;
+    let mut paths = functions[..harness]
+        .iter()
+        .rev()
+        .filter_map(|function| Some(function.split_once("::")?.1));
+    let whole = paths.find(|path| !thread_name.is_empty() && path.starts_with(thread_name));
+    let name = whole
+        .and_then(|path| path.split("::{").next())
+        .unwrap_or(thread_name);
+    (!name.is_empty()).then(|| name.to_owned())
+}

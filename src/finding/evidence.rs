@@ -1,0 +1,134 @@
+//! Where a finding about driver calls happened, and how its streams stood.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::Serialize;
+
+/// A driver call that has a part in a finding.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Site {
+    /// Its part: `first` or `second` in a race, or else `call`, `made` or `ended`.
+    pub role: &'static str,
+    /// The driver's function.
+    pub call: String,
+    /// The calling thread, numbered in the order of first calls.
+    pub thread: u64,
+    /// As much of its stack as was taken, innermost first, and Python's frames before native ones.
+    pub stack: Vec<Frame>,
+}
+
+impl Site {
+    /// The innermost frame that is in neither cudarc, Rust's library nor a Python package.
+    pub fn caller(&self) -> Option<&Frame> {
+        // Under Python, the interpreter's native frames say nothing.
+        let is_python = |frame: &Frame| frame.address.is_none();
+        let innermost = self.stack.first()?;
+        let mut alike = self
+            .stack
+            .iter()
+            .filter(|frame| is_python(frame) == is_python(innermost));
+        alike.find(|frame| !frame.is_binding()).or(Some(innermost))
+    }
+}
+
+/// One frame of a stack, with as much as is known of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
+pub struct Frame {
+    /// The function, demangled.
+    pub function: Option<String>,
+    /// The source file.
+    pub file: Option<String>,
+    /// The line in that file.
+    pub line: Option<u64>,
+    /// The executable or shared library. Python's frames have none.
+    pub library: Option<String>,
+    /// The return address within that library.
+    pub address: Option<u64>,
+}
+
+impl Frame {
+    fn is_binding(&self) -> bool {
+        let function = self
+            .function
+            .as_deref()
+            .unwrap_or_default()
+            .trim_start_matches('<');
+        ["cudarc::", "core::", "alloc::", "std::"]
+            .iter()
+            .any(|prefix| function.starts_with(prefix))
+            || self.file.as_ref().is_some_and(|file| {
+                ["/cudarc-", "/rustc/", "-packages/"]
+                    .iter()
+                    .any(|part| file.contains(part))
+            })
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let library = self
+            .library
+            .as_deref()
+            .and_then(|path| path.rsplit('/').next());
+        let place = match (&self.file, self.line, library) {
+            (Some(file), Some(line), _) => format!("{file}:{line}"),
+            (_, _, Some(library)) if self.function.is_some() => library.to_owned(),
+            _ => format!(
+                "{}+{:#x}",
+                library.unwrap_or("?"),
+                self.address.unwrap_or(0)
+            ),
+        };
+        match &self.function {
+            Some(function) => write!(f, "{function} ({place})"),
+            None => f.write_str(&place),
+        }
+    }
+}
+
+/// Two accesses that nothing orders.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Race {
+    /// The accesses, in the order of their calls.
+    pub accesses: [Access; 2],
+    /// The memory that they touch.
+    pub allocation: String,
+    /// The bytes that both touch, as offsets into it.
+    pub bytes: Range<u64>,
+    /// What was queued and waited for around them, oldest first.
+    pub timeline: Vec<Moment>,
+}
+
+/// One side of a race.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Access {
+    /// What it does to the bytes, such as `reads` or `may write`.
+    pub action: &'static str,
+    /// Its stream, or `the host`.
+    pub stream: String,
+    /// The kernel's name, for a launch.
+    pub kernel: Option<String>,
+    /// Its index in the timeline.
+    pub moment: usize,
+}
+
+/// One operation or wait in a timeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Moment {
+    /// Its stream, or `the host`.
+    pub stream: String,
+    /// The driver's function.
+    pub call: String,
+    /// Whether it is a wait, be it asked for or implied.
+    pub waits: bool,
+    /// The index of the moment that it waits for, unless that is too old to be shown.
+    pub waits_for: Option<usize>,
+    /// Whether moments before this one are left out.
+    pub after_gap: bool,
+}
