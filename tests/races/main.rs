@@ -7,3 +7,5 @@ mod on_model;
 mod oracle;
 mod program;
 mod rules;
+mod run;
+mod with_cudarc;
