@@ -103,6 +103,13 @@ fn read_table(table: &'static str) -> Vec<Row> {
     rows
 }
 
+/// A symbol without the suffixes that NVIDIA's headers add to it.
+fn call_of(name: &str) -> &str {
+    let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
+    let unnumbered = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    unnumbered.strip_suffix("_v").unwrap_or(name)
+}
+
 fn symbols(rows: &[Row]) -> String {
     let mut text = String::from("&[\n");
     for row in rows {
@@ -112,8 +119,9 @@ fn symbols(rows: &[Row]) -> String {
         };
         let _ = writeln!(
             text,
-            "Symbol {{ name: {:?}, api: Api::{}, modelled: {}, since: {since}, per_thread: {}, needs: Needs::{} }},",
+            "Symbol {{ name: {:?}, call: {:?}, api: Api::{}, modelled: {}, since: {since}, per_thread: {}, needs: Needs::{} }},",
             row.name,
+            call_of(&row.name),
             row.table,
             row.body.is_some(),
             row.per_thread,

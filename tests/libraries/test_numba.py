@@ -13,7 +13,7 @@ def test_bytes_cross_devices_and_come_back():
     with cuda.gpus[1]:
         first = cuda.to_device(sent)
     with cuda.gpus[3]:
-        assert cuda.current_context().device.id == 3
+        assert int(cuda.current_context().device.id) == 3
         second = cuda.device_array_like(sent)
         second.copy_to_device(first)
         assert np.array_equal(second.copy_to_host(), sent)

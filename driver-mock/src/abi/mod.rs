@@ -57,6 +57,7 @@ pub struct Symbol {
     pub api: Api,
     /// Whether it does anything but return not-supported.
     pub modelled: bool,
+    call: &'static str,
     since: u32,
     per_thread: bool,
     needs: Needs,
@@ -65,13 +66,6 @@ pub struct Symbol {
 impl Symbol {
     /// The name by which source code calls it, such as `cuMemcpyHtoD`.
     pub fn call(&self) -> &'static str {
-        let name = self
-            .name
-            .trim_end_matches("_ptsz")
-            .trim_end_matches("_ptds");
-        match name.rsplit_once("_v") {
-            Some((call, version)) if version.bytes().all(|byte| byte.is_ascii_digit()) => call,
-            _ => name,
-        }
+        self.call
     }
 }

@@ -162,8 +162,8 @@ impl Ledger {
         self.bury(held, false);
     }
 
-    /// For memory that a graph frees: it is used again at each launch, and is no leak.
-    pub fn given_to_graph(&mut self, base: u64) {
+    /// For memory that is no leak: a module's variable, or what a graph frees and uses again.
+    pub fn held_by_driver(&mut self, base: u64) {
         if let Some(held) = self.memory.get_mut(&base) {
             held.must_end = false;
         }

@@ -42,6 +42,8 @@ pub enum CaptureStatus {
 
 pub(super) struct Capture {
     id: u64,
+    /// The graph that it will make, which is empty until then.
+    graph: Graph,
     origin: Lane,
     /// The origin, and the lanes that have joined it.
     members: Vec<Lane>,
@@ -200,7 +202,8 @@ impl Model {
             return;
         };
         if self.captures[index].origin == lane {
-            self.close_capture(index);
+            let graph = self.close_capture(index).graph;
+            self.graphs.remove(graph);
         } else {
             self.captures[index]
                 .members
@@ -235,6 +238,7 @@ impl Model {
         });
         self.captures.push(Capture {
             id,
+            graph: self.graphs.insert(GraphBody::new(Vec::new())),
             origin: lane,
             members: vec![lane],
             thread,
@@ -259,6 +263,18 @@ impl Model {
             .take()
             .map(|branch| branch.frontier);
         let capture = self.close_capture(index);
+        let graph = capture.graph;
+        self.fill_graph(thread, capture, ends).inspect_err(|_| {
+            self.graphs.remove(graph);
+        })
+    }
+
+    fn fill_graph(
+        &mut self,
+        thread: ThreadId,
+        capture: Capture,
+        ends: Option<Vec<usize>>,
+    ) -> Result<Graph> {
         let may_end = capture.thread == thread || capture.mode == CaptureMode::Relaxed;
         require(may_end, Status::STREAM_CAPTURE_WRONG_THREAD)?;
         require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)?;
@@ -268,7 +284,14 @@ impl Model {
             followed[*node] = true;
         }
         require(!followed.contains(&false), Status::STREAM_CAPTURE_UNJOINED)?;
-        Ok(self.graphs.insert(GraphBody::new(capture.nodes)))
+        let body = self.graphs.get_mut(capture.graph);
+        *body.ok_or(Status::INVALID_VALUE)? = GraphBody::new(capture.nodes);
+        Ok(capture.graph)
+    }
+
+    /// For `cuStreamGetCaptureInfo`: the graph that the capture with this id will make.
+    pub fn capture_graph(&self, id: u64) -> Option<Graph> {
+        Some(self.captures[self.capture_index(id)?].graph)
     }
 
     /// `cuStreamIsCapturing` and `cuStreamGetCaptureInfo`: the status, and the capture's id or 0.

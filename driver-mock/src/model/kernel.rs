@@ -10,13 +10,15 @@ use super::attributes::{
 };
 use super::checking::Launched;
 use super::queue::Work;
+use super::variable::Variable;
 use super::{Context, Function, Model, Module, Result, Status, Stream, ThreadId, require};
 use crate::check::{What, ptx};
 
 pub(super) struct ModuleState {
     /// None for a library.
-    context: Option<Context>,
-    ptx: Option<Arc<str>>,
+    pub context: Option<Context>,
+    pub ptx: Option<Arc<str>>,
+    pub variables: Vec<Variable>,
     /// What the PTX says of each kernel, once one has been asked for.
     signatures: OnceCell<HashMap<String, Arc<ptx::Kernel>>>,
     functions: HashMap<(Arc<str>, Option<Context>), Function>,
@@ -90,6 +92,7 @@ impl Model {
         let module = self.modules.insert(ModuleState {
             context,
             ptx: ptx.map(Arc::from),
+            variables: Vec::new(),
             signatures: OnceCell::new(),
             functions: HashMap::new(),
         });
@@ -118,7 +121,7 @@ impl Model {
         Ok(self.load(Some(context), ptx.as_deref()))
     }
 
-    fn module(&self, module: Module) -> Result<&ModuleState> {
+    pub(super) fn module(&self, module: Module) -> Result<&ModuleState> {
         self.ready()?;
         self.modules
             .get(module)
@@ -126,8 +129,9 @@ impl Model {
     }
 
     /// `cuModuleUnload` and `cuLibraryUnload`.
-    pub fn module_unload(&mut self, _thread: ThreadId, module: Module) -> Result<()> {
+    pub fn module_unload(&mut self, thread: ThreadId, module: Module) -> Result<()> {
         self.module(module)?;
+        self.free_variables(thread, module);
         self.checker.ledger.destroyed(module.0);
         for function in self
             .modules

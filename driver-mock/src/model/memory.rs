@@ -250,7 +250,7 @@ impl Model {
     }
 
     /// Frees once all the work of `context` is done.
-    fn free_after_all(&mut self, thread: ThreadId, context: Context, address: u64) {
+    pub(super) fn free_after_all(&mut self, thread: ThreadId, context: Context, address: u64) {
         let lane = self.live_mut(context).lanes.retired;
         self.note_freed(address);
         self.mark_freed(address);
@@ -318,7 +318,7 @@ impl Model {
         )?;
         match self.enqueue(thread, lane, Work::Free(address), None)? {
             Some(_) => self.note_freed(address),
-            None => self.checker.ledger.given_to_graph(address),
+            None => self.checker.ledger.held_by_driver(address),
         }
         self.mark_freed(address);
         Ok(())

@@ -25,6 +25,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod variable;
 mod view;
 
 pub use capture::{CaptureMode, CaptureStatus};

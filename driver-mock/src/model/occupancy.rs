@@ -8,6 +8,10 @@ const SHARED_MEMORY_PER_MULTIPROCESSOR: u32 = 81;
 const MAX_BLOCKS_PER_MULTIPROCESSOR: u32 = 106;
 const RESERVED_SHARED_MEMORY_PER_BLOCK: u32 = 111;
 
+const PREFER_L1: u32 = 2;
+/// Docs: how much of an H100's cache can be shared memory, short of all that it can spare.
+const SHARES_IN_KIB: [u64; 8] = [8, 16, 32, 64, 100, 132, 164, 196];
+
 impl Model {
     /// `cuOccupancyMaxActiveBlocksPerMultiprocessor`, for a kernel that needs few registers.
     pub fn active_blocks(
@@ -26,9 +30,15 @@ impl Model {
         }
         let threads = (threads as u64).next_multiple_of(limit(WARP_SIZE)?);
         let shared_bytes = shared_bytes.saturating_add(limit(RESERVED_SHARED_MEMORY_PER_BLOCK)?);
+        let mut room = limit(SHARED_MEMORY_PER_MULTIPROCESSOR)?;
+        // Measured: a context that prefers L1 gets the least shared memory that holds one block.
+        if self.context_cache_preference(thread)? == PREFER_L1 {
+            let mut shares = SHARES_IN_KIB.iter().map(|share| share << 10);
+            room = shares.find(|share| *share >= shared_bytes).unwrap_or(room);
+        }
         let blocks = limit(MAX_BLOCKS_PER_MULTIPROCESSOR)?
             .min(limit(MAX_THREADS_PER_MULTIPROCESSOR)? / threads)
-            .min(limit(SHARED_MEMORY_PER_MULTIPROCESSOR)? / shared_bytes.max(1));
+            .min(room / shared_bytes.max(1));
         Ok(blocks as u32)
     }
 }

@@ -313,6 +313,11 @@ impl Model {
         self.host_wait(thread, &self.all_work_of(context))
     }
 
+    /// A wait for all the work that is held now. It is no host wait, and orders nothing.
+    pub fn unfinished_work(&self) -> Wait {
+        Wait(self.queue.held.keys().copied().collect())
+    }
+
     /// Whether all that `wait` is for has finished.
     pub fn is_over(&self, wait: &Wait) -> bool {
         wait.0.iter().all(|op| self.is_finished(*op))

@@ -41,7 +41,8 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *, P, int, size_t);
 int cuOccupancyMaxPotentialBlockSize(int *, int *, P, P, size_t, int);
 int cuLibraryLoadData(P *, const void *, P, P, unsigned, P, P, unsigned), cuLibraryGetKernel(P *, P, const char *);
 int cuLaunchKernel(P, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, P, P *, P *);
-int cuArrayCreate_v2(P *, const void *), cuGraphLaunch(P, P);
+int cuUserObjectCreate(P *, P, void (*)(P), unsigned, unsigned), cuGraphRetainUserObject(P, P, unsigned, unsigned);
+int cuArrayCreate_v2(P *, const void *), cuStreamGetCaptureInfo_v2(P, int *, P, P *, P, P);
 
 int cudaGetDeviceCount(int *), cudaGetDevice(int *), cudaSetDevice(int), cudaInitDevice(int, unsigned, unsigned);
 int cudaDeviceReset(void), cudaDeviceSynchronize(void), cudaGetLastError(void), cudaPeekAtLastError(void);

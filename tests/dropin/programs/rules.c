@@ -1,5 +1,6 @@
 /* Prints how the runtime API, and the corners of the driver API that `conform` leaves out, behave.
-   rules.txt holds what a real GPU printed. Each case has a process of its own, and needs one device. */
+   rules-12.txt and rules-13.txt hold what a real GPU printed. Each case has a process of its own,
+   and needs one device. To record: cc rules.c -lcuda -lcudart -ldl && ./a.out */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 
@@ -282,7 +283,6 @@ static void entry_points(void) {
 static void settings(void) {
     P module, function;
     MUST(cudaSetDevice(0));
-    for (int limit = 0; limit < 7; limit++) READ(cuCtxGetLimit(&size, limit), size);
     READ(cuCtxSetLimit(0, 4096), (cuCtxGetLimit(&size, 0), size));
     TRY(cuCtxGetLimit(&size, 99));
     READ(cuCtxSetCacheConfig(2), (cuCtxGetCacheConfig(&number), number));
@@ -300,6 +300,44 @@ static void settings(void) {
     READ(cuOccupancyMaxActiveBlocksPerMultiprocessor(&number, function, 200, 0), number);
     READ(cuOccupancyMaxActiveBlocksPerMultiprocessor(&number, function, 32, 40000), number);
     READ(cuOccupancyMaxPotentialBlockSize((int *)&flags, &number, function, NULL, 0, 0), number);
+}
+
+static void call_from_host_function(P context) {
+    READ(cuCtxGetCurrent(&out), out != NULL);
+    TRY(cuStreamQuery(stream));
+    TRY(cuEventQuery(event));
+    TRY(cuCtxPushCurrent_v2(context));
+    TRY(cuMemAlloc_v2(&out, 8));
+    TRY(cudaGetDevice(&number));
+}
+
+static void calls_in_a_host_function(void) {
+    set_up();
+    alarm(10);
+    MUST(cudaLaunchHostFunc(made(cudaStreamCreate), call_from_host_function, current()));
+    MUST(cudaDeviceSynchronize());
+}
+
+static _Atomic int destroyed;
+static void note_destroyed(P data) { destroyed++; }
+
+static void graph_in_the_making(void) {
+    P early = NULL;
+    set_up();
+    MUST(cudaStreamBeginCapture(stream, 0));
+    READ(cuStreamGetCaptureInfo_v2(stream, &number, NULL, &early, NULL, NULL), number);
+    MUST(cudaMemsetAsync(memory, 0, 8, stream));
+    READ(cudaStreamEndCapture(stream, &out), out == early);
+
+    P object, executable;
+    TRY(cuUserObjectCreate(&object, NULL, note_destroyed, 1, 0));
+    TRY(cuUserObjectCreate(&object, NULL, note_destroyed, 1, 1));
+    TRY(cuGraphRetainUserObject(out, object, 1, 1));
+    MUST(cudaGraphInstantiate(&executable, out, 0));
+    READ(cudaGraphDestroy(out), (usleep(100000), destroyed));
+    MUST(cudaGraphExecDestroy(executable));
+    for (int tries = 0; tries < 500 && !destroyed; tries++) usleep(10000);
+    TRY(destroyed);
 }
 
 #define CASE(name) do { \
@@ -322,4 +360,6 @@ int main(void) {
     CASE(pointers);
     CASE(entry_points);
     CASE(settings);
+    CASE(calls_in_a_host_function);
+    CASE(graph_in_the_making);
 }

@@ -94,6 +94,7 @@ impl Call {
     fn begin(&self) -> Result {
         recorder::add(Counter::Calls { symbol: self.index }, 1);
         process::watch_thread();
+        process::permit(self.symbol)?;
         self.fault.map_or_else(|| runtime::prepare(self), Err)
     }
 
@@ -166,10 +167,6 @@ impl Call {
         let wait = self.model(act)?;
         if wait.is_empty() {
             return Ok(());
-        }
-        // Docs: a host function may not call CUDA. This one could be waiting for itself.
-        if process::in_host_function() {
-            return Err(Status::NOT_PERMITTED);
         }
         MACHINE.finish(wait);
         self.model(|_, _| Ok(()))

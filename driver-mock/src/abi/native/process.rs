@@ -8,9 +8,9 @@ use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use super::{injector, observer, recorder, reporter, system};
-use crate::abi::{DEVICES_VARIABLE, MAX_DEVICES};
-use crate::{Config, HostFunction, Machine, Model};
+use super::{Result, injector, observer, recorder, reporter, system};
+use crate::abi::{DEVICES_VARIABLE, MAX_DEVICES, Symbol};
+use crate::{Config, HostFunction, Machine, Model, Status};
 
 pub static MACHINE: LazyLock<Machine> =
     LazyLock::new(|| Machine::with_host(config(), Box::new(system::ProcessMemory)));
@@ -116,4 +116,20 @@ pub fn host_function(function: impl Fn() + Send + Sync + 'static) -> HostFunctio
 
 pub fn in_host_function() -> bool {
     IN_HOST_FUNCTION.get()
+}
+
+/// Measured: a host function may query, and little else. The rest here need no driver.
+pub fn permit(symbol: &Symbol) -> Result {
+    const HARMLESS: [&str; 6] = [
+        "StreamQuery",
+        "EventQuery",
+        "Error",
+        "__cudaRegister",
+        "__cudaUnregister",
+        "nvml",
+    ];
+    if in_host_function() && !HARMLESS.iter().any(|part| symbol.name.contains(part)) {
+        return Err(Status::NOT_PERMITTED);
+    }
+    Ok(())
 }

@@ -1,9 +1,10 @@
 //! Stream capture, and the graphs that it makes. Their nodes cannot be reached one by one.
 
+use super::user_object;
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::Out;
 use crate::abi::native::{Result, valid};
-use crate::{CaptureMode, Graph, GraphExec, Stream};
+use crate::{CaptureMode, Graph, GraphExec, Model, Stream};
 
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
 const DEVICE_LAUNCH: u64 = 4;
@@ -34,12 +35,20 @@ pub fn is_capturing(call: &Call, stream: Stream, out: Out<u32>) -> Result {
 }
 
 pub fn capture_info(call: &Call, stream: Stream, status: Out<u32>, id: Out<u64>) -> Result {
-    let info = call.model(|m, t| m.capture_status(t, call.stream(stream)))?;
-    id.offer(info.1);
-    status.set(info.0 as u32)
+    describe_capture(call, stream, status, id).map(drop)
 }
 
-/// The graph in the making is given as null, so that any use of it fails.
+/// Also returns the graph in the making, or null.
+fn describe_capture(call: &Call, stream: Stream, status: Out<u32>, id: Out<u64>) -> Result<Graph> {
+    call.model(|m, t| {
+        let info = m.capture_status(t, call.stream(stream))?;
+        status.set(info.0 as u32)?;
+        id.offer(info.1);
+        Ok(m.capture_graph(info.1).unwrap_or(Graph::NULL))
+    })
+}
+
+/// Nodes have no handles, so the list of those that the next work would follow is empty.
 pub fn capture_info_v2(
     call: &Call,
     stream: Stream,
@@ -49,10 +58,10 @@ pub fn capture_info_v2(
     nodes: Out<usize>,
     node_count: Out<usize>,
 ) -> Result {
-    graph.offer(Graph::NULL);
+    graph.offer(describe_capture(call, stream, status, id)?);
     nodes.offer(0);
     node_count.offer(0);
-    capture_info(call, stream, status, id)
+    Ok(())
 }
 
 pub fn capture_info_v3(
@@ -86,7 +95,12 @@ pub fn instantiate(call: &Call, out: Out<GraphExec>, graph: Graph, flags: u64) -
     // Docs: a graph that is launched from the device cannot free on launch.
     let clash = AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH;
     valid(flags & !(clash | NODE_PRIORITY) == 0 && flags & clash != clash)?;
-    out.fill(|| call.model(|m, t| m.graph_instantiate(t, graph)))
+    let make = |m: &mut Model, t| {
+        let executable = m.graph_instantiate(t, graph)?;
+        user_object::inherit(m, executable.0, graph.0);
+        Ok(executable)
+    };
+    out.fill(|| call.model(make))
 }
 
 pub fn instantiate_v1(call: &Call, out: Out<GraphExec>, graph: Graph) -> Result {
@@ -119,9 +133,16 @@ pub fn launch(call: &Call, executable: GraphExec, stream: Stream) -> Result {
 }
 
 pub fn destroy(call: &Call, graph: Graph) -> Result {
-    call.model(|m, t| m.graph_destroy(t, graph))
+    call.model(|m, t| {
+        m.graph_destroy(t, graph)
+            .map(|()| user_object::let_go(m, graph.0))
+    })
 }
 
 pub fn destroy_executable(call: &Call, executable: GraphExec) -> Result {
-    call.model(|m, t| m.graph_exec_destroy(t, executable))
+    call.model(|m, t| {
+        m.graph_exec_destroy(t, executable)?;
+        user_object::let_go(m, executable.0);
+        Ok(())
+    })
 }

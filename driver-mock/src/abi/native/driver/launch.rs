@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::{In, Out};
-use crate::abi::native::runtime::kernel::resolve;
+use crate::abi::native::runtime::registry::resolve;
 use crate::abi::native::{Result, valid};
 use crate::{Function, Launch, Status, Stream};
 

@@ -15,3 +15,4 @@ pub mod pointer;
 pub mod pool;
 pub mod stream;
 pub mod transfer;
+pub mod user_object;

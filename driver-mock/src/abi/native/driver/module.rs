@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::{In, Out};
-use crate::abi::native::runtime::kernel::resolve;
+use crate::abi::native::runtime::registry::resolve;
 use crate::abi::native::{Result, valid};
 use crate::{Function, Module, Status};
 
@@ -76,6 +76,19 @@ pub fn unload(call: &Call, module: Module) -> Result {
 
 pub fn function(call: &Call, out: Out<Function>, module: Module, name: In<u8>) -> Result {
     out.fill(|| call.model(|m, _| m.module_function(module, name.text()?)))
+}
+
+pub fn variable(
+    call: &Call,
+    address: Out<u64>,
+    size: Out<u64>,
+    module: Module,
+    name: In<u8>,
+) -> Result {
+    let found = call.model(|m, t| m.module_variable(t, module, name.text()?, None))?;
+    address.offer(found.0);
+    size.offer(found.1);
+    Ok(())
 }
 
 pub fn function_of_kernel(call: &Call, out: Out<Function>, kernel: Function) -> Result {

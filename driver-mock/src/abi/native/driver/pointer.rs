@@ -14,6 +14,7 @@ const HOST_POINTER: u32 = 4;
 enum Value {
     Narrow(i32),
     Wide(u64),
+    Untouched,
 }
 
 impl Value {
@@ -21,6 +22,7 @@ impl Value {
         match self {
             Self::Narrow(value) => out.of().set(value),
             Self::Wide(value) => out.of().set(value),
+            Self::Untouched => Ok(()),
         }
     }
 }
@@ -44,6 +46,8 @@ fn value(call: &Call, attribute: u32, address: u64, found: Option<Allocation>) -
         7 => wide(&|it| it.id),
         8 => narrow(|it| (it.kind == MemoryKind::Managed).into()),
         9 => Value::Narrow(found.map_or(NO_DEVICE, |it| it.device.0)),
+        // Measured: unknown memory has no range, not even an empty one.
+        11 | 12 if found.is_none() => Value::Untouched,
         11 => wide(&|it| it.base),
         12 => wide(&|it| it.size),
         13 => narrow(|_| 1),

@@ -25,17 +25,24 @@ fn current_device(model: &Model, thread: ThreadId) -> Device {
     model.context_device(thread).unwrap_or(CHOSEN.get())
 }
 
+/// Gives up the runtime's retain of a context that is dead, unless someone else has already.
+fn let_go(model: &mut Model, thread: ThreadId, device: Device) -> Result {
+    if RETAINED.get(model).remove(&device) && model.retain_count(device) > 0 {
+        drop(model.primary_release(thread, device)?);
+    }
+    Ok(())
+}
+
 /// A device's primary context, retained by the runtime and alive.
 pub fn primary(model: &mut Model, thread: ThreadId, device: Device) -> Result<Context> {
-    let retained = RETAINED.get(model).contains(&device);
-    match model.primary_of(device) {
-        Some(context) if retained && model.context_is_alive(context) => return Ok(context),
-        // It was reset, and only a retain revives it. The old one goes, if it is still there.
-        _ if retained && model.retain_count(device) > 0 => {
-            drop(model.primary_release(thread, device)?);
-        }
-        _ => {}
+    if let Some(context) = model.primary_of(device)
+        && model.context_is_alive(context)
+        && RETAINED.get(model).contains(&device)
+    {
+        return Ok(context);
     }
+    // Only a retain revives a context that was reset.
+    let_go(model, thread, device)?;
     let context = model.primary_retain(thread, device)?;
     RETAINED.get(model).insert(device);
     Ok(context)
@@ -80,9 +87,13 @@ pub fn init(call: &Call, device: Device, device_flags: u32, flags: u32) -> Resul
     })
 }
 
-/// Measured: the context stays current, and the runtime's next call revives it.
+/// Measured: it gives up the runtime's retain too. The context stays current, and the runtime's next call revives it.
 pub fn reset(call: &Call) -> Result {
-    call.wait(|m, t| m.primary_reset(t, current_device(m, t)))
+    call.wait(|m, t| {
+        let device = current_device(m, t);
+        let wait = m.primary_reset(t, device)?;
+        let_go(m, t, device).map(|()| wait)
+    })
 }
 
 pub fn flags(call: &Call, out: Out<u32>) -> Result {
@@ -99,7 +110,7 @@ pub fn set_flags(call: &Call, flags: u32) -> Result {
 
 fn peer(model: &mut Model, thread: ThreadId, peer: Device) -> Result<Context> {
     if peer == current_device(model, thread) {
-        return Err(Status::INVALID_DEVICE);
+        return Err(Status::PEER_ACCESS_UNSUPPORTED);
     }
     primary(model, thread, peer)
 }

@@ -10,6 +10,7 @@ use crate::abi::native::driver::entry;
 
 pub const INVALID_CONFIGURATION: Status = Status(9);
 pub const INVALID_PITCH: Status = Status(12);
+pub const INVALID_SYMBOL: Status = Status(13);
 pub const INVALID_DIRECTION: Status = Status(21);
 pub const MISSING_CONFIGURATION: Status = Status(52);
 pub const INVALID_FUNCTION: Status = Status(98);
@@ -17,12 +18,13 @@ pub const INVALID_FUNCTION: Status = Status(98);
 const UNKNOWN: &CStr = c"unrecognized error code";
 
 /// The names that do not follow from the driver's.
-const OWN_NAMES: [(Status, &str); 15] = [
+const OWN_NAMES: [(Status, &str); 16] = [
     (Status::OUT_OF_MEMORY, "MemoryAllocation"),
     (Status::NOT_INITIALIZED, "InitializationError"),
     (Status::DEINITIALIZED, "CudartUnloading"),
     (INVALID_CONFIGURATION, "InvalidConfiguration"),
     (INVALID_PITCH, "InvalidPitchValue"),
+    (INVALID_SYMBOL, "InvalidSymbol"),
     (INVALID_DIRECTION, "InvalidMemcpyDirection"),
     (Status::DEVICE_UNAVAILABLE, "DevicesUnavailable"),
     (MISSING_CONFIGURATION, "MissingConfiguration"),
@@ -46,11 +48,15 @@ pub fn remember(error: Status) {
     }
 }
 
-pub fn take_last(_: &Call) -> Plain<u32> {
-    Plain(LAST.take())
+pub fn take_last(call: &Call) -> Plain<u32> {
+    let last = peek_last(call);
+    LAST.set(0);
+    last
 }
 
-pub fn peek_last(_: &Call) -> Plain<u32> {
+/// Measured: even this starts the driver. If that fails, the next real call says so.
+pub fn peek_last(call: &Call) -> Plain<u32> {
+    let _ = call.model(|model, _| entry::start(model, 0));
     Plain(LAST.get())
 }
 

@@ -1,44 +1,15 @@
-//! Kernels that were compiled into a program, which names each by the address of a host function.
+//! The runtime's launches, and what it says of a kernel.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 
 use super::errors;
-use crate::abi::Api;
+use super::registry::resolve;
 use crate::abi::native::Result;
-use crate::abi::native::call::{Call, Plain};
+use crate::abi::native::call::Call;
 use crate::abi::native::driver::launch::{self, Arguments, Configuration, Dimensions};
-use crate::abi::native::driver::module::ptx_in_memory;
 use crate::abi::native::pointers::{In, Out};
-use crate::abi::native::process::BesideModel;
-use crate::{Function, Model, Module, Stream};
-
-/// A program registers tens of thousands of kernels before `main`, and uses few. Each is loaded
-/// when it is first named.
-struct Registry {
-    /// By the address of the image, which is also the handle that its owner gets.
-    images: BTreeMap<usize, Image>,
-    /// By the address of the host function.
-    kernels: BTreeMap<Function, Registered>,
-}
-
-#[derive(Default)]
-struct Image {
-    library: Option<Module>,
-    kernels: Vec<Function>,
-}
-
-struct Registered {
-    image: In<u8>,
-    name: In<u8>,
-    loaded: Option<Function>,
-}
-
-static REGISTRY: BesideModel<Registry> = BesideModel::new(Registry {
-    images: BTreeMap::new(),
-    kernels: BTreeMap::new(),
-});
+use crate::{Function, Status, Stream};
 
 thread_local! {
     /// What stood between `<<<` and `>>>`. An argument may launch a kernel too, so they nest.
@@ -61,74 +32,6 @@ pub struct WideConfiguration {
 pub struct Attributes {
     sizes: [i64; 3],
     rest: [i32; 7],
-}
-
-/// The kernel that an argument names. The runtime takes a host function or a driver's handle.
-pub fn resolve(call: &Call, model: &mut Model, named: Function) -> Result<Function> {
-    if call.symbol.api != Api::Runtime {
-        return Ok(named);
-    }
-    let Registry { images, kernels } = &mut *REGISTRY.get(model);
-    let Some(kernel) = kernels.get_mut(&named) else {
-        return match named {
-            Function::NULL => Err(errors::INVALID_FUNCTION),
-            handle => Ok(handle),
-        };
-    };
-    if let Some(loaded) = kernel.loaded {
-        return Ok(loaded);
-    }
-    let image = images.entry(kernel.image.address()).or_default();
-    let library = match image.library {
-        Some(library) => library,
-        None => model.library_load(ptx_in_memory(kernel.image)?.as_deref())?,
-    };
-    image.library = Some(library);
-    let loaded = model.module_function(library, kernel.name.text()?)?;
-    Ok(*kernel.loaded.insert(loaded))
-}
-
-pub fn register_image(_: &Call, image: usize) -> Plain<usize> {
-    Plain(image)
-}
-
-/// There is nothing to keep: each call that would use a variable is not modelled.
-pub fn register_other(_: &Call) -> Plain<()> {
-    Plain(())
-}
-
-pub fn register(call: &Call, image: In<u8>, host: Function, _: usize, name: In<u8>) -> Plain<()> {
-    call.model(|m, _| {
-        let Registry { images, kernels } = &mut *REGISTRY.get(m);
-        // Several images may hold one template's kernel. The first stands.
-        kernels.entry(host).or_insert_with(|| {
-            images
-                .entry(image.address())
-                .or_default()
-                .kernels
-                .push(host);
-            let loaded = None;
-            Registered {
-                image,
-                name,
-                loaded,
-            }
-        });
-    });
-    Plain(())
-}
-
-pub fn unregister_image(call: &Call, image: usize) -> Plain<()> {
-    call.model(|m, t| {
-        let Registry { images, kernels } = &mut *REGISTRY.get(m);
-        let image = images.remove(&image).unwrap_or_default();
-        for host in &image.kernels {
-            kernels.remove(host);
-        }
-        // This fails only in a forked child, which has no driver to tell.
-        let _ = image.library.map(|library| m.module_unload(t, library));
-    });
-    Plain(())
 }
 
 pub fn get(call: &Call, out: Out<Function>, host: Function) -> Result {
@@ -222,4 +125,41 @@ pub fn launch_configured(
         how.shared_bytes,
         how.stream,
     )
+}
+
+/// Measured: release 12 has an error of its own for a grid or block that does not fit.
+fn as_in_release_12(launched: Result) -> Result {
+    match launched {
+        Err(Status::INVALID_VALUE) => Err(errors::INVALID_CONFIGURATION),
+        other => other,
+    }
+}
+
+pub fn launch_12(
+    call: &Call,
+    function: Function,
+    grid: Dimensions,
+    block: Dimensions,
+    each: In<In<u8>>,
+    shared_bytes: u64,
+    stream: Stream,
+) -> Result {
+    as_in_release_12(launch(
+        call,
+        function,
+        grid,
+        block,
+        each,
+        shared_bytes,
+        stream,
+    ))
+}
+
+pub fn launch_configured_12(
+    call: &Call,
+    how: In<WideConfiguration>,
+    function: Function,
+    each: In<In<u8>>,
+) -> Result {
+    as_in_release_12(launch_configured(call, how, function, each))
 }

@@ -1,13 +1,13 @@
 //! The runtime's memory calls, where they differ from the driver's.
 
-use super::{device, errors};
-use crate::abi::native::Result;
+use super::{device, errors, registry};
 use crate::abi::native::call::{Call, Plain};
-use crate::abi::native::driver::memory;
 use crate::abi::native::driver::pointer::NO_DEVICE;
 use crate::abi::native::driver::transfer::{both_forms, copy, copy_between};
+use crate::abi::native::driver::{memory, pool};
 use crate::abi::native::pointers::Out;
-use crate::{Context, Device, MemoryKind, Place, Stream, Transfer};
+use crate::abi::native::{Result, valid};
+use crate::{Context, Device, MemoryKind, Place, Pool, Stream, Transfer};
 
 /// The fields that `cudaPointerAttributes` has in every release.
 #[repr(C)]
@@ -43,6 +43,42 @@ pub fn alloc_pitched(call: &Call, out: Out<u64>, pitch: Out<u64>, width: u64, ro
         0 => out.set(0).and(pitch.set(0)),
         _ => memory::alloc_pitched(call, out, pitch, width, rows, 4),
     }
+}
+
+/// Measured: stream-ordered calls bind no context for a created stream.
+fn bind_for(call: &Call, stream: Stream) -> Result {
+    match stream {
+        Stream::NULL | Stream::LEGACY | Stream::PER_THREAD => call.model(device::bind),
+        _ => Ok(()),
+    }
+}
+
+pub fn alloc_async(call: &Call, out: Out<u64>, size: u64, stream: Stream) -> Result {
+    bind_for(call, stream)?;
+    pool::alloc(call, out, size, stream)
+}
+
+pub fn alloc_from(call: &Call, out: Out<u64>, size: u64, from: Pool, stream: Stream) -> Result {
+    bind_for(call, stream)?;
+    pool::alloc_from(call, out, size, from, stream)
+}
+
+pub fn free_async(call: &Call, address: u64, stream: Stream) -> Result {
+    bind_for(call, stream)?;
+    pool::free(call, address, stream)
+}
+
+pub fn variable_address(call: &Call, out: Out<u64>, host: u64) -> Result {
+    out.fill(|| within_variable(call, host, 0, 0))
+}
+
+pub fn variable_size(call: &Call, out: Out<u64>, host: u64) -> Result {
+    out.fill(|| Ok(call.model(|m, t| registry::variable(m, t, host))?.1))
+}
+
+fn within_variable(call: &Call, host: u64, offset: u64, size: u64) -> Result<u64> {
+    let (base, whole) = call.model(|m, t| registry::variable(m, t, host))?;
+    valid(offset.saturating_add(size) <= whole).map(|()| base + offset)
 }
 
 pub fn pointer_attributes(call: &Call, out: Out<PointerAttributes>, address: u64) -> Result {
@@ -98,6 +134,10 @@ both_forms! {
         => copy, directed(to, from, size, direction)?;
     copy_rows, copy_rows_async(call, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, rows: u64, direction: u32)
         => copy, with_rows(directed(to, from, width, direction)?, to_pitch, from_pitch, rows)?;
+    to_variable, to_variable_async(call, host: u64, from: u64, size: u64, offset: u64, direction: u32)
+        => copy, directed(within_variable(call, host, offset, size)?, from, size, direction)?;
+    from_variable, from_variable_async(call, to: u64, host: u64, size: u64, offset: u64, direction: u32)
+        => copy, directed(to, within_variable(call, host, offset, size)?, size, direction)?;
     copy_peer, copy_peer_async(call, to: u64, to_device: Device, from: u64, from_device: Device, size: u64)
         => copy_between, (primaries(call, to_device, from_device)?, directed(to, from, size, 3)?);
 }

@@ -1,6 +1,6 @@
 //! The runtime API: the driver's, with contexts that it retains and binds for itself.
 //!
-//! tests/dropin/programs/rules.txt holds the measurements behind the rules here.
+//! tests/dropin/programs/rules-*.txt hold the measurements behind the rules here.
 
 // A body has as many arguments as its C function.
 #![allow(clippy::too_many_arguments)]
@@ -10,6 +10,7 @@ pub mod errors;
 pub mod kernel;
 pub mod memory;
 pub mod properties;
+pub mod registry;
 
 use super::Result;
 use super::call::Call;

@@ -1,0 +1,55 @@
+//! The drop-in libraries and `ctxcheck run`, as C programs see them. Needs `cc`.
+
+#![cfg(all(feature = "cli", target_os = "linux", target_env = "gnu"))]
+
+mod command;
+mod interface;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use ctxcheck::dropin::DropIn;
+use tempfile::TempDir;
+
+/// One of `programs/`, linked to libcuda and to one libcudart.
+struct Program(TempDir);
+
+impl Program {
+    fn build(name: &str, release: u32) -> Self {
+        let program = Self(TempDir::with_prefix("a program é").unwrap());
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/dropin/programs");
+        let libraries = DropIn::new(1).unwrap().libraries().to_owned();
+        let runtime = format!("libcudart.so.{release}");
+        let mut cc = Command::new("cc");
+        cc.arg(source.join(name).with_extension("c"))
+            .args(["-pthread", "-ldl"])
+            .arg(format!("-DRELEASE={release}"))
+            .args(["libcuda.so.1", &runtime, "libctxcheck_mock.so"].map(|it| libraries.join(it)))
+            .arg("-o")
+            .arg(program.path());
+        stdout(&cc.output().unwrap());
+        program
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("program")
+    }
+
+    /// Runs it on four mock devices, and returns what it printed.
+    fn prints(&self, arguments: &[&str]) -> String {
+        let mock = DropIn::new(4).unwrap();
+        let printed = stdout(&mock.command(self.path()).args(arguments).output().unwrap());
+        let records = mock.records().unwrap().lines.into_iter();
+        let panics: Vec<_> = records.filter(|record| record.kind == "panic").collect();
+        assert_eq!(panics, []);
+        printed
+    }
+}
+
+/// What a command printed, which must have succeeded.
+#[track_caller]
+fn stdout(output: &Output) -> String {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{}\n{stderr}", output.status);
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
