@@ -7,6 +7,8 @@ pub mod driver;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "harness")]
+pub mod contract;
+#[cfg(feature = "harness")]
 pub mod dropin;
 #[cfg(feature = "harness")]
 pub mod finding;
@@ -14,3 +16,14 @@ pub mod finding;
 pub mod program;
 #[cfg(feature = "harness")]
 pub mod report;
+#[cfg(feature = "harness")]
+mod run;
+#[cfg(feature = "harness")]
+mod search;
+#[cfg(feature = "harness")]
+pub mod subject;
+
+#[cfg(feature = "harness")]
+pub use run::{Backend, Error};
+#[cfg(feature = "harness")]
+pub use search::{Check, ProgramTree, Programs};

@@ -4,12 +4,17 @@ use std::process::ExitCode;
 
 use super::{Refusal, output};
 use crate::finding::Kind;
+use crate::subject::registry::BUILT_IN;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {}
 
 pub(super) fn execute(_: &Arguments) -> Result<ExitCode, Refusal> {
-    let mut text = String::from("Kinds of finding:\n");
+    let mut text = String::from("Subjects:\n");
+    for subject in BUILT_IN {
+        text += &format!("  {:38} {}\n", subject.name, subject.summary);
+    }
+    text += "\nKinds of finding:\n";
     for kind in Kind::ALL {
         text += &format!("  {kind:24} {:5}  {}\n", kind.severity(), kind.summary());
     }

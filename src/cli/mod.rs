@@ -1,9 +1,12 @@
 //! The command line, with one file for each command.
 
+mod check;
 mod list;
 mod output;
 mod policy;
+mod replay;
 mod run;
+mod subject;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -26,6 +29,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Search for a library's faults with generated programs
+    Check(check::Arguments),
+    /// Run saved or hand-written programs
+    Replay(replay::Arguments),
     /// Run any command on mock GPUs
     Run(run::Arguments),
     /// List the subjects and the kinds of finding
@@ -35,6 +42,8 @@ enum Command {
 /// Runs the `ctxcheck` command.
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
+        Command::Check(arguments) => check::execute(&arguments),
+        Command::Replay(arguments) => replay::execute(&arguments),
         Command::Run(arguments) => run::execute(&arguments),
         Command::List(arguments) => list::execute(&arguments),
     };

@@ -1,0 +1,218 @@
+//! What a library promises: a pure reference state machine over a program's steps.
+//!
+//! It knows names, never handles, and shares no logic with the model or with any subject.
+//! `docs/contract.md` gives the rules in words.
+
+mod admit;
+mod lifetime;
+mod rule;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+pub(crate) use rule::Rule;
+pub(crate) use state::{Chosen, ContextId, Entry, ScopeKind, StreamId, Thing, ThreadState};
+
+use crate::program::{
+    Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Step, Target, Thread,
+};
+
+/// Where libraries rightly differ. The default is the strictest contract.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The library's own context on a device is a private one, not the primary.
+    pub private_contexts: bool,
+}
+
+/// What became of a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Taken {
+    Done,
+    Failed,
+    Skipped,
+}
+
+/// The state that every thread and object should be in.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Contract {
+    options: Options,
+    /// Live threads only.
+    threads: BTreeMap<Thread, ThreadState>,
+    objects: BTreeMap<Name, Entry>,
+    /// The primary contexts that foreign code has retained.
+    foreign_retains: Vec<Gpu>,
+}
+
+impl Contract {
+    pub(crate) fn new(options: Options) -> Self {
+        Self {
+            options,
+            ..Self::default()
+        }
+    }
+
+    /// A thread that has not started is in the state of a new one.
+    pub(crate) fn thread(&self, thread: Thread) -> &ThreadState {
+        static NEW: ThreadState = ThreadState::NEW;
+        self.threads.get(&thread).unwrap_or(&NEW)
+    }
+
+    pub(crate) fn thread_mut(&mut self, thread: Thread) -> &mut ThreadState {
+        self.threads.entry(thread).or_insert(ThreadState::NEW)
+    }
+
+    pub(crate) fn live_threads(&self) -> impl Iterator<Item = Thread> {
+        self.threads.keys().copied()
+    }
+
+    pub(crate) fn object(&self, name: Name) -> Option<&Entry> {
+        self.objects.get(&name)
+    }
+
+    /// The objects that the program has made and not dropped.
+    pub(crate) fn held(&self) -> impl Iterator<Item = (Name, &Entry)> {
+        let held = self.objects.iter().filter(|(_, entry)| entry.held);
+        held.map(|(name, entry)| (*name, entry))
+    }
+
+    /// The context that a place means, to the subject or to foreign code.
+    pub(crate) fn context_at(&self, place: Place, foreign: bool) -> ContextId {
+        match place {
+            Place::Device(gpu) if self.options.private_contexts && !foreign => ContextId::Own(gpu),
+            Place::Device(gpu) => ContextId::Primary(gpu),
+            Place::Context(name) => match self.object(name).map(|entry| entry.thing) {
+                Some(Thing::Context(gpu)) => ContextId::Named(name, gpu),
+                _ => unreachable!("an admitted step names only contexts as places"),
+            },
+        }
+    }
+
+    /// The context that a target binds, and the stream that it chooses there.
+    pub(crate) fn resolve(&self, target: Target) -> (ContextId, Option<StreamId>) {
+        let (place, stream) = match target {
+            Target::Device(gpu) => (Place::Device(gpu), None),
+            Target::Legacy(place) => (place, Some(StreamId::Legacy)),
+            Target::PerThread(place) => (place, Some(StreamId::PerThread)),
+            Target::Named(name) => match self.object(name).map(|entry| entry.thing) {
+                Some(Thing::Stream(context)) => return (context, Some(StreamId::Named(name))),
+                _ => (Place::Context(name), None),
+            },
+        };
+        (self.context_at(place, false), stream)
+    }
+
+    /// Whether the subject must refuse the step.
+    pub(crate) fn forbids(&self, step: &Step) -> bool {
+        step.action == Action::Pop && self.thread(step.thread).innermost() != Some(ScopeKind::Push)
+    }
+
+    /// Makes an admitted object. `by` is the thread under test that made it, if any.
+    pub(crate) fn declare(&mut self, made: &Declaration, by: Option<Thread>) {
+        let thing = match made.object {
+            Object::Context(gpu) => Thing::Context(gpu),
+            Object::Stream { place, .. } if made.foreign => Thing::Stream(self.name_raw(place)),
+            Object::Stream { place, .. } => Thing::Stream(self.context_at(place, false)),
+        };
+        let entry = Entry::new(thing, made.foreign, by);
+        self.objects.insert(made.name, entry);
+    }
+
+    /// Foreign code retains a primary context when it first names it.
+    fn name_raw(&mut self, place: Place) -> ContextId {
+        match place {
+            Place::Device(gpu) if !self.foreign_retains.contains(&gpu) => {
+                self.foreign_retains.push(gpu);
+            }
+            _ => {}
+        }
+        self.context_at(place, true)
+    }
+
+    /// Takes a step, which is admitted unless it was skipped. `index` is its place in the program.
+    pub(crate) fn apply(&mut self, index: usize, step: &Step, taken: Taken) {
+        let thread = step.thread;
+        match (&step.action, taken) {
+            (Action::With(_), Taken::Failed | Taken::Skipped) => {
+                self.thread_mut(thread)
+                    .open(ScopeKind::Refused, index, None);
+            }
+            (Action::End(_), _) => self.thread_mut(thread).end(),
+            (_, Taken::Skipped) => {}
+            // These take effect even when they fail.
+            (Action::Pop, _) if !self.forbids(step) => self.thread_mut(thread).pop(),
+            (Action::Drop(name), _) => {
+                self.thread_mut(thread);
+                self.objects
+                    .entry(*name)
+                    .and_modify(|entry| entry.held = false);
+            }
+            (_, Taken::Failed) => drop(self.thread_mut(thread)),
+            (action, Taken::Done) => self.succeed(index, thread, action),
+        }
+    }
+
+    fn succeed(&mut self, index: usize, thread: Thread, action: &Action) {
+        self.thread_mut(thread);
+        match *action {
+            Action::Use(target) => self.choose(index, thread, target, None),
+            Action::With(target) => self.choose(index, thread, target, Some(ScopeKind::With)),
+            Action::Push(target) => self.choose(index, thread, target, Some(ScopeKind::Push)),
+            Action::Make(made) => self.declare(&made, Some(thread)),
+            Action::Call {
+                operation,
+                result: Some(name),
+                ..
+            } => {
+                let entry = Entry::new(Thing::MadeBy(operation), false, Some(thread));
+                self.objects.insert(name, entry);
+            }
+            Action::Start(started) => drop(self.thread_mut(started)),
+            Action::Exit => drop(self.threads.remove(&thread)),
+            Action::Foreign(Foreign::Set(place)) => {
+                let context = self.name_raw(place);
+                self.thread_mut(thread).replace_top(context);
+            }
+            Action::Foreign(Foreign::Push(place)) => {
+                let context = self.name_raw(place);
+                self.thread_mut(thread).foreign_push(context, index);
+            }
+            Action::Foreign(Foreign::Pop) => self.thread_mut(thread).foreign_pop(),
+            Action::Foreign(Foreign::Release(gpu)) => {
+                self.foreign_retains.retain(|&retained| retained != gpu);
+            }
+            // Every other step leaves all as it was.
+            _ => {}
+        }
+    }
+
+    fn choose(&mut self, step: usize, thread: Thread, target: Target, opens: Option<ScopeKind>) {
+        let (context, stream) = self.resolve(target);
+        let state = self.thread_mut(thread);
+        if let Some(kind) = opens {
+            state.open(kind, step, Some((context, stream)));
+        }
+        state.replace_top(context);
+        if let Some(stream) = stream {
+            state.set_stream(Chosen {
+                context,
+                stream,
+                step: Some(step),
+            });
+        }
+    }
+
+    /// The next thing that must be closed before a thread can exit. Pushes outside all other
+    /// scopes stay open: closing them is the subject's job.
+    pub(crate) fn closing_action(&self, thread: Thread) -> Option<Action> {
+        let state = self.thread(thread);
+        let mut inner_first = state.scope_kinds();
+        Some(match inner_first.find(|&kind| kind != ScopeKind::Push)? {
+            ScopeKind::Foreign if state.innermost() == Some(ScopeKind::Push) => Action::Pop,
+            ScopeKind::Foreign => Action::Foreign(Foreign::Pop),
+            _ => Action::End(Exit::Normal),
+        })
+    }
+}

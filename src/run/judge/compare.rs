@@ -1,0 +1,307 @@
+//! The comparisons between a witness and the contract, each with the finding that it gives.
+
+use super::history::{Aspect, Change, or_none};
+use super::{Judge, operation_of};
+use crate::contract::{Chosen, ContextId, StreamId, Thing};
+use crate::finding::{Finding, Kind};
+use crate::program::{Action, Declaration, Object, Step, Target, Thread};
+use crate::run::{Effect, Getters, Made, Observation, Outcome, SeenContext, Stack};
+
+fn show_stack(stack: &[ContextId]) -> String {
+    match stack {
+        [] | [_] => or_none(stack.first()),
+        _ => {
+            let top_first: Vec<_> = stack.iter().rev().map(ToString::to_string).collect();
+            top_first.join(" over ")
+        }
+    }
+}
+
+impl Judge {
+    pub(super) fn compare_outcome(&mut self, seen: &Observation, forbidden: bool) {
+        let (kind, what) = match &seen.outcome {
+            Outcome::Panicked(cause) => (Kind::SubjectPanicked, format!("panicked: {cause}")),
+            Outcome::Failed(cause) if !forbidden && seen.fault.is_none() => {
+                (Kind::UnexpectedError, format!("failed: {cause}"))
+            }
+            Outcome::Done if forbidden => {
+                let what = "was accepted, though the innermost scope is not a `push`";
+                (Kind::MissingError, what.into())
+            }
+            _ => return,
+        };
+        self.report(kind, format!("{} {what}", self.doing()));
+    }
+
+    pub(super) fn compare_start(&mut self, seen: &Observation) {
+        let top = match &seen.stack {
+            Stack::Unseen => None,
+            Stack::Top(top) => *top,
+            Stack::Whole(stack) => stack.last().copied(),
+        };
+        if let Some(top) = top {
+            let top = self.handles.context(top);
+            let message = format!("{} left {top} current on its thread", self.doing());
+            self.report(Kind::ContextChanged, message);
+        }
+    }
+
+    pub(super) fn compare_stack(&mut self, step: &Step, seen: &Observation) {
+        let state = self.contract.thread(step.thread);
+        let (contexts, whole) = match &seen.stack {
+            Stack::Unseen => return,
+            Stack::Top(top) => (top.as_slice(), false),
+            Stack::Whole(stack) => (stack.as_slice(), true),
+        };
+        let top = contexts
+            .last()
+            .map(|&top| self.handles.recognise(top, state.top()));
+        let closes = matches!(step.action, Action::End(_) | Action::Pop);
+        let failed_to_close = closes && seen.fault.is_some() && seen.outcome != Outcome::Done;
+        let uncovers = matches!(step.action, Action::Foreign(_)) && state.is_depth_unknown();
+        let actual = || contexts.iter().map(|&one| self.handles.context(one));
+        if failed_to_close || uncovers {
+            let state = self.contract.thread_mut(step.thread);
+            return match whole {
+                true => state.adopt_stack(actual().collect()),
+                false => state.adopt_top(top),
+            };
+        }
+        let (expected, actual) = match state.whole_stack().filter(|_| whole) {
+            Some(stack) if actual().eq(stack.iter().copied()) => return,
+            Some(stack) => (show_stack(stack), show_stack(&actual().collect::<Vec<_>>())),
+            None if top == state.top() => return,
+            None => (or_none(state.top()), or_none(top)),
+        };
+
+        let doing = self.doing();
+        let opened_at = self
+            .history
+            .last_change(step.thread)
+            .and_then(|last| last.closes);
+        let binds = matches!(
+            step.action,
+            Action::Use(_) | Action::With(_) | Action::Push(_)
+        );
+        let (kind, message) = match (&seen.outcome, seen.fault, opened_at) {
+            (Outcome::Done, Some(call), _) if closes || binds => (
+                Kind::SilentFailure,
+                format!("{doing} reported no error, though {call} failed"),
+            ),
+            (Outcome::Done, _, Some(opened_at)) if closes => (
+                Kind::ContextNotRestored,
+                format!(
+                    "leaving `{}` did not put back the context that it found",
+                    self.program.steps[opened_at].action
+                ),
+            ),
+            (Outcome::Done, ..) if binds => (
+                Kind::WrongContext,
+                format!("{doing} left {actual} current, not {expected}"),
+            ),
+            _ => (
+                Kind::ContextChanged,
+                format!("{doing} changed the thread's context from {expected} to {actual}"),
+            ),
+        };
+        let finding = Finding::new(kind, message);
+        let remark = format!("expected {expected}");
+        self.record_with(finding, (step.thread, Aspect::Context), actual, remark);
+    }
+
+    fn record_with(
+        &mut self,
+        mut finding: Finding,
+        column: (Thread, Aspect),
+        seen: String,
+        remark: String,
+    ) {
+        finding.trace = Some(self.history.trace(&self.program, column, seen, remark));
+        self.record(finding);
+    }
+
+    pub(super) fn compare_getters(&mut self, thread: Thread, getters: Getters) {
+        let state = self.contract.thread(thread);
+        let (device, stream) = (state.top().map(ContextId::gpu), state.stream());
+        if let Some(seen) = getters.device.filter(|&seen| seen != device) {
+            let (seen, device) = (or_none(seen), or_none(device));
+            let message = format!("the library says that {thread} is on {seen}, not {device}");
+            let mut finding = Finding::new(Kind::WrongDevice, message);
+            finding.operation = self.blame(self.history.last_change(thread));
+            let remark = format!("expected {device}");
+            self.record_with(finding, (thread, Aspect::Device), seen, remark);
+        }
+        let Some(seen) = getters.stream else { return };
+        self.run.tally.stream_sightings += 1;
+        let agrees = match (seen, stream) {
+            (Some(handle), Some(chosen)) => self.handles.is_stream(handle, chosen.stream),
+            (seen, expected) => seen.is_none() && expected.is_none(),
+        };
+        if !agrees {
+            let seen = or_none(seen.map(|handle| self.handles.show_stream(handle)));
+            self.report_stream(thread, stream, seen);
+        }
+    }
+
+    /// A getter shows a fault late, so the blame goes to the thread's last choice or restore.
+    fn blame(&self, change: Option<Change>) -> Option<String> {
+        change.map(|change| operation_of(&self.program.steps[change.step].action))
+    }
+
+    fn report_stream(&mut self, thread: Thread, expected: Option<Chosen>, seen: String) {
+        let change = self.history.last_change(thread);
+        let chosen_at = expected.and_then(|chosen| chosen.step);
+        let expected = or_none(expected.map(|chosen| chosen.stream));
+        let action = |index: usize| &self.program.steps[index].action;
+        let mut finding = match (change.and_then(|change| change.closes), chosen_at) {
+            (Some(opened_at), Some(chosen_at)) => Finding::new(
+                Kind::StreamNotRestored,
+                format!(
+                    "leaving `{}` lost the stream chosen by `{}`",
+                    action(opened_at),
+                    action(chosen_at)
+                ),
+            ),
+            (Some(opened_at), None) => Finding::new(
+                Kind::StreamNotRestored,
+                format!(
+                    "leaving `{}` left {seen} current, not {expected}",
+                    action(opened_at)
+                ),
+            ),
+            (None, _) => Finding::new(
+                Kind::WrongStream,
+                format!("the current stream of {thread} is {seen}, not {expected}"),
+            ),
+        };
+        finding.operation = self.blame(change);
+        let origin = chosen_at.map(|index| format!(", set at step {}", index + 1));
+        let remark = format!("expected {expected}{}", origin.unwrap_or_default());
+        self.record_with(finding, (thread, Aspect::Stream), seen, remark);
+    }
+
+    pub(super) fn compare_route(&mut self, step: &Step, seen: &Observation) {
+        let current = self.contract.thread(step.thread).stream();
+        let current = current.map(|chosen| (chosen.context, Some(chosen.stream)));
+        let (expected, must_queue) = match &step.action {
+            Action::Work(Some(name)) => (Some(self.contract.resolve(Target::Named(*name))), true),
+            Action::Work(None) => (current, true),
+            Action::Call { operation, .. } => {
+                let known = self.profile.operation(*operation);
+                let is_bound = known.is_some_and(|known| known.on_current_stream);
+                (current.filter(|_| is_bound), false)
+            }
+            _ => return,
+        };
+        let (Some((context, Some(stream))), Some(effects)) = (expected, &seen.effects) else {
+            return;
+        };
+        let landings = effects.iter().filter_map(|effect| match *effect {
+            Effect::Queued(handle, owner) => Some((handle, self.handles.context(owner))),
+            _ => None,
+        });
+        let landings: Vec<_> = landings.collect();
+        let sighted = !landings.is_empty() && expected == current;
+        self.run.tally.stream_sightings += u64::from(sighted);
+        let strays = |&(handle, owner): &(usize, ContextId)| {
+            owner != context || !self.handles.is_stream(handle, stream)
+        };
+        let landed = match landings.iter().copied().find(strays) {
+            Some((handle, owner)) if owner == context => self.handles.show_stream(handle),
+            Some((handle, owner)) => format!("{} in {owner}", self.handles.show_stream(handle)),
+            None if must_queue && landings.is_empty() => "no stream".into(),
+            None => return,
+        };
+        let message = format!("{} landed on {landed}, not on {stream}", self.doing());
+        let remark = format!("expected {stream}");
+        let finding = Finding::new(Kind::WrongRoute, message);
+        self.record_with(finding, (step.thread, Aspect::Stream), landed, remark);
+    }
+
+    pub(super) fn compare_made(&mut self, made: &Declaration, seen: &Observation) {
+        let name = made.name;
+        let thing = self.contract.object(name).map(|entry| entry.thing);
+        let complaint = match (seen.made, thing) {
+            (Some(Made::Context(Some(context))), Some(Thing::Context(gpu))) => {
+                self.handles.name_context(context, name);
+                (context.gpu != gpu || context.primary)
+                    .then(|| format!("gave a context that is not a private one on {gpu}"))
+            }
+            (
+                Some(Made::Stream {
+                    handle,
+                    context: Some(context),
+                    options,
+                }),
+                Some(Thing::Stream(expected)),
+            ) => {
+                self.handles.name_stream(handle, name);
+                let actual = self.handles.recognise(context, Some(expected));
+                let options = options.map(|options| (options.priority, options.blocking));
+                match made.object {
+                    _ if actual != expected => {
+                        Some(format!("gave a stream in {actual}, not in {expected}"))
+                    }
+                    // Libraries differ in what a plain stream is.
+                    Object::Stream {
+                        priority, blocking, ..
+                    } if (priority != 0 && options.is_some_and(|got| got.0 != priority))
+                        || (blocking && options.is_some_and(|got| !got.1)) =>
+                    {
+                        Some("gave a stream with other options".into())
+                    }
+                    _ => None,
+                }
+            }
+            (Some(_), _) => Some("gave a handle that is not alive in the driver".into()),
+            (None, _) => None,
+        };
+        if let Some(complaint) = complaint {
+            self.report(Kind::WrongObject, format!("{} {complaint}", self.doing()));
+        }
+    }
+
+    pub(super) fn compare_effects(&mut self, effects: Option<Vec<Effect>>) {
+        for effect in effects.into_iter().flatten() {
+            match effect {
+                Effect::ContextBorn(context) if !self.named_devices.contains(&context.gpu) => {
+                    let (doing, gpu) = (self.doing(), context.gpu);
+                    let message = format!(
+                        "{doing} started a context on {gpu}, which the program never names"
+                    );
+                    self.report(Kind::StrayContext, message);
+                }
+                Effect::ContextGone(context) => self.context_gone(context),
+                Effect::StreamBorn(handle, owner) => self.handles.stream_born(handle, owner),
+                Effect::StreamGone(handle) => self.stream_gone(handle),
+                Effect::Violation(finding) => self.record(*finding),
+                Effect::ContextBorn(_) | Effect::Queued(..) => {}
+            }
+        }
+    }
+
+    fn context_gone(&mut self, seen: SeenContext) {
+        let context = self.handles.context(seen);
+        if let Some(need) = self.contract.context_need(context) {
+            let message = format!(
+                "{} destroyed the context {context}, though {need}",
+                self.doing()
+            );
+            self.report(Kind::DestroyedInUse, message);
+        }
+        self.handles.context_gone(seen);
+    }
+
+    fn stream_gone(&mut self, handle: usize) {
+        if let Some(StreamId::Named(name)) = self.handles.stream(handle)
+            && let Some(need) = self.contract.stream_need(name)
+        {
+            let message = format!(
+                "{} destroyed the stream {name}, though {need}",
+                self.doing()
+            );
+            self.report(Kind::DestroyedInUse, message);
+        }
+        self.handles.stream_gone(handle);
+    }
+}

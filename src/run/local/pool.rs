@@ -1,0 +1,235 @@
+//! One GPU standing in for several.
+//!
+//! A device that the machine lacks is a context on one that it has. Making a context takes about
+//! 170 ms, so they are kept from one program to the next; the recorder counts retains, and
+//! empties a context when it would have died. Only the harness ever remaps devices.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::driver::{
+    Address, Attribute, ContextHandle, Cuda, Device, Driver, DriverError, EventHandle,
+    HostFunction, Status, StreamHandle, StreamOptions, sealed,
+};
+use crate::run::{Error, plural};
+
+type Result<T = ()> = std::result::Result<T, DriverError>;
+
+#[derive(Default)]
+struct Contexts {
+    primaries: BTreeMap<Device, ContextHandle>,
+    /// Private contexts in use, with the device that each passes for.
+    lent: BTreeMap<ContextHandle, Device>,
+    /// Private contexts to lend again, with their real device.
+    idle: Vec<(ContextHandle, Device)>,
+}
+
+pub(super) struct Pool {
+    cuda: Cuda,
+    real_devices: u32,
+    description: String,
+    contexts: Mutex<Contexts>,
+}
+
+impl Pool {
+    pub(super) fn load() -> std::result::Result<Self, Error> {
+        let advise = |cause: &dyn std::fmt::Display| {
+            Error(format!("{cause}; `--backend model` needs no GPU"))
+        };
+        // SAFETY: all calls come through the recorder, which refuses handles that are not alive.
+        let cuda = unsafe { Cuda::load() }.map_err(|error| advise(&error))?;
+        let ask = || {
+            cuda.init()?;
+            Ok((
+                cuda.device_count()?,
+                cuda.device_name(Device(0))?,
+                cuda.version()?,
+            ))
+        };
+        let (real_devices, name, (major, minor)) = ask().map_err(|e: DriverError| advise(&e))?;
+        let description = match cuda.is_mock() {
+            true => "ctxcheck's mock libcuda, not a GPU".into(),
+            false => format!("{name}, CUDA {major}.{minor}"),
+        };
+        Ok(Self {
+            cuda,
+            real_devices,
+            description,
+            contexts: Mutex::default(),
+        })
+    }
+
+    /// Which driver answered.
+    pub(super) fn description(&self) -> &str {
+        &self.description
+    }
+
+    pub(super) fn emulation(&self, devices: u32) -> String {
+        let kept = "contexts are pooled, so their destruction and retain counts are emulated";
+        if devices <= self.real_devices {
+            return kept.into();
+        }
+        let real = plural(self.real_devices.into(), "real one");
+        format!("{devices} devices on {real}, each as a context of its own;\n{kept}")
+    }
+
+    pub(super) fn with_devices(self: &Arc<Self>, devices: u32) -> Arc<dyn Driver> {
+        let pool = self.clone();
+        Arc::new(Emulated { pool, devices })
+    }
+
+    fn contexts(&self) -> MutexGuard<'_, Contexts> {
+        self.contexts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn real(&self, device: Device) -> Device {
+        Device(device.0 % self.real_devices)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let contexts = std::mem::take(&mut *self.contexts());
+        for (device, context) in contexts.primaries {
+            let _ = match self.real(device) == device {
+                true => self.cuda.release_primary(device),
+                false => self.cuda.destroy_context(context),
+            };
+        }
+        let idle = contexts.idle.into_iter().map(|(context, _)| context);
+        for context in idle.chain(contexts.lent.into_keys()) {
+            let _ = self.cuda.destroy_context(context);
+        }
+    }
+}
+
+struct Emulated {
+    pool: Arc<Pool>,
+    devices: u32,
+}
+
+impl Emulated {
+    fn real(&self, call: &'static str, device: Device) -> Result<Device> {
+        let real = (device.0 < self.devices).then(|| self.pool.real(device));
+        real.ok_or(DriverError::new(call, Status::INVALID_DEVICE))
+    }
+}
+
+macro_rules! forward {
+    ($($method:ident($($parameter:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        fn $method(&self, $($parameter: $type),*) -> Result<$result> {
+            self.pool.cuda.$method($($parameter),*)
+        }
+    )*};
+}
+
+impl sealed::Sealed for Emulated {}
+
+impl Driver for Emulated {
+    fn device_count(&self) -> Result<u32> {
+        Ok(self.devices)
+    }
+
+    fn device_attribute(&self, device: Device, attribute: Attribute) -> Result<i32> {
+        let real = self.real("cuDeviceGetAttribute", device)?;
+        self.pool.cuda.device_attribute(real, attribute)
+    }
+
+    fn retain_primary(&self, device: Device) -> Result<ContextHandle> {
+        let real = self.real("cuDevicePrimaryCtxRetain", device)?;
+        let (cuda, mut contexts) = (&self.pool.cuda, self.pool.contexts());
+        if let Some(&context) = contexts.primaries.get(&device) {
+            return Ok(context);
+        }
+        let context = if real == device {
+            cuda.retain_primary(real)?
+        } else {
+            let context = cuda.create_context(real)?;
+            cuda.pop_context()?;
+            context
+        };
+        contexts.primaries.insert(device, context);
+        Ok(context)
+    }
+
+    fn release_primary(&self, device: Device) -> Result {
+        self.real("cuDevicePrimaryCtxRelease", device).map(drop)
+    }
+
+    fn create_context(&self, device: Device) -> Result<ContextHandle> {
+        let real = self.real("cuCtxCreate", device)?;
+        let (cuda, mut contexts) = (&self.pool.cuda, self.pool.contexts());
+        let context = match contexts.idle.iter().rposition(|&(_, on)| on == real) {
+            Some(index) => {
+                cuda.push_context(contexts.idle[index].0)?;
+                contexts.idle.remove(index).0
+            }
+            None => cuda.create_context(real)?,
+        };
+        contexts.lent.insert(context, device);
+        Ok(context)
+    }
+
+    fn destroy_context(&self, context: ContextHandle) -> Result {
+        let (cuda, mut contexts) = (&self.pool.cuda, self.pool.contexts());
+        let not_private = DriverError::new("cuCtxDestroy", Status::INVALID_CONTEXT);
+        let device = contexts.lent.remove(&context).ok_or(not_private)?;
+        contexts.idle.push((context, self.pool.real(device)));
+        if cuda.current_context()? == Some(context) {
+            cuda.pop_context()?;
+        }
+        Ok(())
+    }
+
+    fn current_device(&self) -> Result<Device> {
+        let real = self.pool.cuda.current_device()?;
+        let top = self.pool.cuda.current_context()?;
+        let contexts = self.pool.contexts();
+        let primaries = contexts
+            .primaries
+            .iter()
+            .map(|(device, context)| (context, device));
+        let mut known = primaries.chain(&contexts.lent);
+        let found = known.find(|(context, _)| Some(**context) == top);
+        Ok(found.map_or(real, |(_, device)| *device))
+    }
+
+    unsafe fn copy(
+        &self,
+        to: Address,
+        from: Address,
+        bytes: usize,
+        stream: StreamHandle,
+    ) -> Result {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.pool.cuda.copy(to, from, bytes, stream) }
+    }
+
+    forward! {
+        init() -> ();
+        push_context(context: ContextHandle) -> ();
+        pop_context() -> ();
+        set_context(context: Option<ContextHandle>) -> ();
+        current_context() -> Option<ContextHandle>;
+        synchronize_context() -> ();
+        priority_range() -> RangeInclusive<i32>;
+        create_stream(options: StreamOptions) -> StreamHandle;
+        destroy_stream(stream: StreamHandle) -> ();
+        stream_flags(stream: StreamHandle) -> u32;
+        stream_priority(stream: StreamHandle) -> i32;
+        stream_context(stream: StreamHandle) -> ContextHandle;
+        synchronize_stream(stream: StreamHandle) -> ();
+        wait_event(stream: StreamHandle, event: EventHandle) -> ();
+        launch_host_function(stream: StreamHandle, function: HostFunction) -> ();
+        create_event() -> EventHandle;
+        destroy_event(event: EventHandle) -> ();
+        record_event(event: EventHandle, stream: StreamHandle) -> ();
+        synchronize_event(event: EventHandle) -> ();
+        allocate(bytes: usize) -> Address;
+        free(memory: Address) -> ();
+        allocate_pinned(bytes: usize) -> Address;
+        free_pinned(memory: Address) -> ();
+        fill(memory: Address, value: u8, bytes: usize, stream: StreamHandle) -> ();
+    }
+}

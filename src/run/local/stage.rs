@@ -1,0 +1,246 @@
+//! Real threads that take turns.
+//!
+//! Subjects keep real thread-locals, so each of a program's threads is a fresh one. Whoever has
+//! just taken a step asks the judge for the next, and hands it straight to its thread: that is
+//! one wake-up for each change of thread, where a coordinator would need two for each step.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use super::perform::{World, outcome, panic_message};
+use super::{Recorder, Start};
+use crate::program::{Action, Exit, Step, Target, Thread};
+use crate::run::{Error, Judge, Observation, Order, Outcome, Run, Stack};
+use crate::subject::{self, Body};
+
+/// Room for the deepest nesting in a debug build. Untouched pages cost nothing.
+const STACK_BYTES: usize = 8 << 20;
+
+/// One of the threads under test, or `None` for the one that sets up and clears away.
+type Who = Option<Thread>;
+
+enum Message {
+    Order(Order),
+    /// For the set-up thread: this one is exiting, and had this stack.
+    Reap(Thread, Stack),
+    /// For a thread under test: leave every scope and exit.
+    Abandon,
+}
+
+/// How a run of steps on one thread came to an end.
+#[derive(Clone, Copy)]
+enum Leave {
+    Scope(Exit),
+    Thread,
+}
+
+/// The payload of `end by panic`.
+struct PlannedPanic;
+
+struct Turns {
+    judge: Judge,
+    baton: Option<(Who, Message)>,
+    set_up: Option<thread::Thread>,
+    workers: BTreeMap<Thread, JoinHandle<driver_mock::ThreadId>>,
+}
+
+struct Stage {
+    turns: Mutex<Turns>,
+    world: World,
+}
+
+fn spawn<T: Send + 'static>(
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, String> {
+    let spawned = thread::Builder::new().stack_size(STACK_BYTES).spawn(body);
+    spawned.map_err(|error| format!("cannot start a thread: {error}"))
+}
+
+pub(super) fn run(judge: Judge, recorder: Recorder, start: Start) -> Result<Run, Error> {
+    let stage = Arc::new(Stage {
+        turns: Mutex::new(Turns {
+            judge,
+            baton: None,
+            set_up: None,
+            workers: BTreeMap::new(),
+        }),
+        world: World::new(recorder, start),
+    });
+    let shared = stage.clone();
+    let joined = spawn(move || shared.set_up_and_clear_away())
+        .map_err(Error)?
+        .join();
+    let outcome = joined.unwrap_or_else(|panic| Outcome::Broken(panic_message(&*panic)));
+    // Only now have the set-up thread's own thread-locals let go.
+    let seen = stage.world.close(outcome);
+    let mut turns = stage.turns();
+    turns.judge.observe(seen);
+    turns.judge.finish()
+}
+
+impl Stage {
+    fn turns(&self) -> MutexGuard<'_, Turns> {
+        self.turns.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn set_up_and_clear_away(self: &Arc<Self>) -> Outcome {
+        let mut turns = self.turns();
+        turns.set_up = Some(thread::current());
+        let first = turns.judge.next();
+        self.hand_over(turns, None, Message::Order(first));
+        loop {
+            let seen = match self.await_turn(None) {
+                Message::Order(Order::Start) => self.world.start(),
+                Message::Order(Order::Declare(made)) => self.world.declare(&made),
+                Message::Reap(thread, stack) => {
+                    self.join(thread);
+                    self.world.witness_exit(stack)
+                }
+                _ => break,
+            };
+            self.submit(seen);
+        }
+        let left: Vec<_> = self.turns().workers.keys().copied().collect();
+        for thread in left {
+            self.hand_over(self.turns(), Some(thread), Message::Abandon);
+            self.join(thread);
+        }
+        self.world.shut_down()
+    }
+
+    fn join(&self, thread: Thread) {
+        let worker = self.turns().workers.remove(&thread);
+        if let Some(Ok(id)) = worker.map(JoinHandle::join) {
+            self.world.recorder.thread_exited(id);
+        }
+    }
+
+    fn await_turn(&self, me: Who) -> Message {
+        loop {
+            if let Some((_, message)) = self.turns().baton.take_if(|(who, _)| *who == me) {
+                return message;
+            }
+            thread::park();
+        }
+    }
+
+    /// Tells the judge what was seen, and passes on its next order.
+    fn submit(self: &Arc<Self>, seen: Observation) {
+        let mut turns = self.turns();
+        turns.judge.observe(seen);
+        let order = turns.judge.next();
+        let who = match &order {
+            Order::Step(step) => Some(step.thread),
+            _ => None,
+        };
+        self.hand_over(turns, who, Message::Order(order));
+    }
+
+    fn hand_over(self: &Arc<Self>, mut turns: MutexGuard<'_, Turns>, who: Who, message: Message) {
+        let sleeper = match who {
+            None => turns.set_up.clone(),
+            Some(thread) => match self.ensure_started(&mut turns, thread) {
+                Ok(started) => Some(started),
+                Err(cause) => {
+                    drop(turns);
+                    return self.submit(Outcome::Broken(cause).into());
+                }
+            },
+        };
+        turns.baton = Some((who, message));
+        drop(turns);
+        sleeper.iter().for_each(thread::Thread::unpark);
+    }
+
+    fn ensure_started(
+        self: &Arc<Self>,
+        turns: &mut Turns,
+        thread: Thread,
+    ) -> Result<thread::Thread, String> {
+        if let Some(worker) = turns.workers.get(&thread) {
+            return Ok(worker.thread().clone());
+        }
+        let stage = self.clone();
+        let worker = spawn(move || stage.work(thread))?;
+        let started = worker.thread().clone();
+        turns.workers.insert(thread, worker);
+        Ok(started)
+    }
+
+    fn work(self: &Arc<Self>, me: Thread) -> driver_mock::ThreadId {
+        // The subject's panics are caught nearer to it. This is for the harness's own, which
+        // must not leave the other threads waiting for ever.
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.serve(me))) {
+            self.submit(Outcome::Broken(panic_message(&*panic)).into());
+            self.await_turn(Some(me));
+        }
+        driver_mock::ThreadId::current()
+    }
+
+    /// Takes this thread's steps until one leaves the innermost scope or the thread.
+    fn serve(self: &Arc<Self>, me: Thread) -> Leave {
+        loop {
+            let Message::Order(Order::Step(step)) = self.await_turn(Some(me)) else {
+                return Leave::Thread;
+            };
+            self.world.recorder.begin_step(step.fault);
+            let seen = match step.action {
+                Action::End(exit) => return Leave::Scope(exit),
+                Action::Exit => {
+                    let stack = self.world.recorder.last_stack();
+                    self.hand_over(self.turns(), None, Message::Reap(me, stack));
+                    return Leave::Thread;
+                }
+                Action::With(target) => match self.scope(me, target) {
+                    Some(seen) => seen,
+                    None => return Leave::Thread,
+                },
+                _ => self.plain_step(&step),
+            };
+            self.submit(seen);
+        }
+    }
+
+    fn plain_step(self: &Arc<Self>, step: &Step) -> Observation {
+        if let Action::Start(thread) = step.action
+            && let Err(cause) = self.ensure_started(&mut self.turns(), thread)
+        {
+            return Outcome::Broken(cause).into();
+        }
+        self.world.perform(&step.action)
+    }
+
+    /// Runs a `with` and the steps inside it. Returns what was seen of its `end`, or of the `with`
+    /// itself if that was refused, or nothing if the thread was abandoned meanwhile.
+    fn scope(self: &Arc<Self>, me: Thread, target: Target) -> Option<Observation> {
+        let mut left = None;
+        let mut body = || {
+            self.submit(self.world.witness(Outcome::Done));
+            match *left.insert(self.serve(me)) {
+                Leave::Scope(Exit::Error) => Err(subject::Error::Body),
+                // Unlike `panic!`, this does not run the panic hook.
+                Leave::Scope(Exit::Panic) => resume_unwind(Box::new(PlannedPanic)),
+                _ => Ok(()),
+            }
+        };
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            let with = |subject: &dyn subject::Subject, target: subject::Target<'_>| {
+                subject.with(target, Body(&mut body))
+            };
+            self.world.on_target(target, with)
+        }));
+        let outcome = match (left, result) {
+            (Some(Leave::Thread), _) => return None,
+            (None, Ok(Ok(()))) => Outcome::Failed("it returned without running its body".into()),
+            (Some(_), Ok(Err(subject::Error::Body))) => Outcome::Done,
+            (Some(_), Ok(Err(subject::Error::Unsupported))) => {
+                Outcome::Broken("`with` ran its body, and then said that it is unsupported".into())
+            }
+            (Some(_), Err(panic)) if panic.is::<PlannedPanic>() => Outcome::Done,
+            (_, result) => outcome(result),
+        };
+        Some(self.world.witness(outcome))
+    }
+}

@@ -1,0 +1,88 @@
+//! What the two witnesses saw of one step.
+
+use crate::driver::StreamOptions;
+use crate::finding::Finding;
+use crate::program::Gpu;
+
+/// What the subject said of a step.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    #[default]
+    Done,
+    Failed(String),
+    Unsupported,
+    Panicked(String),
+    /// The harness's own call failed, so nothing can be concluded.
+    Broken(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SeenContext {
+    pub(crate) handle: usize,
+    pub(crate) gpu: Gpu,
+    pub(crate) primary: bool,
+}
+
+/// The stepping thread's context stack.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Stack {
+    #[default]
+    Unseen,
+    Top(Option<SeenContext>),
+    /// Bottom first.
+    Whole(Vec<SeenContext>),
+}
+
+/// What a `make` made, as the driver knows it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Made {
+    Stream {
+        handle: usize,
+        /// `None` if the driver has no such stream.
+        context: Option<SeenContext>,
+        options: Option<StreamOptions>,
+    },
+    /// `None` if the driver has no such context.
+    Context(Option<SeenContext>),
+}
+
+/// The subject's answers to `look`. The outer `None` is a getter that it lacks.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Getters {
+    pub(crate) stream: Option<Option<usize>>,
+    pub(crate) device: Option<Option<Gpu>>,
+}
+
+/// Something that happened in the driver during a step.
+#[derive(Clone, Debug)]
+pub(crate) enum Effect {
+    ContextBorn(SeenContext),
+    ContextGone(SeenContext),
+    StreamBorn(usize, SeenContext),
+    StreamGone(usize),
+    /// Work landed on this stream of this context.
+    Queued(usize, SeenContext),
+    /// What is wrong whatever the contract says, such as a race.
+    Violation(Box<Finding>),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Observation {
+    pub(crate) outcome: Outcome,
+    /// The driver call that was made to fail, if the step got that far.
+    pub(crate) fault: Option<&'static str>,
+    pub(crate) stack: Stack,
+    pub(crate) made: Option<Made>,
+    pub(crate) getters: Getters,
+    /// `None` where they cannot be had.
+    pub(crate) effects: Option<Vec<Effect>>,
+}
+
+impl From<Outcome> for Observation {
+    fn from(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            ..Self::default()
+        }
+    }
+}

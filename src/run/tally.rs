@@ -1,0 +1,90 @@
+//! What a run covered.
+
+use std::collections::BTreeMap;
+
+use crate::contract::Rule;
+use crate::report::Report;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) programs: u64,
+    /// Steps that ran, by kind.
+    pub(crate) steps: BTreeMap<&'static str, u64>,
+    pub(crate) skipped: BTreeMap<&'static str, u64>,
+    /// Injected failures that the subject met, by driver call.
+    pub(crate) faults: BTreeMap<&'static str, u64>,
+    pub(crate) rules: BTreeMap<Rule, u64>,
+    /// Steps in which the subject did something, and a witness looked.
+    pub(crate) checked: u64,
+    /// Steps that chose a stream.
+    pub(crate) stream_choices: u64,
+    /// Times that a getter or a route showed the current stream.
+    pub(crate) stream_sightings: u64,
+}
+
+pub(super) fn bump<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K) {
+    *counts.entry(key).or_default() += 1;
+}
+
+fn merge<K: Ord>(into: &mut BTreeMap<K, u64>, from: BTreeMap<K, u64>) {
+    for (key, count) in from {
+        *into.entry(key).or_default() += count;
+    }
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.programs += other.programs;
+        self.checked += other.checked;
+        self.stream_choices += other.stream_choices;
+        self.stream_sightings += other.stream_sightings;
+        merge(&mut self.steps, other.steps);
+        merge(&mut self.skipped, other.skipped);
+        merge(&mut self.faults, other.faults);
+        merge(&mut self.rules, other.rules);
+    }
+
+    /// Says what was covered and what was not.
+    pub(crate) fn describe(&self, report: &mut Report) {
+        let (programs, steps) = (self.programs, self.steps.values().sum::<u64>());
+        report.summary = match programs {
+            0 | 1 => format!("{}, {}", plural(programs, "program"), plural(steps, "step")),
+            _ => {
+                let average = steps as f64 / programs as f64;
+                format!("{programs} programs, {steps} steps ({average:.1} each)")
+            }
+        };
+        report.count("total", "programs", programs);
+        report.count("total", "steps", steps);
+        let tables = [
+            ("steps", &self.steps),
+            ("skipped", &self.skipped),
+            ("faults", &self.faults),
+        ];
+        for (table, counts) in tables {
+            for (name, &count) in counts {
+                report.count(table, name, count);
+            }
+        }
+        for &rule in Rule::ALL {
+            report.count(
+                "rules",
+                rule.name(),
+                self.rules.get(&rule).copied().unwrap_or(0),
+            );
+        }
+        if self.stream_choices > 0 && self.stream_sightings == 0 {
+            report.add(
+                "not checked",
+                "the current stream: no getter or work ever showed it",
+            );
+        }
+        if self.checked == 0 {
+            report.unchecked = Some("the subject took none of the steps".into());
+        }
+    }
+}
+
+pub(crate) fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,211 @@
+//! A whole search: saved failures, then generated or enumerated programs, then the report.
+
+use std::ops::ControlFlow;
+
+use super::cases::{self, Case};
+use super::check::DEFAULT_DEVICES;
+use super::enumerate::{Enumeration, STREAMS_PER_DEVICE};
+use super::findings::{Findings, signature};
+use super::{Check, store};
+use crate::finding::Finding;
+use crate::report::{Report, shell_word};
+use crate::run::{Backend, Error, Runner, Tally, plural};
+
+impl Check {
+    /// Searches, and shrinks each distinct finding. An `Err` means that nothing could be checked.
+    pub fn run(&self) -> Result<Report, Error> {
+        let runner = &*self.runner()?;
+        let mut report = Report::new("check", self.title(runner, self.devices));
+        let saved = self.run_saved(runner, &mut report)?;
+        let mut findings = Findings::new(runner, self.devices, &self.interrupted);
+        let mut tally = Tally::default();
+        let (cases, total) = self.own_cases(runner);
+        let searched = match self.fail_fast && !saved.is_empty() {
+            true => Ok(()),
+            false => self.search(runner, (cases, total), &mut findings, &mut tally),
+        };
+        tally.describe(&mut report);
+        self.describe(runner, &mut report);
+
+        for mut finding in findings.distinct {
+            finding.add("subject", &report.subject);
+            self.save_finding(&mut finding);
+            report.findings.push(finding);
+        }
+        // The search's account of a fault stands in for a saved one's, so that the same seed gives
+        // the same report whatever earlier runs have saved.
+        let found: Vec<_> = report.findings.iter().map(signature).collect();
+        let others = saved
+            .into_iter()
+            .filter(|one| !found.contains(&signature(one)));
+        report.findings.extend(others);
+
+        if let Some((finding, origin)) = findings.unrepeatable.first() {
+            let (kind, message) = (finding.kind, &finding.message);
+            report.unchecked = Some(format!(
+                "{origin} failed, but not again from a fresh start; does the subject keep state \
+                 in statics?\n{kind}: {message}"
+            ));
+        }
+        if tally.programs < total {
+            let cause = match searched {
+                Err(error) if report.findings.is_empty() => return Err(error),
+                Err(error) => error.0,
+                Ok(()) if self.is_interrupted() => "interrupted".into(),
+                Ok(()) => "stopped at the first error".into(),
+            };
+            let done = tally.programs;
+            report.unchecked = Some(format!(
+                "cut short after {done} of {total} programs: {cause}"
+            ));
+        } else if total == 0 {
+            report.unchecked = Some("this shard has no programs".into());
+        }
+        Ok(report)
+    }
+
+    /// The errors that this subject's saved programs still show.
+    fn run_saved(&self, runner: &dyn Runner, report: &mut Report) -> Result<Vec<Finding>, Error> {
+        let mut errors = Vec::new();
+        let Some(folder) = self.save.as_ref().filter(|folder| folder.is_dir()) else {
+            return Ok(errors);
+        };
+        let mut pass_over = |error: Error| report.add("passed over", error.0);
+        for file in store::find(folder)
+            .map_err(&mut pass_over)
+            .unwrap_or_default()
+        {
+            let Ok(program) = store::load(&file).map_err(&mut pass_over) else {
+                continue;
+            };
+            if program.subject.as_ref() != Some(&self.name) || self.is_interrupted() {
+                continue;
+            }
+            let run = self.run_as_it_is(runner, &program)?;
+            for mut finding in run.findings.into_iter().filter(Finding::is_error) {
+                finding.add("saved", file.display().to_string());
+                errors.push(finding);
+            }
+        }
+        Ok(errors)
+    }
+
+    /// This shard's cases, and their number.
+    fn own_cases(&self, runner: &dyn Runner) -> (Box<dyn Iterator<Item = Case> + Send>, u64) {
+        let (first, stride) = (self.shard.0 - 1, self.shard.1);
+        let share = |total: u64| total.saturating_sub(first).div_ceil(stride);
+        let Some(depth) = self.exhaustive else {
+            let total = self.cases.unwrap_or(runner.default_cases());
+            let indices = (first..total).step_by(stride as usize);
+            let cases = indices.map(|index| Case {
+                index,
+                program: None,
+            });
+            return (Box::new(cases), share(total));
+        };
+        let all = Enumeration::new(self.devices, self.threads, depth);
+        let total = all.total();
+        let cases = (0..)
+            .zip(all.map(Some))
+            .map(|(index, program)| Case { index, program });
+        let own = cases.skip(first as usize).step_by(stride as usize);
+        (Box::new(own), share(total))
+    }
+
+    fn search(
+        &self,
+        runner: &dyn Runner,
+        (cases, total): (impl Iterator<Item = Case> + Send, u64),
+        findings: &mut Findings<'_>,
+        tally: &mut Tally,
+    ) -> Result<(), Error> {
+        let shape = self.shape(runner);
+        let run = |Case { index, program }| {
+            let program = program.unwrap_or_else(|| cases::draw(&shape, self.seed, index));
+            let run = (!self.is_interrupted()).then(|| runner.run(&program, self.devices));
+            (index, program, run)
+        };
+        let mut outcome = Ok(());
+        let consume = |(index, program, run): (u64, _, Option<Result<_, _>>)| {
+            let Some(run) = run else {
+                return ControlFlow::Break(());
+            };
+            outcome = run.and_then(|run: crate::run::Run| {
+                for finding in run.findings {
+                    findings.add(&program, finding, &self.origin(index))?;
+                }
+                tally.add(run.tally);
+                Ok(())
+            });
+            if let Some(progress) = &self.progress {
+                progress(tally.programs, total);
+            }
+            let has_failed = findings.distinct.iter().any(Finding::is_error);
+            match outcome.is_err() || self.fail_fast && has_failed {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        };
+        // Quick programs go in batches, so that handing them out does not cost more than they do.
+        let batch = (runner.default_cases() / 300).max(1) as usize;
+        cases::in_order(
+            cases,
+            (self.jobs.min(runner.most_jobs()), batch),
+            run,
+            consume,
+        );
+        outcome
+    }
+
+    fn origin(&self, index: u64) -> String {
+        match self.exhaustive {
+            Some(_) => format!("program {index} of the enumeration"),
+            None => format!("case {index} of seed {}", self.seed),
+        }
+    }
+
+    fn describe(&self, runner: &dyn Runner, report: &mut Report) {
+        let threads = plural(self.threads.into(), "thread");
+        let mut search = match self.exhaustive {
+            None => format!("seed {}, up to {threads}", self.seed),
+            Some(depth) => format!(
+                "every program of use, with, end, push and pop to depth {depth}, up to symmetry;\n\
+                 {threads}, {STREAMS_PER_DEVICE} streams on each device"
+            ),
+        };
+        if let (index, count @ 2..) = self.shard {
+            search += &format!(", shard {index}/{count}");
+        }
+        report.add("search", search);
+        runner.describe(self.devices, report);
+    }
+
+    /// A finding that cannot be saved is still reported, with its whole program.
+    fn save_finding(&self, finding: &mut Finding) {
+        let (is_error, kind) = (finding.is_error(), finding.kind);
+        let Some(trace) = &mut finding.trace else {
+            return;
+        };
+        trace.program.subject = Some(self.name.clone());
+        trace.program.devices = Some(self.devices).filter(|&count| count != DEFAULT_DEVICES);
+        let Some(folder) = self.save.as_ref().filter(|_| is_error) else {
+            return;
+        };
+        match store::save(folder, kind.name(), &trace.program) {
+            Ok(file) if self.has_command => {
+                let file = shell_word(&file.to_string_lossy());
+                if self.backend == Backend::Model {
+                    finding.add("replay", format!("ctxcheck replay {file}"));
+                    finding.add("confirm", "add --backend cuda on a machine with a GPU");
+                } else {
+                    finding.add("replay", format!("ctxcheck replay --backend cuda {file}"));
+                }
+            }
+            Ok(file) => finding.add("saved", file.display().to_string()),
+            Err(error) => {
+                let text = format!("{}: {error}\n{}", folder.display(), trace.program);
+                finding.add("not saved", text);
+            }
+        }
+    }
+}

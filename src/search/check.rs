@@ -1,0 +1,251 @@
+//! The settings of a search.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Programs;
+use super::generate::Shape;
+use crate::driver::Driver;
+use crate::program::{limits, text};
+use crate::run::{Backend, Error, Local, Runner, Start, plural};
+use crate::subject::registry::BUILT_IN;
+use crate::subject::{self, Subject};
+
+pub(super) const DEFAULT_DEVICES: u32 = 4;
+const DEEPEST: usize = 8;
+
+/// Is told how many programs are done, and how many there are.
+pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+/// Where a subject comes from.
+#[derive(Clone)]
+enum Source {
+    ThisProcess(Start),
+}
+
+/// A search for a subject's faults: `ctxcheck check`, from Rust.
+///
+/// ```should_panic
+/// // This one has a fault, so the assertion panics with a three-step program.
+/// ctxcheck::Check::named("specimen:use-lost")?.cases(100).run()?.assert_passed();
+/// # Ok::<(), ctxcheck::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Check {
+    pub(super) name: String,
+    source: Source,
+    pub(super) backend: Backend,
+    pub(super) devices: u32,
+    pub(super) threads: u32,
+    pub(super) cases: Option<u64>,
+    pub(super) seed: u64,
+    pub(super) exhaustive: Option<usize>,
+    pub(super) faults: bool,
+    pub(super) fail_fast: bool,
+    pub(super) jobs: usize,
+    pub(super) shard: (u64, u64),
+    pub(super) save: Option<PathBuf>,
+    /// Whether the command line knows the subject by its name.
+    pub(super) has_command: bool,
+    pub(crate) progress: Option<Progress>,
+    pub(crate) interrupted: Arc<AtomicBool>,
+}
+
+impl Check {
+    /// Checks your own [`Subject`]. `start` makes a fresh instance for each program, and `name` is
+    /// for the report.
+    pub fn new<S: Subject + 'static>(
+        name: &str,
+        start: impl Fn(Arc<dyn Driver>) -> subject::Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        let start: Start = Arc::new(move |driver| Ok(Box::new(start(driver)?)));
+        Self::of(name, Source::ThisProcess(start), false)
+    }
+
+    /// Checks one of the subjects that `ctxcheck list` shows.
+    pub fn named(name: &str) -> Result<Self, Error> {
+        match BUILT_IN
+            .iter()
+            .find(|known| known.name.eq_ignore_ascii_case(name))
+        {
+            Some(known) => {
+                let source = Source::ThisProcess(Arc::new(known.start));
+                Ok(Self::of(known.name, source, true))
+            }
+            None => {
+                let hint = text::suggestion(name, BUILT_IN.iter().map(|known| known.name));
+                let hint = if hint.is_empty() {
+                    "; see `ctxcheck list`"
+                } else {
+                    &hint
+                };
+                Err(Error(format!("there is no subject `{name}`{hint}")))
+            }
+        }
+    }
+
+    fn of(name: &str, source: Source, has_command: bool) -> Self {
+        Self {
+            name: name.to_owned(),
+            source,
+            backend: Backend::Model,
+            devices: DEFAULT_DEVICES,
+            threads: 3,
+            cases: None,
+            seed: 0,
+            exhaustive: None,
+            faults: true,
+            fail_fast: false,
+            jobs: 1,
+            shard: (1, 1),
+            save: None,
+            has_command,
+            progress: None,
+            interrupted: Arc::default(),
+        }
+    }
+
+    /// The driver to run on. The default is the model.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// How many devices the machine has. The default is 4.
+    pub fn devices(self, devices: u32) -> Self {
+        Self { devices, ..self }
+    }
+
+    /// The most threads in a program. The default is 3.
+    pub fn threads(self, threads: u32) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// How many programs to generate. The default is 10,000 on the model and 1,000 on a GPU.
+    pub fn cases(self, cases: u64) -> Self {
+        let cases = Some(cases);
+        Self { cases, ..self }
+    }
+
+    /// The same seed gives the same report. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Runs every program of use, with, end, push and pop with up to this many steps, in place of
+    /// random ones.
+    pub fn exhaustive(self, depth: usize) -> Self {
+        let exhaustive = Some(depth);
+        Self { exhaustive, ..self }
+    }
+
+    /// Whether programs make driver calls fail. The default is that they do.
+    pub fn faults(self, faults: bool) -> Self {
+        Self { faults, ..self }
+    }
+
+    /// Whether to stop at the first error. The default is to go on, and report each distinct one.
+    pub fn fail_fast(self, fail_fast: bool) -> Self {
+        Self { fail_fast, ..self }
+    }
+
+    /// How many programs run at once. The default is 1, as more would confuse a subject that keeps
+    /// state in statics. The report is the same for any number.
+    pub fn jobs(self, jobs: usize) -> Self {
+        Self { jobs, ..self }
+    }
+
+    /// Runs only one of `count` equal parts of the search. `index` counts from 1.
+    pub fn shard(self, index: u64, count: u64) -> Self {
+        let shard = (index, count);
+        Self { shard, ..self }
+    }
+
+    /// Saves failing programs in this folder, and first runs those that are there for this subject.
+    pub fn save(self, folder: impl Into<PathBuf>) -> Self {
+        let save = Some(folder.into());
+        Self { save, ..self }
+    }
+
+    /// The programs of this search, as a proptest strategy.
+    pub fn programs(&self) -> Result<Programs, Error> {
+        Ok(Programs(self.shape(&*self.runner()?)))
+    }
+
+    pub(super) fn shape(&self, runner: &dyn Runner) -> Shape {
+        Shape {
+            devices: self.devices,
+            threads: self.threads,
+            faults: self.faults,
+            profile: runner.profile().clone(),
+        }
+    }
+
+    pub(super) fn runner(&self) -> Result<Box<dyn Runner>, Error> {
+        self.validate()?;
+        match &self.source {
+            Source::ThisProcess(start) => Ok(Box::new(Local::new(
+                start.clone(),
+                self.backend,
+                self.devices,
+            )?)),
+        }
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        let (index, count) = self.shard;
+        let ranges = [
+            (
+                "the number of devices",
+                self.devices.into(),
+                limits::DEVICES.into(),
+            ),
+            (
+                "the number of threads",
+                self.threads.into(),
+                limits::THREADS.into(),
+            ),
+            (
+                "the number of cases",
+                self.cases.unwrap_or(1),
+                1_000_000_000_000,
+            ),
+            ("the number of jobs", self.jobs as u64, 1024),
+            (
+                "the depth",
+                self.exhaustive.unwrap_or(1) as u64,
+                DEEPEST as u64,
+            ),
+            ("the number of shards", count, 1_000_000),
+            ("the shard", index, count),
+        ];
+        match ranges
+            .iter()
+            .find(|(_, value, most)| !(1..=*most).contains(value))
+        {
+            Some((what, value, most)) => Err(Error(format!(
+                "{what} must be from 1 to {most}, not {value}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn title(&self, runner: &dyn Runner, devices: u32) -> String {
+        let devices = plural(devices.into(), "device");
+        format!("{} on {} ({devices})", self.name, runner.backend())
+    }
+}
+
+impl fmt::Debug for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Check")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,143 @@
+//! Turning failing cases into distinct, minimal findings.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::shrink::Shrinker;
+use crate::finding::{Finding, Kind};
+use crate::program::Program;
+use crate::run::{Error, Runner, plural};
+
+/// What makes a finding distinct.
+pub(super) type Signature = (Kind, Option<String>);
+
+pub(super) fn signature(finding: &Finding) -> Signature {
+    (finding.kind, finding.operation.clone())
+}
+
+/// One fault shows in many ways, and most shrink to the same program. A way that did so gets this
+/// many tries, in case a second fault shows in that way too.
+const TRIES_FOR_A_SYMPTOM: u32 = 3;
+
+#[derive(Default)]
+struct Sighting {
+    tries: u32,
+    /// The index of the distinct finding that it last shrank to.
+    cause: Option<usize>,
+}
+
+pub(super) struct Findings<'a> {
+    runner: &'a dyn Runner,
+    devices: u32,
+    interrupted: &'a AtomicBool,
+    sightings: BTreeMap<Signature, Sighting>,
+    pub(super) distinct: Vec<Finding>,
+    /// Failures that did not happen again from a fresh start, with where they came from.
+    pub(super) unrepeatable: Vec<(Finding, String)>,
+}
+
+/// A program, the finding that it is kept for, and the signatures of all that it shows.
+struct Failure {
+    program: Program,
+    finding: Finding,
+    shows: Vec<Signature>,
+}
+
+impl<'a> Findings<'a> {
+    pub(super) fn new(runner: &'a dyn Runner, devices: u32, interrupted: &'a AtomicBool) -> Self {
+        Self {
+            runner,
+            devices,
+            interrupted,
+            sightings: BTreeMap::new(),
+            distinct: Vec::new(),
+            unrepeatable: Vec::new(),
+        }
+    }
+
+    /// Counts a finding, and shrinks it if it may be new. `origin` says which case it was.
+    pub(super) fn add(
+        &mut self,
+        program: &Program,
+        seen: Finding,
+        origin: &str,
+    ) -> Result<(), Error> {
+        let shown_as = signature(&seen);
+        let sighting = self.sightings.entry(shown_as.clone()).or_default();
+        sighting.tries += 1;
+        let (tries, mut cause) = (sighting.tries, sighting.cause);
+        let is_settled = cause.is_some_and(|cause| signature(&self.distinct[cause]) == shown_as);
+        if !is_settled && tries <= TRIES_FOR_A_SYMPTOM {
+            match self.minimal(program, &shown_as)? {
+                Some(minimal) => cause = Some(self.keep(minimal, program, origin)),
+                None => self.unrepeatable.push((seen, origin.into())),
+            }
+            self.sightings.entry(shown_as).or_default().cause = cause;
+        }
+        if let Some(cause) = cause {
+            self.distinct[cause].count += 1;
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, mut minimal: Finding, from: &Program, origin: &str) -> usize {
+        let same = |known: &Finding| signature(known) == signature(&minimal);
+        self.distinct.iter().position(same).unwrap_or_else(|| {
+            let steps = plural(from.steps.len() as u64, "step");
+            let how = match self.interrupted.load(Ordering::Relaxed) {
+                true => "in part, ",
+                false => "",
+            };
+            minimal.add("shrunk", format!("{how}from {steps}; {origin}"));
+            minimal.count = 0;
+            self.distinct.push(minimal);
+            self.distinct.len() - 1
+        })
+    }
+
+    fn minimal(&self, program: &Program, shown_as: &Signature) -> Result<Option<Finding>, Error> {
+        let same = |finding: &Finding| signature(finding) == *shown_as;
+        let Some(failure) = self.attempt(program.clone(), &same)? else {
+            return Ok(None);
+        };
+        // First as it showed, so that it cannot slip into another fault that the case also has.
+        let failure = self.shrink(failure, &same);
+        // If a part of what is left still fails, that is the cause, and this was a symptom.
+        let (besides, is_error) = (failure.shows.clone(), failure.finding.is_error());
+        let cause = |finding: &Finding| {
+            same(finding)
+                || is_error && finding.is_error() && !besides.contains(&signature(finding))
+        };
+        Ok(Some(self.shrink(failure, &cause).finding))
+    }
+
+    fn attempt(
+        &self,
+        program: Program,
+        wanted: &dyn Fn(&Finding) -> bool,
+    ) -> Result<Option<Failure>, Error> {
+        let findings = self.runner.run(&program, self.devices)?.findings;
+        let shows = findings.iter().map(signature).collect();
+        let finding = findings.into_iter().find(wanted);
+        Ok(finding.map(|finding| Failure {
+            program,
+            finding,
+            shows,
+        }))
+    }
+
+    fn shrink(&self, mut best: Failure, wanted: &dyn Fn(&Finding) -> bool) -> Failure {
+        let mut shrinker = Shrinker::new(best.program.clone(), self.runner.profile().options);
+        while let Some(candidate) = shrinker.propose() {
+            if self.interrupted.load(Ordering::Relaxed) {
+                break;
+            }
+            // A candidate that cannot be run must not cost the failure that is in hand.
+            if let Ok(Some(smaller)) = self.attempt(candidate, wanted) {
+                shrinker.accept(smaller.program.clone());
+                best = smaller;
+            }
+        }
+        best
+    }
+}

@@ -1,0 +1,238 @@
+//! Drawing a valid program from random numbers.
+//!
+//! Each case has its own mix: some kinds of step are left out and others are frequent, so that
+//! rare combinations come up. Steps are drawn one at a time against the contract, which says
+//! what makes sense next.
+
+use proptest::prelude::RngExt;
+use proptest::test_runner::TestRng;
+
+use crate::contract::{Contract, Entry, Taken, Thing};
+use crate::program::{
+    Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Step, Target, Thread,
+};
+use crate::run::Profile;
+
+/// What programs may contain.
+#[derive(Clone, Debug)]
+pub(crate) struct Shape {
+    pub(crate) devices: u32,
+    pub(crate) threads: u32,
+    pub(crate) faults: bool,
+    pub(crate) profile: Profile,
+}
+
+/// Draws one kind of step, or nothing if the objects for it are lacking.
+type Draw = fn(&mut Generator<'_>) -> Option<Action>;
+
+/// Each kind of step, with its weight in an even mix.
+const KINDS: &[(u32, Draw)] = &[
+    (2, |g| Some(Action::Init(g.gpu()))),
+    (8, |g| g.target().map(Action::Use)),
+    (8, |g| g.target().map(Action::With)),
+    (8, |_| Some(Action::End(Exit::Normal))),
+    (2, |_| Some(Action::End(Exit::Error))),
+    (2, |_| Some(Action::End(Exit::Panic))),
+    (4, |g| g.target().map(Action::Push)),
+    (4, |_| Some(Action::Pop)),
+    (4, |g| Some(Action::Make(g.object()))),
+    (3, |g| g.pick(|_| true).map(Action::Drop)),
+    (1, |g| Some(Action::Start(g.thread()))),
+    (1, |_| Some(Action::Exit)),
+    (3, |_| Some(Action::Work(None))),
+    (1, |g| g.stream().map(|name| Action::Work(Some(name)))),
+    (3, |_| Some(Action::Look)),
+    (10, |g| g.call()),
+    (3, |g| Some(Action::Foreign(Foreign::Set(g.place(true))))),
+    (2, |g| Some(Action::Foreign(Foreign::Push(g.place(true))))),
+    (5, |_| Some(Action::Foreign(Foreign::Pop))),
+    (1, |g| Some(Action::Foreign(Foreign::Release(g.gpu())))),
+];
+
+pub(super) struct Generator<'a> {
+    rng: &'a mut TestRng,
+    shape: &'a Shape,
+    contract: Contract,
+    /// The devices in play. Leaving some out shows contexts that come to life by accident.
+    gpus: Vec<Gpu>,
+    threads: u32,
+    /// Whether to keep to devices and plain streams, which is all that some libraries have.
+    plain: bool,
+    named: usize,
+}
+
+pub(crate) fn generate(shape: &Shape, rng: &mut TestRng) -> Program {
+    let first = rng.random_range(0..shape.devices);
+    let gpus = 0..rng.random_range(1..=shape.devices);
+    let mut generator = Generator {
+        gpus: gpus.map(|n| Gpu((first + n) % shape.devices)).collect(),
+        threads: rng.random_range(1..=shape.threads + 1).min(shape.threads),
+        plain: rng.random_bool(0.3),
+        contract: Contract::new(shape.profile.options),
+        named: 0,
+        rng,
+        shape,
+    };
+    Program {
+        declarations: generator.declarations(),
+        steps: generator.steps(),
+        ..Program::default()
+    }
+}
+
+impl Generator<'_> {
+    pub(super) fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.random_range(0..choices.len())]
+    }
+
+    pub(super) fn one_in(&mut self, odds: u32) -> bool {
+        self.rng.random_range(0..odds) == 0
+    }
+
+    fn declarations(&mut self) -> Vec<Declaration> {
+        // With none, the library's first use is on a thread under test.
+        let count = self.one_of(&[0, 1, 2, 2, 3, 3, 4, 6]);
+        let declare = |_| {
+            let made = self.object();
+            self.contract.declare(&made, None);
+            self.named += 1;
+            made
+        };
+        (0..count).map(declare).collect()
+    }
+
+    fn steps(&mut self) -> Vec<Step> {
+        let mut total = 0;
+        let mut running_total = |&(weight, _): &(u32, Draw)| {
+            // The 1 keeps any mix from being stuck with nothing that makes sense.
+            total += 1 + 50 * weight * self.one_of(&[0, 1, 1, 1, 4]);
+            total
+        };
+        let totals: Vec<_> = KINDS.iter().map(&mut running_total).collect();
+        let length = self.rng.random_range(8..=48);
+        let stay = self.one_of(&[2, 4, 8]);
+        let faults = self.one_in(4) && self.shape.faults;
+
+        let mut steps = Vec::with_capacity(length);
+        let mut thread = Thread(0);
+        while steps.len() < length {
+            let roll = self.rng.random_range(0..total);
+            let (_, draw) = KINDS[totals.partition_point(|&total| total <= roll)];
+            let Some(mut step) = draw(self).map(|action| Step::new(thread, action)) else {
+                continue;
+            };
+            if self.contract.admit(&step).is_err() || !self.is_callable(&step) {
+                continue;
+            }
+            if faults && step.action.calls_subject() && self.one_in(4) {
+                step.fault = Some(self.one_of(&[1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8]));
+            }
+            self.contract.apply(steps.len(), &step, Taken::Done);
+            self.named += usize::from(step.action.makes().is_some());
+            steps.push(step);
+            if self.one_in(stay) {
+                thread = self.thread();
+            }
+        }
+        steps
+    }
+
+    fn is_callable(&self, step: &Step) -> bool {
+        let Action::Call { operation, .. } = step.action else {
+            return true;
+        };
+        let known = self.shape.profile.operation(operation);
+        let needs_context = known.is_some_and(|known| known.needs_context);
+        !needs_context || self.contract.thread(step.thread).top().is_some()
+    }
+
+    pub(super) fn gpu(&mut self) -> Gpu {
+        self.gpus[self.rng.random_range(0..self.gpus.len())]
+    }
+
+    fn thread(&mut self) -> Thread {
+        Thread(self.rng.random_range(0..self.threads))
+    }
+
+    pub(super) fn pick(&mut self, fits: impl Fn(&Entry) -> bool) -> Option<Name> {
+        let fitting = || self.contract.held().filter(|(_, entry)| fits(entry));
+        let index = self.rng.random_range(0..fitting().count().max(1));
+        fitting().nth(index).map(|(name, _)| name)
+    }
+
+    pub(super) fn stream(&mut self) -> Option<Name> {
+        self.pick(|entry| matches!(entry.thing, Thing::Stream(_)))
+    }
+
+    fn context(&mut self, foreign_only: bool) -> Option<Name> {
+        self.pick(|entry| {
+            matches!(entry.thing, Thing::Context(_)) && (entry.foreign || !foreign_only)
+        })
+    }
+
+    fn place(&mut self, for_foreign_code: bool) -> Place {
+        let named = (for_foreign_code || !self.plain) && self.one_in(2);
+        let context = named.then(|| self.context(for_foreign_code)).flatten();
+        context.map_or_else(|| Place::Device(self.gpu()), Place::Context)
+    }
+
+    fn target(&mut self) -> Option<Target> {
+        match self.rng.random_range(0..if self.plain { 9 } else { 13 }) {
+            0..6 => self.stream().map(Target::Named),
+            6..9 => Some(Target::Device(self.gpu())),
+            9..11 => self.context(false).map(Target::Named),
+            11 => Some(Target::Legacy(self.place(false))),
+            _ => Some(Target::PerThread(self.place(false))),
+        }
+    }
+
+    fn object(&mut self) -> Declaration {
+        let is_context = self.one_in(if self.plain { 6 } else { 3 });
+        let foreign = if self.plain {
+            is_context
+        } else {
+            self.one_in(3)
+        };
+        let unusual = !self.plain && self.one_in(4);
+        let object = if is_context {
+            Object::Context(self.gpu())
+        } else {
+            Object::Stream {
+                place: self.place(foreign),
+                priority: if unusual {
+                    self.one_of(&[0, -1, -2])
+                } else {
+                    0
+                },
+                blocking: unusual && self.one_in(2),
+            }
+        };
+        Declaration {
+            name: Name::nth(self.named),
+            foreign,
+            object,
+        }
+    }
+
+    fn call(&mut self) -> Option<Action> {
+        let profile = &self.shape.profile;
+        let index = self.rng.random_range(0..profile.operations.len().max(1));
+        let (operation, known) = profile.operations.get(index)?;
+        let of_sort = |sort: &String| {
+            self.pick(|entry| match entry.thing {
+                Thing::MadeBy(maker) => {
+                    profile
+                        .operation(maker)
+                        .and_then(|maker| maker.makes.as_ref())
+                        == Some(sort)
+                }
+                _ => false,
+            })
+        };
+        Some(Action::Call {
+            operation: *operation,
+            arguments: known.takes.iter().map(of_sort).collect::<Option<_>>()?,
+            result: known.makes.as_ref().map(|_| Name::nth(self.named)),
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! Generating programs, running them, and shrinking those that fail.
+
+mod campaign;
+mod cases;
+mod check;
+mod enumerate;
+mod findings;
+mod generate;
+mod replay;
+mod shrink;
+mod store;
+mod strategy;
+
+pub use check::Check;
+#[cfg(feature = "cli")]
+pub(crate) use replay::replay_files;
+pub use strategy::{ProgramTree, Programs};

@@ -1,0 +1,344 @@
+//! Making a failing program as small as it can be.
+//!
+//! Passes propose smaller programs in turn, until a whole round finds none that still fails.
+//! Steps that a change leaves senseless go with it, so a `with` takes its `end` along.
+
+use std::collections::HashSet;
+
+use crate::contract::{Contract, Options};
+use crate::program::{
+    Action, Declaration, Exit, Foreign, Gpu, Mention, Name, Object, Place, Program, Target, Thread,
+};
+
+/// Lists changes to try. Each makes the program smaller or plainer, so shrinking ends.
+type Pass = fn(&Program) -> Vec<Edit>;
+
+const PASSES: &[Pass] = &[
+    cut_runs,
+    cut_declarations,
+    simplify_steps,
+    simplify_declarations,
+    merge_threads,
+    merge_devices,
+    cut_pairs,
+    |_| vec![Edit::Renumber],
+];
+
+/// Pairs are many, so they wait until the cheaper passes have had their effect.
+const MOST_STEPS_FOR_PAIRS: usize = 200;
+
+#[derive(Clone, Debug)]
+enum Edit {
+    CutRun {
+        start: usize,
+        length: usize,
+    },
+    CutPair(usize, usize),
+    CutDeclaration(usize),
+    CutFault(usize),
+    Replace(usize, Action),
+    Redeclare(usize, Declaration),
+    /// Turns a `make` into a declaration.
+    Hoist(usize, Declaration),
+    MoveStep(usize, Thread),
+    MergeThreads {
+        from: Thread,
+        into: Thread,
+    },
+    MergeDevices {
+        from: Gpu,
+        into: Gpu,
+    },
+    Renumber,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Shrinker {
+    best: Program,
+    options: Options,
+    pass: usize,
+    /// The edits of the current pass, and how many of them have been refused.
+    edits: Vec<Edit>,
+    tried: usize,
+    /// Passes since the last success.
+    idle_passes: usize,
+    proposed: HashSet<Program>,
+}
+
+impl Shrinker {
+    pub(crate) fn new(failing: Program, options: Options) -> Self {
+        Self {
+            edits: PASSES[0](&failing),
+            best: failing,
+            options,
+            pass: 0,
+            tried: 0,
+            idle_passes: 0,
+            proposed: HashSet::new(),
+        }
+    }
+
+    pub(crate) fn best(&self) -> &Program {
+        &self.best
+    }
+
+    /// The next program to try, or `None` once the best is minimal.
+    pub(crate) fn propose(&mut self) -> Option<Program> {
+        while self.idle_passes <= PASSES.len() {
+            let Some(edit) = self.edits.get(self.tried) else {
+                self.idle_passes += 1;
+                self.pass = (self.pass + 1) % PASSES.len();
+                (self.edits, self.tried) = (PASSES[self.pass](&self.best), 0);
+                continue;
+            };
+            self.tried += 1;
+            let candidate = Contract::repair(edit.applied_to(self.best.clone()), self.options);
+            if candidate != self.best && self.proposed.insert(candidate.clone()) {
+                return Some(candidate);
+            }
+        }
+        None
+    }
+
+    /// The last proposal fails too.
+    pub(crate) fn accept(&mut self, failing: Program) {
+        self.best = failing;
+        self.edits = PASSES[self.pass](&self.best);
+        // What stood next in the list has moved to about where this edit stood.
+        self.tried = self.tried.saturating_sub(1);
+        self.idle_passes = 0;
+    }
+}
+
+impl Edit {
+    fn applied_to(&self, mut program: Program) -> Program {
+        match *self {
+            Self::CutRun { start, length } => drop(program.steps.drain(start..start + length)),
+            Self::CutPair(first, second) => {
+                program.steps.remove(second);
+                program.steps.remove(first);
+            }
+            Self::CutDeclaration(index) => drop(program.declarations.remove(index)),
+            Self::CutFault(index) => program.steps[index].fault = None,
+            Self::Replace(index, ref action) => program.steps[index].action = action.clone(),
+            Self::Redeclare(index, made) => program.declarations[index] = made,
+            Self::Hoist(index, made) => {
+                program.steps.remove(index);
+                program.declarations.push(made);
+            }
+            Self::MoveStep(index, thread) => program.steps[index].thread = thread,
+            Self::MergeThreads { from, into } => program.visit(&mut |mention| match mention {
+                Mention::Thread(thread) if *thread == from => *thread = into,
+                _ => {}
+            }),
+            Self::MergeDevices { from, into } => program.visit(&mut |mention| match mention {
+                Mention::Gpu(gpu) if *gpu == from => *gpu = into,
+                _ => {}
+            }),
+            Self::Renumber => renumber(&mut program),
+        }
+        program
+    }
+}
+
+/// Runs of steps, from half the program down to one, last first: what follows a failure goes at once.
+fn cut_runs(program: &Program) -> Vec<Edit> {
+    let steps = program.steps.len();
+    let lengths = std::iter::successors(Some(steps.div_ceil(2)), |length| Some(length / 2));
+    let runs = lengths.take_while(|&length| length > 0).flat_map(|length| {
+        let starts = (0..=steps - length).rev().step_by(length);
+        starts.map(move |start| Edit::CutRun { start, length })
+    });
+    runs.collect()
+}
+
+fn cut_pairs(program: &Program) -> Vec<Edit> {
+    let steps = program.steps.len().min(MOST_STEPS_FOR_PAIRS);
+    let pairs = (0..steps).flat_map(|second| (0..second).map(move |first| (first, second)));
+    pairs
+        .map(|(first, second)| Edit::CutPair(first, second))
+        .collect()
+}
+
+fn cut_declarations(program: &Program) -> Vec<Edit> {
+    (0..program.declarations.len())
+        .rev()
+        .map(Edit::CutDeclaration)
+        .collect()
+}
+
+fn simplify_declarations(program: &Program) -> Vec<Edit> {
+    let edits = program
+        .declarations
+        .iter()
+        .enumerate()
+        .flat_map(|(index, made)| {
+            let plainer = plainer_objects(program, *made).into_iter();
+            plainer.map(move |plainer| Edit::Redeclare(index, plainer))
+        });
+    edits.collect()
+}
+
+fn simplify_steps(program: &Program) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for (index, step) in program.steps.iter().enumerate() {
+        edits.extend(step.fault.map(|_| Edit::CutFault(index)));
+        if let Action::Make(made) = step.action {
+            edits.push(Edit::Hoist(index, made));
+        }
+        let plainer = plainer_actions(program, &step.action).into_iter();
+        edits.extend(plainer.map(|action| Edit::Replace(index, action)));
+    }
+    edits
+}
+
+fn plainer_actions(program: &Program, action: &Action) -> Vec<Action> {
+    let retarget =
+        |step: fn(Target) -> Action, target| plainer_targets(program, target).into_iter().map(step);
+    let on_its_device = |place| Place::Device(device_of(program, place));
+    match *action {
+        Action::Use(target) => retarget(Action::Use, target).collect(),
+        Action::With(target) | Action::Push(target) => {
+            let opens = if *action == Action::With(target) {
+                Action::With
+            } else {
+                Action::Push
+            };
+            retarget(opens, target)
+                .chain([Action::Use(target)])
+                .collect()
+        }
+        Action::End(Exit::Panic) => vec![Action::End(Exit::Normal), Action::End(Exit::Error)],
+        Action::End(_) => vec![Action::End(Exit::Normal)],
+        Action::Make(made) => plainer_objects(program, made)
+            .into_iter()
+            .map(Action::Make)
+            .collect(),
+        Action::Foreign(Foreign::Push(place)) => vec![Action::Foreign(Foreign::Set(place))],
+        Action::Foreign(Foreign::Set(place)) => {
+            vec![Action::Foreign(Foreign::Set(on_its_device(place)))]
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn plainer_targets(program: &Program, target: Target) -> Vec<Target> {
+    match target {
+        Target::Device(_) => Vec::new(),
+        Target::Named(name) => match object_of(program, name) {
+            Some(Object::Context(gpu)) => vec![Target::Device(gpu)],
+            _ => Vec::new(),
+        },
+        Target::Legacy(place) | Target::PerThread(place) => {
+            vec![Target::Device(device_of(program, place))]
+        }
+    }
+}
+
+fn plainer_objects(program: &Program, made: Declaration) -> Vec<Declaration> {
+    let mut plainer = vec![Declaration {
+        foreign: false,
+        ..made
+    }];
+    if let Object::Stream {
+        place,
+        priority,
+        blocking,
+    } = made.object
+    {
+        let on_device = Place::Device(device_of(program, place));
+        let streams = [
+            (place, 0, blocking),
+            (place, priority, false),
+            (on_device, priority, blocking),
+        ];
+        plainer.extend(streams.map(|(place, priority, blocking)| Declaration {
+            object: Object::Stream {
+                place,
+                priority,
+                blocking,
+            },
+            ..made
+        }));
+    }
+    plainer
+}
+
+fn object_of(program: &Program, name: Name) -> Option<Object> {
+    let made_by_steps = program.steps.iter().filter_map(|step| match &step.action {
+        Action::Make(made) => Some(made),
+        _ => None,
+    });
+    let mut all = program.declarations.iter().chain(made_by_steps);
+    all.find(|made| made.name == name).map(|made| made.object)
+}
+
+fn device_of(program: &Program, place: Place) -> Gpu {
+    match place {
+        Place::Device(gpu) => gpu,
+        Place::Context(name) => match object_of(program, name) {
+            Some(Object::Context(gpu)) => gpu,
+            _ => Gpu(0),
+        },
+    }
+}
+
+/// Each ordered pair of different items.
+fn pairs<T: Copy + PartialEq>(items: &[T]) -> impl Iterator<Item = (T, T)> {
+    let all = items
+        .iter()
+        .rev()
+        .flat_map(|&from| items.iter().map(move |&into| (from, into)));
+    all.filter(|(from, into)| from != into)
+}
+
+fn merge_threads(program: &Program) -> Vec<Edit> {
+    let mut threads: Vec<_> = program.steps.iter().map(|step| step.thread).collect();
+    threads.sort_unstable();
+    threads.dedup();
+    let merges = pairs(&threads).map(|(from, into)| Edit::MergeThreads { from, into });
+    // To the first step's thread only, which renumbering keeps first, so the two cannot alternate.
+    let first = program.steps.first().map(|step| step.thread);
+    let moves = (0..program.steps.len()).filter_map(|index| Some(Edit::MoveStep(index, first?)));
+    merges.chain(moves).collect()
+}
+
+fn merge_devices(program: &Program) -> Vec<Edit> {
+    let devices = program.named_devices();
+    let mut edits: Vec<_> = pairs(&devices).collect();
+    // A fault that needs a device other than gpu0 defeats renumbering, but may do with gpu1.
+    if let [only] = devices[..] {
+        edits.extend((only > Gpu(1)).then_some((only, Gpu(1))));
+    }
+    let merge = |(from, into)| Edit::MergeDevices { from, into };
+    edits.into_iter().map(merge).collect()
+}
+
+/// Numbers threads, devices and names in the order of their first mention.
+fn renumber(program: &mut Program) {
+    fn rank<T: Copy + PartialEq>(seen: &mut Vec<T>, item: T) -> usize {
+        seen.iter().position(|&one| one == item).unwrap_or_else(|| {
+            seen.push(item);
+            seen.len() - 1
+        })
+    }
+    // Declarations follow the steps' order too, unless one needs another before it.
+    let mut used = Vec::new();
+    for step in &mut program.steps {
+        step.visit(&mut |mention| {
+            if let Mention::Name(name) = mention {
+                rank(&mut used, *name);
+            }
+        });
+    }
+    program.declarations.sort_by_key(|made| match made.object {
+        Object::Context(_) => None,
+        _ => Some(used.iter().position(|&name| name == made.name)),
+    });
+    let (mut threads, mut gpus, mut names) = (Vec::new(), Vec::new(), Vec::new());
+    program.visit(&mut |mention| match mention {
+        Mention::Thread(thread) => *thread = Thread(rank(&mut threads, *thread) as u32),
+        Mention::Gpu(gpu) => *gpu = Gpu(rank(&mut gpus, *gpu) as u32),
+        Mention::Name(name) => *name = Name::nth(rank(&mut names, *name)),
+    });
+}

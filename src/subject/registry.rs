@@ -1,0 +1,39 @@
+//! The subjects that run in this process and have a name on the command line.
+
+use std::sync::Arc;
+
+use super::ambient::AmbientSubject;
+use super::specimen::{InitLeavesContext, UseLost};
+use super::{Result, Subject};
+use crate::driver::Driver;
+
+type StartFn = fn(Arc<dyn Driver>) -> Result<Box<dyn Subject>>;
+
+pub(crate) struct BuiltIn {
+    pub(crate) name: &'static str,
+    pub(crate) summary: &'static str,
+    pub(crate) start: StartFn,
+}
+
+pub(crate) const BUILT_IN: &[BuiltIn] = &[
+    BuiltIn {
+        name: "ambient",
+        summary: "The library that ships with ctxcheck (the default)",
+        start: |driver| Ok(Box::new(AmbientSubject::start(driver, false)?)),
+    },
+    BuiltIn {
+        name: "ambient-private",
+        summary: "The same, with private contexts of its own",
+        start: |driver| Ok(Box::new(AmbientSubject::start(driver, true)?)),
+    },
+    BuiltIn {
+        name: "specimen:use-lost",
+        summary: "Leaving a scope forgets the stream chosen by `use`, as in CuPy before 14.3",
+        start: |driver| Ok(Box::new(UseLost::start(driver)?)),
+    },
+    BuiltIn {
+        name: "specimen:init-leaves-context",
+        summary: "Start-up leaves its private context current, as in Taichi 1.1.2",
+        start: |driver| Ok(Box::new(InitLeavesContext::start(driver)?)),
+    },
+];
