@@ -145,6 +145,9 @@ impl Finding {
         };
         finding.add("bytes", format!("{doubt}{bytes:?} of {}", allocation.name));
         finding.add_object(allocation, stacks);
+        if second.action == Action::ReadEarly {
+            finding.add("why", "a small copy from pinned memory can take its bytes during the call,\nahead of the order that the legacy stream implies");
+        }
         finding.add("mend", mend(first, second));
         let access = |access: &check::Access| Access {
             action: verb(access),
@@ -177,8 +180,8 @@ fn actor(access: &check::Access) -> String {
 
 fn verb(access: &check::Access) -> &'static str {
     match (access.action, access.certain) {
-        (Action::Read, true) => "reads",
-        (Action::Read, false) => "may read",
+        (Action::Read | Action::ReadEarly, true) => "reads",
+        (Action::Read | Action::ReadEarly, false) => "may read",
         (Action::Write | Action::Change, true) => "writes",
         (Action::Write | Action::Change, false) => "may write",
         (Action::Allocate, _) => "allocates",

@@ -4,7 +4,9 @@
 
 use std::ops::Range;
 
-use crate::program::{BUFFER_SIZE, EVENTS, Op, PINNED, Program, Stream, StreamKind, Touched};
+use crate::program::{
+    At, BUFFER_SIZE, EVENTS, Op, PINNED, Program, Stream, StreamKind, Touched, Work,
+};
 
 /// Two operations, by index, that touch `bytes` of one buffer with nothing to order them.
 #[derive(Debug)]
@@ -119,6 +121,22 @@ fn graph_of(program: &Program) -> Vec<Node> {
     for (index, op) in program.ops.iter().enumerate() {
         graph.op = index;
         match *op {
+            // Only its own stream holds back a small copy's reading of pinned memory.
+            Op::Queue(
+                stream,
+                work @ Work::Copy {
+                    from: At(PINNED, _),
+                    ..
+                },
+            ) => {
+                let reads = work
+                    .touches()
+                    .into_iter()
+                    .filter(|touched| !touched.writes)
+                    .collect();
+                let read = graph.add(graph.own_work(stream), None, reads);
+                graph.queue(stream, vec![read], work.touches());
+            }
             Op::Queue(stream, work) => _ = graph.queue(stream, vec![], work.touches()),
             // A record counts as the stream's work only on the legacy stream.
             Op::Record { event, stream } => {

@@ -1,6 +1,5 @@
 //! Follows the order of all queued work, and checks each access against the earlier ones.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use super::history::History;
 use super::ledger::Ledger;
 use super::order::{Clock, Epoch, Lane, Order};
 use super::shadow::Entry;
+use super::touch::{Rival, Touch};
 use super::violation::{Access, Action, Name, Race, Violation};
 use super::watch::{Watch, Watches};
 use crate::HostMemory;
@@ -23,46 +23,6 @@ pub(crate) enum Source {
     Stream(usize),
     /// What was last saved under this key: an event's record, say.
     Mark(u64),
-}
-
-/// Memory that one operation touches.
-#[derive(Clone, Debug)]
-pub(crate) struct Touch {
-    /// The first row. It is cut off at the end of its allocation.
-    pub addresses: Range<u64>,
-    pub pitch: u64,
-    pub rows: u64,
-    pub action: Action,
-    pub certain: bool,
-}
-
-impl Touch {
-    pub fn new(action: Action, address: u64, bytes: u64) -> Self {
-        Touch {
-            addresses: address..address.saturating_add(bytes),
-            pitch: 0,
-            rows: 1,
-            action,
-            certain: true,
-        }
-    }
-
-    pub fn with_rows(self, pitch: u64, rows: u64) -> Self {
-        let width = self.addresses.end - self.addresses.start;
-        if pitch == width {
-            return Touch::new(self.action, self.addresses.start, width * rows);
-        }
-        Touch {
-            pitch,
-            rows,
-            ..self
-        }
-    }
-
-    /// From the start of the first row to the end of the last.
-    fn span(&self) -> Range<u64> {
-        self.addresses.start..self.addresses.end + (self.rows - 1) * self.pitch
-    }
 }
 
 #[derive(Default)]
@@ -250,80 +210,76 @@ impl Checker {
         kernel: Option<&Arc<str>>,
     ) -> bool {
         let access = Arc::new(self.access(queued, touch, kernel));
-        let Some(Queued { stream, epoch, .. }) = queued else {
-            // It comes before every later call, so it need not be remembered.
-            return self.check(&access, touch, &Clock::default(), None);
+        let Some(held) = self.ledger.memory_at(touch.addresses.start) else {
+            return false;
         };
-        let clock = std::mem::take(&mut self.streams[stream].lane.clock);
-        let found = self.check(
-            &access,
-            touch,
-            &clock,
-            Some(Entry::new(epoch, Arc::clone(&access))),
-        );
-        self.streams[stream].lane.clock = clock;
-        found
+        let nothing = Clock::default();
+        let clock = queued.map_or(&nothing, |queued| &self.streams[queued.stream].lane.clock);
+        let rivals = touch.rivals(held, (&self.order, clock));
+        // The host's accesses come before every later call, so they need not be remembered.
+        if let Some(queued) = queued {
+            let entry = Entry::new(queued.epoch, Arc::clone(&access));
+            for row in touch.rows_in(&held.object) {
+                held.shadow.record(row, &entry, (&self.order, clock));
+            }
+        }
+        self.report_rivals(rivals, &access);
+        true
+    }
+
+    /// What would race with the access if it were queued on `stream` after `sources`.
+    fn supposed_rivals(
+        &mut self,
+        stream: usize,
+        sources: impl Iterator<Item = Source>,
+        touch: &Touch,
+    ) -> Vec<Rival> {
+        let mut clock = self.streams[stream].lane.clock.clone();
+        sources.for_each(|source| _ = self.learn(&mut clock, source));
+        let held = self.ledger.memory_at(touch.addresses.start);
+        held.map_or(Vec::new(), |held| touch.rivals(held, (&self.order, &clock)))
     }
 
     /// Checks the access as if it were queued on `stream` after `sources`, and changes no order.
     pub fn suppose(&mut self, stream: usize, sources: impl Iterator<Item = Source>, touch: &Touch) {
-        let mut clock = self.streams[stream].lane.clock.clone();
-        sources.for_each(|source| _ = self.learn(&mut clock, source));
-        let access = Access {
-            stream: self.streams[stream].name,
-            ..self.access(None, touch, None)
-        };
-        self.check(&access, touch, &clock, None);
+        let rivals = self.supposed_rivals(stream, sources, touch);
+        self.report_supposed(rivals, stream, touch);
     }
 
-    fn check(
+    /// Reports the races that an access has only because it does not wait for `ignored`.
+    pub fn suppose_ignoring(
         &mut self,
-        access: &Access,
+        stream: usize,
+        ignored: impl Iterator<Item = Source>,
         touch: &Touch,
-        clock: &Clock,
-        entry: Option<Entry>,
-    ) -> bool {
-        let Some(held) = self.ledger.memory_at(touch.addresses.start) else {
-            return false;
-        };
-        let clocks = (&self.order, clock);
-        let (base, size) = (held.object.name.handle, held.object.bytes);
-        let mut rivals: Vec<(Arc<Access>, Range<u64>)> = Vec::new();
-        for shift in (0..touch.rows).map(|row| row * touch.pitch) {
-            let bytes = touch.addresses.start - base + shift
-                ..(touch.addresses.end - base + shift).min(size);
-            if bytes.is_empty() {
-                break;
-            }
-            held.shadow.conflicts(
-                bytes.clone(),
-                touch.action.writes(),
-                clocks,
-                |rival, both| {
-                    // Only the latest few are searched, so that one access to many rivals stays cheap.
-                    match rivals
-                        .iter_mut()
-                        .rev()
-                        .take(64)
-                        .find(|(known, _)| Arc::ptr_eq(known, &rival.access))
-                    {
-                        Some((_, known)) => {
-                            *known = known.start.min(both.start)..known.end.max(both.end)
-                        }
-                        None => rivals.push((Arc::clone(&rival.access), both)),
-                    }
-                },
-            );
-            if let Some(entry) = &entry {
-                held.shadow.record(bytes, entry, clocks);
-            }
+    ) {
+        let mut rivals = self.supposed_rivals(stream, std::iter::empty(), touch);
+        if !rivals.is_empty() {
+            let anyway = self.supposed_rivals(stream, ignored, touch);
+            rivals.retain(|rival| {
+                anyway
+                    .iter()
+                    .all(|other| other.access.number != rival.access.number)
+            });
+            self.report_supposed(rivals, stream, touch);
         }
-        rivals.sort_by_key(|(rival, _)| Reverse((rival.certain, rival.number)));
-        rivals.dedup_by_key(|(rival, _)| rival.number);
-        for (rival, bytes) in rivals.into_iter().take(MAX_RACES_OF_ONE_ACCESS) {
-            self.report(&rival, access, base + bytes.start..base + bytes.end);
+    }
+
+    fn report_supposed(&mut self, rivals: Vec<Rival>, stream: usize, touch: &Touch) {
+        let stream = self.streams[stream].name;
+        self.report_rivals(
+            rivals,
+            &Access {
+                stream,
+                ..self.access(None, touch, None)
+            },
+        );
+    }
+
+    fn report_rivals(&mut self, rivals: Vec<Rival>, access: &Access) {
+        for rival in rivals.into_iter().take(MAX_RACES_OF_ONE_ACCESS) {
+            self.report(&rival.access, access, rival.addresses);
         }
-        true
     }
 
     fn report(&mut self, first: &Access, second: &Access, addresses: Range<u64>) {

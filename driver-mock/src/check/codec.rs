@@ -126,7 +126,7 @@ macro_rules! enums {
 enums! {
     Violation { Race { 0: race }, Misuse { 0: misuse } }
     Frame { Native { library: a, address: b }, Python { function: a, file: b, line: c } }
-    Action { Read, Write, Allocate, Free, Reuse, Change }
+    Action { Read, ReadEarly, Write, Allocate, Free, Reuse, Change }
     MisuseKind {
         UseAfterFree, PossibleUseAfterFree, UseAfterDestroy, DoubleFree, UnmatchedRelease, WrongContext, IdleContext,
         UnpoppedContext, Leak, DriverError

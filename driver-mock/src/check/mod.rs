@@ -12,10 +12,12 @@ mod ledger;
 mod order;
 pub mod ptx;
 mod shadow;
+mod touch;
 mod violation;
 mod watch;
 
-pub(crate) use checker::{Checker, Queued, Source, Touch};
+pub(crate) use checker::{Checker, Queued, Source};
+pub(crate) use touch::Touch;
 pub use violation::{
     Access, Action, Call, Frame, Misuse, MisuseKind, Moment, Name, Object, Race, Violation, What,
 };

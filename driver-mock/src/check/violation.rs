@@ -86,6 +86,8 @@ pub struct Access {
 pub enum Action {
     /// Reads them.
     Read,
+    /// Reads them during the call, as a small copy from pinned memory may.
+    ReadEarly,
     /// Writes them, and may read them too.
     Write,
     /// Allocates them in stream order.
@@ -100,7 +102,7 @@ pub enum Action {
 
 impl Action {
     pub(super) fn writes(self) -> bool {
-        self != Action::Read
+        !matches!(self, Action::Read | Action::ReadEarly)
     }
 }
 

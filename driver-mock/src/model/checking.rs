@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::memory::DEVICE_ADDRESSES;
 use super::queue::{After, OpId, Work};
-use super::stream::Lane;
+use super::stream::{Lane, LaneKind};
 use super::{Allocation, Kernel, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
 use crate::check::{Action, Call, Queued, Source, Touch, Violation, What};
+
+const LARGEST_EARLY_READ: u64 = 32;
 
 /// How many launches there were of each sort, by what is known of their accesses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -224,6 +226,18 @@ impl Model {
             }
             Work::Host(_) => self.checker.save(key_of(op), lane.0),
             Work::Marker | Work::Record(_) => {}
+        }
+    }
+
+    /// Measured: if its own stream is idle, a small copy from pinned memory to a device takes its
+    /// bytes during the call, ahead of what the legacy stream would make it wait for.
+    pub(super) fn check_early_read(&mut self, lane: Lane, copy: &Transfer) {
+        let state = &self.lanes[lane];
+        let is_small = copy.height == 1 && copy.width <= LARGEST_EARLY_READ;
+        if is_small && state.kind != LaneKind::NonBlocking && state.capture.is_none() {
+            let touch = Touch::new(Action::ReadEarly, copy.from.address, copy.width);
+            self.checker
+                .suppose_ignoring(lane.0, sources(&self.implied_by(lane)), &touch);
         }
     }
 

@@ -211,6 +211,9 @@ impl Model {
         // Docs: pageable bytes are taken before the call returns.
         let deferred = !blocks && !self.is_idle() && self.lanes[lane].capture.is_none();
         let staged = (from.is_none() && deferred).then(|| self.stage(&copy));
+        if !synchronous && on_device(to) && from == Some(MemoryKind::Pinned) {
+            self.check_early_read(lane, &copy);
+        }
         let devices = source
             .zip(target)
             .map(|(from, to)| [from.device, to.device]);
