@@ -99,7 +99,7 @@ fn a_cache_that_cannot_be_preloaded_from_is_passed_over() {
     let (program, home) = (Program::build("small", 13), tempfile::tempdir().unwrap());
     let mut command = run(&[], program.path());
     command.env("XDG_CACHE_HOME", home.path().join("two words"));
-    let output = command.env("HOME", &*home.path()).arg("count").output();
+    let output = command.env("HOME", home.path()).arg("count").output();
     assert_eq!(stdout(&output.unwrap()), "0 4\n");
     assert!(home.path().join(".cache/ctxcheck").is_dir());
 }

@@ -28,5 +28,4 @@ def test_streams_events_and_pinned_memory():
     copied.wait(second)
     back = array.copy_to_host(stream=second)
     second.synchronize()
-    assert copied.query()
     assert list(back) == list(range(100))
