@@ -62,7 +62,10 @@ impl Model {
         name: &'static str,
         call: impl FnOnce(&mut mock::Model, ThreadId) -> mock::Result<T>,
     ) -> Result<T, DriverError> {
-        let result = self.machine.call(call);
+        let result = self.machine.call(|model, thread| {
+            model.call_mut().name = name.into();
+            call(model, thread)
+        });
         result.map_err(|status| DriverError::new(name, Status(status.0)))
     }
 

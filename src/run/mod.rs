@@ -86,6 +86,11 @@ pub(crate) trait Runner: Sync {
     /// Runs a valid program from a fresh start, on a machine with this many devices.
     fn run(&self, program: &Program, devices: u32) -> Result<Run, Error>;
 
+    /// Runs a program that the user chose, for which there is time to do more.
+    fn replay(&self, program: &Program, devices: u32) -> Result<Run, Error> {
+        self.run(program, devices)
+    }
+
     /// Names the driver, as in "the model".
     fn backend(&self) -> String;
 

@@ -48,7 +48,7 @@ impl Check {
             return Err(Error(format!("{what} {}: {}", index + 1, invalid.cause)));
         }
         let devices = self.devices_for(program);
-        let mut run = runner.run(program, devices)?;
+        let mut run = runner.replay(program, devices)?;
         let title = self.title(runner, devices);
         let name_subject = |finding: &mut Finding| finding.add("subject", &title);
         run.findings.iter_mut().for_each(name_subject);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ambient::AmbientSubject;
-use super::specimen::{InitLeavesContext, UseLost};
+use super::specimen::{DecodeNotAwaited, InitLeavesContext, UseLost};
 use super::{Result, Subject};
 use crate::driver::Driver;
 
@@ -35,5 +35,10 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         name: "specimen:init-leaves-context",
         summary: "Start-up leaves its private context current, as in Taichi 1.1.2",
         start: |driver| Ok(Box::new(InitLeavesContext::start(driver)?)),
+    },
+    BuiltIn {
+        name: "specimen:decode-not-awaited",
+        summary: "Conversion does not wait for the decoder's stream, as once in torchcodec",
+        start: |driver| Ok(Box::new(DecodeNotAwaited::start(driver)?)),
     },
 ];

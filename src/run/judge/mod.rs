@@ -87,6 +87,14 @@ impl Judge {
         self.current.0.clone()
     }
 
+    /// The number of the step just ordered, from 1, if it is one of the program's own.
+    pub(crate) fn step_number(&self) -> Option<u64> {
+        match self.current {
+            (Order::Step(_), Role::Written(index)) => Some(index as u64 + 1),
+            _ => None,
+        }
+    }
+
     fn choose_order(&mut self) -> (Order, Role) {
         if self.stopped {
             return (Order::Finish, Role::Closing);

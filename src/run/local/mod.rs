@@ -1,6 +1,7 @@
 //! Running a subject in this process, on real threads.
 
 mod books;
+mod confirm;
 mod perform;
 mod pool;
 mod recorder;
@@ -42,6 +43,11 @@ impl Local {
             hardware,
         })
     }
+
+    fn run_on(&self, recorder: &Recorder, program: &Program) -> Result<Run, Error> {
+        let judge = Judge::new(program, self.profile.clone());
+        stage::run(judge, recorder.clone(), self.start.clone())
+    }
 }
 
 /// Asks an instance on a model and a thread of its own, which nothing else will meet.
@@ -70,10 +76,39 @@ impl Runner for Local {
     fn run(&self, program: &Program, devices: u32) -> Result<Run, Error> {
         let recorder = match &self.hardware {
             None => Recorder::on_model(Model::varied(devices)),
-            Some(pool) => Recorder::on_hardware(pool.with_devices(devices)),
+            Some(pool) => Recorder::on_hardware(pool.with_devices(devices), None),
         };
-        let judge = Judge::new(program, self.profile.clone());
-        stage::run(judge, recorder, self.start.clone())
+        self.run_on(&recorder, program)
+    }
+
+    /// Hardware cannot see a race, so the model looks for one, and hardware tries to show it.
+    fn replay(&self, program: &Program, devices: u32) -> Result<Run, Error> {
+        let mut run = self.run(program, devices)?;
+        let Some(pool) = &self.hardware else {
+            return Ok(run);
+        };
+        let model = Recorder::on_model(Model::varied(devices));
+        let mut on_model = self.run_on(&model, program)?.findings.into_iter();
+        let Some((step, unplaced)) = model.take_first_race() else {
+            return Ok(run);
+        };
+        let wrong_bytes = confirm::confirm(step, |timing| {
+            let recorder = Recorder::on_hardware(pool.with_devices(devices), Some(timing));
+            self.run_on(&recorder, program)
+                .map(|_| recorder.take_experiment())
+        })?;
+        let mut race = on_model
+            .find(|one| one.kind == unplaced.kind)
+            .unwrap_or(unplaced);
+        match wrong_bytes {
+            Some(how) => race.add("confirmed", how),
+            None => race.add(
+                "not confirmed",
+                "the model sees it, but the bytes came out right",
+            ),
+        }
+        run.findings.push(race);
+        Ok(run)
     }
 
     fn backend(&self) -> String {
@@ -84,7 +119,8 @@ impl Runner for Local {
     fn describe(&self, devices: u32, report: &mut Report) {
         if let Some(pool) = &self.hardware {
             report.add("emulated", pool.emulation(devices));
-            let unseen = "races, and the stack below its top before a thread exits";
+            let unseen = "the stack below its top, until its thread exits;
+races, which only `replay` looks for";
             report.add("not checked", unseen);
         }
     }

@@ -359,7 +359,7 @@ impl World {
 
     /// Drops the subject's objects, newest first, and then the subject.
     pub(super) fn shut_down(&self) -> Outcome {
-        self.recorder.begin_step(None);
+        self.recorder.begin_step(None, None);
         let mut things = std::mem::take(&mut *self.things());
         attempt(move || {
             for name in things.order.iter().rev() {

@@ -1,16 +1,20 @@
 //! The driver that subjects get: it notes what they do, makes chosen calls fail, and keeps
 //! undefined calls away from the backend.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use driver_mock::check::{MisuseKind, Violation};
+
 use super::books::{Books, Resource, ResourceEntry};
+use super::confirm::{Experiment, Timing};
 use crate::driver::{
     Address, Attribute, ContextHandle, Device, Driver, DriverError, EventHandle, HostFunction,
     Model, Status, StreamHandle, StreamOptions, sealed,
 };
-use crate::finding::Kind;
-use crate::program::Gpu;
+use crate::finding::{Finding, Kind};
+use crate::program::{Gpu, Thread};
 use crate::run::{Effect, Made, SeenContext, Stack};
 
 type Result<T = ()> = std::result::Result<T, DriverError>;
@@ -21,12 +25,18 @@ struct State {
     /// How many more of the subject's calls it takes to reach the one that fails.
     fault_in: Option<u32>,
     failed_call: Option<&'static str>,
+    /// The number of the step that is being taken, from 1, or 0 outside the steps.
+    step: u64,
+    threads_of_steps: BTreeMap<u64, Thread>,
+    /// The model's first race, with the step of its first access.
+    first_race: Option<(u64, Finding)>,
 }
 
 struct Shared {
     backend: Arc<dyn Driver>,
     model: Option<Model>,
     state: Mutex<State>,
+    experiment: Option<Mutex<Experiment>>,
 }
 
 #[derive(Clone)]
@@ -38,20 +48,20 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn on_model(model: Model) -> Self {
-        Self::new(Arc::new(model.clone()), Some(model))
+        Self::new(Arc::new(model.clone()), Some(model), None)
     }
 
-    pub(super) fn on_hardware(backend: Arc<dyn Driver>) -> Self {
-        Self::new(backend, None)
+    pub(super) fn on_hardware(backend: Arc<dyn Driver>, timing: Option<Timing>) -> Self {
+        Self::new(backend, None, timing)
     }
 
-    fn new(backend: Arc<dyn Driver>, model: Option<Model>) -> Self {
-        let state = Mutex::default();
+    fn new(backend: Arc<dyn Driver>, model: Option<Model>, timing: Option<Timing>) -> Self {
         Self {
             shared: Arc::new(Shared {
                 backend,
                 model,
-                state,
+                state: Mutex::default(),
+                experiment: timing.map(|timing| Mutex::new(Experiment::new(timing))),
             }),
             by_subject: true,
         }
@@ -73,14 +83,69 @@ impl Recorder {
         &*self.shared.backend
     }
 
-    pub(super) fn begin_step(&self, fault: Option<u32>) {
-        self.state().fault_in = fault;
+    fn experiment(&self) -> Option<MutexGuard<'_, Experiment>> {
+        let experiment = self.shared.experiment.as_ref()?.lock();
+        Some(experiment.unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(super) fn take_experiment(&self) -> Experiment {
+        let mut taken = Experiment::new(Timing::OneAtATime);
+        if let Some(mut experiment) = self.experiment() {
+            std::mem::swap(&mut taken, &mut experiment);
+        }
+        taken
+    }
+
+    pub(super) fn take_first_race(&self) -> Option<(u64, Finding)> {
+        self.state().first_race.take()
+    }
+
+    /// `step` is the number and thread of one of the program's own steps.
+    pub(super) fn begin_step(&self, step: Option<(u64, Thread)>, fault: Option<u32>) {
+        let mut state = self.state();
+        state.fault_in = fault;
+        state.step = step.map_or(0, |(number, _)| number);
+        state.threads_of_steps.extend(step);
+        if let Some(model) = &self.shared.model {
+            model.machine().lock().call_mut().tag = state.step;
+        }
+    }
+
+    /// Adds what only the model can see. Lifetimes are in the books, which hardware has too.
+    fn collect_violations(&self, state: &mut State) {
+        let Some(model) = &self.shared.model else {
+            return;
+        };
+        let violations = model.machine().lock().take_violations();
+        for mut violation in violations {
+            use MisuseKind::{DoubleFree, UseAfterFree, WrongContext};
+            if matches!(&violation, Violation::Misuse(misuse)
+                if !matches!(misuse.kind, DoubleFree | UseAfterFree | WrongContext))
+            {
+                continue;
+            }
+            // The model's own thread numbers differ from run to run.
+            for call in violation.calls_mut() {
+                let thread = state.threads_of_steps.get(&call.tag);
+                call.thread = thread.map_or(0, |thread| thread.0.into());
+            }
+            let mut finding = Finding::from(&violation);
+            finding.operation = None;
+            if let (Violation::Race(race), None) = (&violation, &state.first_race) {
+                state.first_race = Some((race.first.call.tag, finding.clone()));
+            }
+            state
+                .books
+                .effects
+                .push(Effect::Violation(Box::new(finding)));
+        }
     }
 
     /// The call that was made to fail, and all that happened.
     pub(super) fn end_step(&self) -> (Option<&'static str>, Vec<Effect>) {
         let mut state = self.state();
         state.fault_in = None;
+        self.collect_violations(&mut state);
         (
             state.failed_call.take(),
             std::mem::take(&mut state.books.effects),
@@ -157,6 +222,7 @@ impl Recorder {
 
     /// Reports what the subject left behind, and destroys all that is still alive.
     pub(super) fn close(&self) -> Vec<Effect> {
+        self.collect_violations(&mut self.state());
         let mut books = std::mem::take(&mut self.state().books);
         books.report_leaked_contexts();
         let resources: Vec<_> = books.resources.keys().copied().collect();
@@ -186,6 +252,9 @@ impl Recorder {
     }
 
     fn destroy_in_backend(&self, resource: Resource) -> Result {
+        if let Some(mut experiment) = self.experiment() {
+            experiment.freeing(self.backend(), resource)?;
+        }
         match resource {
             Resource::Stream(stream) => self.backend().destroy_stream(stream),
             Resource::Event(event) => self.backend().destroy_event(event),
@@ -248,6 +317,29 @@ impl Recorder {
             .effects
             .push(Effect::Queued(stream.raw(), owner));
         Ok(owner)
+    }
+
+    fn transfer(
+        &self,
+        call: &'static str,
+        stream: StreamHandle,
+        queue: impl FnOnce() -> Result,
+    ) -> Result {
+        self.queue(call, stream)?;
+        let step = self.state().step;
+        match self.experiment() {
+            Some(mut experiment) => experiment.transfer(self.backend(), (step, stream), queue),
+            None => queue(),
+        }
+    }
+
+    fn allocated(&self, memory: Address, bytes: usize) -> Result<Address> {
+        if let Some(mut experiment) = self.experiment()
+            && let Some(context) = self.top()
+        {
+            experiment.allocated(self.backend(), context, memory, bytes)?;
+        }
+        Ok(memory)
     }
 
     fn require_event(&self, call: &'static str, event: EventHandle) -> Result {
@@ -503,12 +595,9 @@ impl Driver for Recorder {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
-        self.make(
-            "cuMemAlloc",
-            None,
-            |backend| backend.allocate(bytes),
-            Resource::Memory,
-        )
+        let allocate = |backend: &dyn Driver| backend.allocate(bytes);
+        let memory = self.make("cuMemAlloc", None, allocate, Resource::Memory)?;
+        self.allocated(memory, bytes)
     }
 
     fn free(&self, memory: Address) -> Result {
@@ -517,7 +606,8 @@ impl Driver for Recorder {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Address> {
         let allocate = |backend: &dyn Driver| backend.allocate_pinned(bytes);
-        self.make("cuMemAllocHost", None, allocate, Resource::Pinned)
+        let memory = self.make("cuMemAllocHost", None, allocate, Resource::Pinned)?;
+        self.allocated(memory, bytes)
     }
 
     fn free_pinned(&self, memory: Address) -> Result {
@@ -525,8 +615,8 @@ impl Driver for Recorder {
     }
 
     fn fill(&self, memory: Address, value: u8, bytes: usize, stream: StreamHandle) -> Result {
-        self.queue("cuMemsetD8Async", stream)?;
-        self.backend().fill(memory, value, bytes, stream)
+        let fill = || self.backend().fill(memory, value, bytes, stream);
+        self.transfer("cuMemsetD8Async", stream, fill)
     }
 
     unsafe fn copy(
@@ -536,8 +626,8 @@ impl Driver for Recorder {
         bytes: usize,
         stream: StreamHandle,
     ) -> Result {
-        self.queue("cuMemcpyAsync", stream)?;
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.backend().copy(to, from, bytes, stream) }
+        let copy = || unsafe { self.backend().copy(to, from, bytes, stream) };
+        self.transfer("cuMemcpyAsync", stream, copy)
     }
 }

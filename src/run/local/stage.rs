@@ -185,7 +185,9 @@ impl Stage {
             let Message::Order(Order::Step(step)) = self.await_turn(Some(me)) else {
                 return Leave::Thread;
             };
-            self.world.recorder.begin_step(step.fault);
+            let number = self.turns().judge.step_number();
+            let numbered = number.map(|number| (number, me));
+            self.world.recorder.begin_step(numbered, step.fault);
             let seen = match step.action {
                 Action::End(exit) => return Leave::Scope(exit),
                 Action::Exit => {

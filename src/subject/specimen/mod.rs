@@ -1,8 +1,10 @@
 //! Small subjects with one known fault each, which prove that the harness sees it.
 
+mod decode_not_awaited;
 mod init_leaves_context;
 mod use_lost;
 
+pub(super) use decode_not_awaited::DecodeNotAwaited;
 pub(super) use init_leaves_context::InitLeavesContext;
 pub(super) use use_lost::UseLost;
 
