@@ -162,7 +162,7 @@ fn compile_core(out: &Path) {
         rustc.args(["-Copt-level=3", "-Ccodegen-units=1", "-Clto"]);
     } else {
         let cache = out.join("incremental");
-        rustc.args(["-Copt-level=1", "-Coverflow-checks"]);
+        rustc.arg(format!("-Copt-level={}", var("OPT_LEVEL")));
         rustc.arg(format!("-Cincremental={}", cache.display()));
     }
     if let Ok(linker) = env::var("RUSTC_LINKER") {
