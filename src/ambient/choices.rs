@@ -1,77 +1,111 @@
 //! What one thread, or one future, has chosen.
 //!
-//! Choices form a stack, and a scope owns those made since it opened, so closing it is a
-//! truncation. Nothing here calls the driver or destroys an object.
+//! Choices form a stack. A scope is its first choice and all above it, so the usual scope is one
+//! push and one pop. Nothing here calls the driver or destroys an object.
 
 use super::instance::InstanceId;
 use super::keep::{Keep, LeaseId, Leases};
 use super::{Context, Error, Stream};
 use crate::driver::{ContextHandle, Device, StreamHandle};
 
-/// Names one scope of one thread, for ever.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Names one scope of one thread, for ever. Odd ones come from `push`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ScopeId(u64);
 
+impl ScopeId {
+    const NONE: Self = Self(0);
+
+    #[inline]
+    fn is_push(self) -> bool {
+        self.0 & 1 == Closer::Pop as u64
+    }
+}
+
 /// What closes a scope.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Closer {
-    Guard,
-    Pop,
-}
-
-/// An open scope, with what its start found.
 #[derive(Clone, Copy)]
-pub(super) struct Frame {
-    id: ScopeId,
-    closer: Closer,
-    pub(super) context: Option<ContextHandle>,
-    streams: usize,
-    holds: usize,
+pub(super) enum Closer {
+    Guard = 0,
+    Pop = 1,
 }
 
-struct Chosen {
-    context: ContextHandle,
-    handle: StreamHandle,
+/// As `==`, which compiles to two comparisons.
+#[inline(always)]
+pub(super) fn same(a: Option<ContextHandle>, b: Option<ContextHandle>) -> bool {
+    a.map_or(0, ContextHandle::raw) == b.map_or(0, ContextHandle::raw)
+}
+
+/// A stream or a context that is to be made current.
+#[derive(Clone, Copy)]
+pub(super) struct Binding<'a> {
+    pub(super) context: ContextHandle,
+    pub(super) stream: Option<StreamHandle>,
+    pub(super) device: Device,
+    pub(super) keep: Option<&'a Keep>,
+}
+
+/// What one scope has chosen about one context.
+struct Choice {
+    /// The scope that starts here, if one does.
+    scope: ScopeId,
+    /// The context that the scope's start found.
+    found: Option<ContextHandle>,
+    /// `None` only for a scope that has bound nothing.
+    context: Option<ContextHandle>,
+    stream: Option<StreamHandle>,
     device: Device,
-    lease: Option<LeaseId>,
+    /// How often the scope has put the context on the driver's stack. Foreign pushes can bury it.
+    bound: u32,
+    /// On the stream if there is one, as that keeps its context alive too.
+    lease: LeaseId,
 }
 
-/// Keeps alive a context that `ambient` put on the driver's stack. Foreign pushes can bury it
-/// there more than once.
-struct Hold {
-    context: ContextHandle,
-    device: Device,
-    /// `None` also where a stream chosen in the same scope does the keeping.
-    lease: Option<LeaseId>,
-    entries: usize,
+impl Choice {
+    const NOTHING: Self = Self {
+        scope: ScopeId::NONE,
+        found: None,
+        context: None,
+        stream: None,
+        device: Device(0),
+        bound: 0,
+        lease: LeaseId::NONE,
+    };
 }
 
-#[derive(Default)]
+/// An open scope, by its place in the stack.
+#[derive(Clone, Copy)]
+pub(super) struct Open {
+    start: usize,
+    pub(super) found: Option<ContextHandle>,
+}
+
 pub(super) struct Choices {
-    frames: Vec<Frame>,
-    /// The last one of a context is its current stream.
-    streams: Vec<Chosen>,
-    holds: Vec<Hold>,
-    pub(super) leases: Leases,
+    stack: Vec<Choice>,
     newest: ScopeId,
+    pub(super) leases: Leases,
 }
 
 impl Choices {
+    pub(super) const NEW: Self = Self {
+        stack: Vec::new(),
+        newest: ScopeId::NONE,
+        leases: Leases::NEW,
+    };
+
     #[inline]
-    fn chosen(&self, context: ContextHandle) -> Option<&Chosen> {
-        let mut newest_first = self.streams.iter().rev();
-        newest_first.find(|chosen| chosen.context == context)
+    fn with_stream(&self, context: ContextHandle) -> Option<&Choice> {
+        let mut newest_first = self.stack.iter().rev();
+        newest_first.find(|choice| same(choice.context, Some(context)) && choice.stream.is_some())
     }
 
     #[inline]
     pub(super) fn stream_handle(&self, context: ContextHandle) -> Option<StreamHandle> {
-        self.chosen(context).map(|chosen| chosen.handle)
+        self.with_stream(context)?.stream
     }
 
     #[inline]
     pub(super) fn stream(&mut self, instance: InstanceId, top: ContextHandle) -> Option<Stream> {
-        let chosen = self.chosen(top)?;
-        let (handle, device, lease) = (chosen.handle, chosen.device, chosen.lease);
+        let choice = self.with_stream(top)?;
+        let (handle, device, lease) = (choice.stream?, choice.device, choice.lease);
         Some(Stream {
             instance,
             handle,
@@ -81,155 +115,191 @@ impl Choices {
         })
     }
 
+    /// The context, if `ambient` has bound it.
     pub(super) fn held(&mut self, instance: InstanceId, handle: ContextHandle) -> Option<Context> {
-        let hold = self.holds.iter().find(|hold| hold.context == handle)?;
-        let (device, lease) = (hold.device, hold.lease);
-        let keep = self.leases.share(lease);
+        let mut stack = self.stack.iter();
+        let choice = stack.find(|choice| choice.context == Some(handle) && choice.bound > 0)?;
+        let (device, lease) = (choice.device, choice.lease);
         Some(Context {
             instance,
             handle,
             device,
-            keep: keep.or_else(|| self.keep_through_stream(handle)),
+            keep: self.leases.share_context(lease),
         })
     }
 
-    fn keep_through_stream(&mut self, context: ContextHandle) -> Option<Keep> {
-        let stream = self.leases.share(self.chosen(context)?.lease)?;
-        stream.of_context().cloned()
+    pub(super) fn is_empty(&self) -> bool {
+        self.stack.is_empty()
     }
 
-    pub(super) fn holds_a_context(&self) -> bool {
-        !self.holds.is_empty()
-    }
-
-    #[inline]
-    pub(super) fn open(&mut self, closer: Closer, context: Option<ContextHandle>) -> ScopeId {
-        self.newest.0 += 1;
-        self.frames.push(Frame {
-            id: self.newest,
-            closer,
-            context,
-            streams: self.streams.len(),
-            holds: self.holds.len(),
-        });
-        self.newest
-    }
-
-    /// Makes a stream current in its context, in a scope that has chosen none there yet.
-    #[inline]
-    pub(super) fn add_stream(&mut self, stream: &Stream) {
-        let lease = stream.keep.as_ref().map(|keep| self.leases.acquire(keep));
-        self.streams.push(Chosen {
-            context: stream.context,
-            handle: stream.handle,
-            device: stream.device,
-            lease,
-        });
-    }
-
-    /// Makes a stream current in its context, in place of the innermost scope's earlier choice.
-    #[inline]
-    pub(super) fn replace_stream(&mut self, stream: &Stream) {
-        let start = self.frames.last().map_or(0, |frame| frame.streams);
-        let mut in_scope = self.streams[start..].iter_mut();
-        let Some(chosen) = in_scope.find(|chosen| chosen.context == stream.context) else {
-            return self.add_stream(stream);
-        };
-        let lease = stream.keep.as_ref().map(|keep| self.leases.acquire(keep));
-        chosen.handle = stream.handle;
-        self.leases
-            .release(std::mem::replace(&mut chosen.lease, lease));
-    }
-
-    /// Notes that a context was bound, in a scope that does not hold it yet.
-    #[inline]
-    pub(super) fn add_hold(&mut self, context: ContextHandle, device: Device, keep: Option<&Keep>) {
-        let lease = keep.map(|keep| self.leases.acquire(keep));
-        self.holds.push(Hold {
-            context,
-            device,
-            lease,
-            entries: 1,
-        });
-    }
-
-    /// Notes that `bound` took the place of `replaced` on the driver's stack.
-    pub(super) fn replace_hold(
+    /// Opens a scope, whose context has taken the place of `found`.
+    #[inline(always)]
+    pub(super) fn open(
         &mut self,
-        replaced: Option<ContextHandle>,
-        bound: ContextHandle,
-        device: Device,
-        keep: Option<&Keep>,
-    ) {
-        match self.hold_in_scope(bound) {
-            Some(index) => self.holds[index].entries += 1,
-            None => self.add_hold(bound, device, keep),
+        closer: Closer,
+        binding: Binding<'_>,
+        found: Option<ContextHandle>,
+    ) -> ScopeId {
+        let switched = !same(found, Some(binding.context));
+        let keep = binding
+            .keep
+            .filter(|_| switched || binding.stream.is_some());
+        let lease = self.leases.acquire(keep);
+        let scope = self.next_scope(closer);
+        self.stack.push(Choice {
+            scope,
+            found,
+            context: Some(binding.context),
+            stream: binding.stream,
+            device: binding.device,
+            bound: switched.into(),
+            lease,
+        });
+        scope
+    }
+
+    /// Opens a scope that binds nothing.
+    pub(super) fn open_empty(&mut self, found: Option<ContextHandle>) -> ScopeId {
+        let scope = self.next_scope(Closer::Guard);
+        self.stack.push(Choice {
+            scope,
+            found,
+            ..Choice::NOTHING
+        });
+        scope
+    }
+
+    #[inline]
+    fn next_scope(&mut self, closer: Closer) -> ScopeId {
+        self.newest.0 += 2;
+        ScopeId(self.newest.0 | closer as u64)
+    }
+
+    /// Notes a `use`, whose context has taken the place of `found`.
+    #[inline(always)]
+    pub(super) fn choose(&mut self, binding: Binding<'_>, found: Option<ContextHandle>) {
+        let switched = !same(found, Some(binding.context));
+        if switched || binding.stream.is_some() {
+            self.add(binding, switched.into());
         }
-        if let Some(index) = replaced.and_then(|replaced| self.hold_in_scope(replaced)) {
-            self.holds[index].entries -= 1;
-            if self.holds[index].entries == 0 {
-                self.leases.release(self.holds.swap_remove(index).lease);
+        if let Some(index) = found.filter(|_| switched).and_then(|it| self.in_scope(it)) {
+            let replaced = &mut self.stack[index];
+            replaced.bound = replaced.bound.saturating_sub(1);
+            if replaced.bound == 0 && replaced.stream.is_none() {
+                self.leases
+                    .release(std::mem::replace(&mut replaced.lease, LeaseId::NONE));
+                if replaced.scope == ScopeId::NONE {
+                    self.stack.swap_remove(index);
+                }
             }
         }
     }
 
-    fn hold_in_scope(&self, context: ContextHandle) -> Option<usize> {
-        let start = self.frames.last().map_or(0, |frame| frame.holds);
-        (start..self.holds.len()).find(|&index| self.holds[index].context == context)
-    }
-
-    /// Takes off a scope and all inside it, unless an outer one has done so already.
-    #[inline]
-    pub(super) fn take_scope(&mut self, id: ScopeId) -> Option<Frame> {
-        let index = self.frames.iter().rposition(|frame| frame.id == id)?;
-        let frame = self.frames[index];
-        self.frames.truncate(index);
-        Some(frame)
-    }
-
-    #[inline]
-    pub(super) fn take_push(&mut self) -> Result<Frame, Error> {
-        match self.frames.pop_if(|frame| frame.closer == Closer::Pop) {
-            Some(frame) => Ok(frame),
-            None if self.frames.is_empty() => Err(Error::NothingToPop),
-            None => Err(Error::PopAcrossScope),
-        }
-    }
-
-    pub(super) fn take_outermost(&mut self) -> Option<Frame> {
-        self.take_scope(self.frames.first()?.id)
-    }
-
-    /// Lets go of what was chosen in a scope that has been taken off. If its context was not
-    /// `restored`, the enclosing scope takes over what it holds.
-    #[inline]
-    pub(super) fn release(&mut self, frame: &Frame, restored: bool) {
-        if !restored {
-            self.hold_without_streams(frame.holds);
-        }
-        self.release_streams(frame.streams);
-        while restored && self.holds.len() > frame.holds {
+    /// Adds to the innermost scope's choice about a context.
+    #[inline(always)]
+    fn add(&mut self, binding: Binding<'_>, bound: u32) {
+        let index = self.in_scope(binding.context).unwrap_or_else(|| {
+            self.stack.push(Choice {
+                context: Some(binding.context),
+                device: binding.device,
+                ..Choice::NOTHING
+            });
+            self.stack.len() - 1
+        });
+        let choice = &mut self.stack[index];
+        choice.bound += bound;
+        if binding.stream.is_some() || choice.lease == LeaseId::NONE {
+            let lease = self.leases.acquire(binding.keep);
+            choice.stream = binding.stream.or(choice.stream);
             self.leases
-                .release(self.holds.pop().and_then(|hold| hold.lease));
+                .release(std::mem::replace(&mut choice.lease, lease));
         }
     }
 
     #[inline]
-    pub(super) fn release_streams(&mut self, keeping: usize) {
-        while self.streams.len() > keeping {
-            self.leases
-                .release(self.streams.pop().and_then(|chosen| chosen.lease));
+    fn in_scope(&self, context: ContextHandle) -> Option<usize> {
+        let mut stack = self.stack.iter();
+        let index =
+            stack.rposition(|it| same(it.context, Some(context)) || it.scope != ScopeId::NONE)?;
+        same(self.stack[index].context, Some(context)).then_some(index)
+    }
+
+    #[inline]
+    fn open_at(&self, start: usize) -> Open {
+        let found = self.stack[start].found;
+        Open { start, found }
+    }
+
+    /// The scope, unless an outer one has closed it.
+    #[inline]
+    pub(super) fn find(&self, scope: ScopeId) -> Option<Open> {
+        match self.stack.last() {
+            Some(last) if last.scope == scope => Some(self.open_at(self.stack.len() - 1)),
+            _ => self.find_below(scope).map(|start| self.open_at(start)),
         }
     }
 
     #[cold]
-    fn hold_without_streams(&mut self, start: usize) {
-        for index in start..self.holds.len() {
-            if self.holds[index].lease.is_none() {
-                let keep = self.keep_through_stream(self.holds[index].context);
-                self.holds[index].lease = keep.map(|keep| self.leases.acquire(&keep));
-            }
+    fn find_below(&self, scope: ScopeId) -> Option<usize> {
+        self.stack.iter().rposition(|choice| choice.scope == scope)
+    }
+
+    #[inline]
+    pub(super) fn innermost_push(&self) -> Result<Open, Box<Error>> {
+        match self.stack.iter().rposition(|it| it.scope != ScopeId::NONE) {
+            Some(start) if self.stack[start].scope.is_push() => Ok(self.open_at(start)),
+            Some(_) => Err(Error::PopAcrossScope.boxed()),
+            None => Err(Error::NothingToPop.boxed()),
         }
+    }
+
+    pub(super) fn outermost(&self) -> Option<Open> {
+        let start = self.stack.iter().position(|it| it.scope != ScopeId::NONE)?;
+        Some(self.open_at(start))
+    }
+
+    /// Closes a scope whose context has been restored, and all inside it.
+    #[inline(always)]
+    pub(super) fn close(&mut self, scope: Open) {
+        if self.stack.len() > scope.start + 1 {
+            self.close_above(scope.start);
+        }
+        if let Some(choice) = self.stack.pop() {
+            self.leases.release(choice.lease);
+        }
+    }
+
+    #[cold]
+    fn close_above(&mut self, start: usize) {
+        for choice in self.stack.drain(start + 1..) {
+            self.leases.release(choice.lease);
+        }
+    }
+
+    /// Closes a scope whose context is still bound: the enclosing scope then keeps it alive.
+    #[cold]
+    pub(super) fn close_unrestored(&mut self, scope: Open) {
+        for choice in self.stack.split_off(scope.start) {
+            if let Some(context) = choice.context.filter(|_| choice.bound > 0) {
+                let keep = self.leases.share_context(choice.lease);
+                let binding = Binding {
+                    context,
+                    stream: None,
+                    device: choice.device,
+                    keep: keep.as_ref(),
+                };
+                self.add(binding, choice.bound);
+            }
+            self.leases.release(choice.lease);
+        }
+    }
+
+    /// Lets go of all but the contexts that are still bound.
+    pub(super) fn forget_streams(&mut self) {
+        self.close_unrestored(Open {
+            start: 0,
+            found: None,
+        });
     }
 
     /// Trades places with a future's choices. Scopes opened later get names that neither has used.

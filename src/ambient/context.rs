@@ -69,20 +69,16 @@ impl Ambient {
     /// The instance's own context on a device, started on first use. The thread is left as it was.
     #[inline]
     pub fn context(&self, device: Device) -> Result<&Context, Error> {
-        let slot = self.contexts.get(device.0 as usize);
-        let slot = slot.ok_or_else(|| self.no_such_device(device))?;
-        match slot.get() {
+        match self.contexts.get(device.0 as usize).and_then(OnceLock::get) {
             Some(context) => Ok(context),
-            None => self.start_device(device, slot),
+            None => self.start_device(device),
         }
     }
 
     #[cold]
-    fn start_device<'a>(
-        &self,
-        device: Device,
-        slot: &'a OnceLock<Context>,
-    ) -> Result<&'a Context, Error> {
+    fn start_device(&self, device: Device) -> Result<&Context, Error> {
+        let slot = self.contexts.get(device.0 as usize);
+        let slot = slot.ok_or_else(|| self.no_such_device(device))?;
         // Racing threads would each pay for a context.
         let _starting = lock(&self.starting);
         if let Some(context) = slot.get() {
@@ -132,15 +128,23 @@ impl Ambient {
     }
 
     /// The context on top of this thread's stack, whoever bound it. Binds nothing.
+    #[inline]
     pub fn current_context(&self) -> Result<Option<Context>, Error> {
-        let top = self.driver().current_context()?;
+        let top = self.backend.current_context()?;
         Ok(top.map(|top| self.wrap_top(top)).transpose()?)
     }
 
     /// Wraps the thread's top context, sharing its owner where there is one.
+    #[inline]
     pub(super) fn wrap_top(&self, top: ContextHandle) -> Result<Context, DriverError> {
-        let own = self.own_context(top).cloned();
-        match own.or_else(|| super::state::read(self.id, |choices| choices.held(self.id, top))) {
+        match self.own_context(top) {
+            Some(own) => Ok(own.clone()),
+            None => self.wrap_other(top),
+        }
+    }
+
+    fn wrap_other(&self, top: ContextHandle) -> Result<Context, DriverError> {
+        match super::state::read(self.id, |choices| choices.held(self.id, top)) {
             Some(context) => Ok(context),
             None => Ok(self.wrap_context(top, self.driver().current_device()?, None)),
         }
@@ -149,7 +153,7 @@ impl Ambient {
     /// The device of the current context, or `None` on a thread that has none. Binds nothing.
     #[inline]
     pub fn current_device(&self) -> Result<Option<Device>, Error> {
-        match self.driver().current_device() {
+        match self.backend.current_device() {
             Ok(device) => Ok(Some(device)),
             Err(error) if error.status == crate::driver::Status::INVALID_CONTEXT => Ok(None),
             Err(error) => Err(error.into()),

@@ -72,3 +72,10 @@ pub enum Error {
         name: Arc<str>,
     },
 }
+
+impl Error {
+    #[cold]
+    pub(super) fn boxed(self) -> Box<Self> {
+        Box::new(self)
+    }
+}

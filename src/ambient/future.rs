@@ -47,9 +47,9 @@ impl Ambient {
         let binding = self.resolve(target.into())?;
         let mut luggage = Luggage {
             context: binding.context,
-            choices: Choices::default(),
+            choices: Choices::NEW,
         };
-        binding.choose(&mut luggage.choices, None);
+        luggage.choices.choose(binding, None);
         Ok(Carry {
             ambient: self,
             running: Some((Box::pin(future.into_future()), luggage)),
@@ -61,10 +61,11 @@ impl Luggage {
     /// Runs `body` with these choices in place of the thread's.
     fn unpacked<T>(&mut self, ambient: &Ambient, body: impl FnOnce() -> T) -> Result<T, Error> {
         let found = state::update(ambient, |choices| {
-            let found = ambient.backend.switch_to(Some(self.context))?;
+            let found = ambient.backend.bind(self.context)?;
             choices.swap(&mut self.choices);
             Ok(found)
-        })?;
+        });
+        let found = found.map_err(|error| *error)?;
         let stay = Stay {
             ambient,
             luggage: self,
@@ -86,6 +87,7 @@ impl Stay<'_> {
             }
             Ok(())
         })
+        .map_err(|error| *error)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Starting an instance, and what its objects share.
 
+use std::any::Any;
 use std::fmt;
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::route::StreamCache;
 use super::{Context, Error, NppStreamContext, state};
-use crate::driver::{ContextHandle, Cuda, Device, Driver, DriverError, Status};
+use crate::driver::{ContextHandle, Cuda, Device, Driver, DriverError, Status, StreamHandle};
 
 type Handler = Box<dyn Fn(&Error) + Send + Sync>;
 
@@ -15,13 +16,45 @@ type Handler = Box<dyn Fn(&Error) + Send + Sync>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct InstanceId(u64);
 
+impl InstanceId {
+    pub(super) const NONE: Self = Self(0);
+}
+
 /// What an object needs in order to clean up, perhaps after its instance is gone.
 pub(super) struct Backend {
     pub(super) driver: Arc<dyn Driver>,
+    /// The same driver, if it is the real one.
+    cuda: Option<Arc<Cuda>>,
     handler: Handler,
 }
 
+#[cold]
+#[inline(never)]
+fn seldom<T>(call: impl FnOnce() -> T) -> T {
+    call()
+}
+
+/// The calls of scopes and getters skip the vtable on the real driver.
+macro_rules! direct {
+    ($($call:ident($($parameter:ident: $type:ty)?) -> $result:ty;)*) => {$(
+        #[inline(always)]
+        pub(super) fn $call(&self, $($parameter: $type)?) -> Result<$result, DriverError> {
+            match &self.cuda {
+                Some(cuda) => cuda.$call($($parameter)?),
+                None => Ok(seldom(move || self.driver.$call($($parameter)?))?),
+            }
+        }
+    )*};
+}
+
 impl Backend {
+    direct! {
+        current_context() -> Option<ContextHandle>;
+        set_context(context: Option<ContextHandle>) -> ();
+        current_device() -> Device;
+        stream_flags(stream: StreamHandle) -> u32;
+    }
+
     /// Hands the handler an error that has no caller to go to.
     pub(super) fn report(&self, result: Result<(), impl Into<Error>>) {
         match result.map_err(Into::into) {
@@ -124,7 +157,7 @@ impl Ambient {
 
 impl Drop for Ambient {
     fn drop(&mut self) {
-        state::retire(self.id);
+        state::retire(self);
     }
 }
 
@@ -166,13 +199,18 @@ impl Builder {
 
     /// Starts on a backend.
     pub fn build(self, driver: Arc<dyn Driver>) -> Result<Ambient, Error> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         driver.init()?;
         let devices = driver.device_count()?;
-        let handler = self.handler;
+        let any: Arc<dyn Any + Send + Sync> = driver.clone();
+        let (cuda, handler) = (any.downcast().ok(), self.handler);
         Ok(Ambient {
             id: InstanceId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
-            backend: Arc::new(Backend { driver, handler }),
+            backend: Arc::new(Backend {
+                driver,
+                cuda,
+                handler,
+            }),
             private_contexts: self.private_contexts,
             contexts: (0..devices).map(|_| OnceLock::new()).collect(),
             starting: Mutex::new(()),

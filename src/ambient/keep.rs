@@ -5,9 +5,11 @@
 //! again by the next. The last handle to go cancels the idle leases. It marks the busy ones as
 //! orphans, and their threads cancel those when the last use ends.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use super::barrier;
 
 /// Locks data that no panic can leave half changed.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -64,6 +66,11 @@ impl Keep {
         Self(Arc::new(Handles { object, leases }))
     }
 
+    #[inline]
+    fn key(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// The share in the context alone.
     #[inline]
     pub(super) fn of_context(&self) -> Option<&Keep> {
@@ -76,24 +83,36 @@ impl Keep {
 
 impl Drop for Handles {
     fn drop(&mut self) {
-        // With no handle left, counts can only fall. This store and load mirror those of
+        // With no handle left, counts can only fall. The store, fence and load mirror those of
         // `Leases::release`, so at least one side sees a lease that is both idle and orphaned.
-        for lease in lock(&self.leases).iter().filter_map(Weak::upgrade) {
-            lease.orphaned.store(true, SeqCst);
-            if lease.uses.load(SeqCst) == 0 {
-                *lock(&lease.object) = None;
-            }
+        let is_busy = |lease: &Lease| lease.uses.load(Acquire) > 0;
+        let mut leases: Vec<_> = lock(&self.leases)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
+        leases
+            .iter()
+            .for_each(|lease| lease.orphaned.store(true, Relaxed));
+        if leases.iter().any(|lease| is_busy(lease)) {
+            barrier::heavy();
+            leases.retain(|lease| !is_busy(lease));
         }
+        leases.iter().for_each(|lease| *lock(&lease.object) = None);
     }
 }
 
 /// One use of a lease, to be given back to the [`Leases`] that it came from.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct LeaseId(u32);
+
+impl LeaseId {
+    pub(super) const NONE: Self = Self(u32::MAX);
+}
 
 /// A lease, as its thread has it. Dropping it may destroy the object.
 pub(super) struct Slot {
-    /// Also stops the address, which names the object, from being used again.
+    /// The address of `handles`, which cannot be used again while this refers to it.
+    key: usize,
     handles: Weak<Handles>,
     lease: Arc<Lease>,
     /// What getters hand out once the object's first handles are gone.
@@ -110,20 +129,10 @@ pub(super) struct Leases {
     needs_sweep: bool,
 }
 
-impl Default for Leases {
-    fn default() -> Self {
-        Self {
-            slots: Vec::new(),
-            guesses: [0; GUESSES],
-            needs_sweep: false,
-        }
-    }
-}
-
 impl Slot {
     #[inline]
     fn is_for(&self, keep: &Keep) -> bool {
-        self.handles.as_ptr() == Arc::as_ptr(&keep.0)
+        self.key == keep.key()
     }
 
     #[inline]
@@ -136,7 +145,7 @@ impl Slot {
     #[cold]
     fn revive(&mut self) -> Option<Keep> {
         if self.revived.is_none() {
-            self.lease.orphaned.store(true, SeqCst);
+            self.lease.orphaned.store(true, Relaxed);
             self.revived = lock(&self.lease.object).clone().map(Keep::of);
         }
         self.revived.clone()
@@ -144,9 +153,18 @@ impl Slot {
 }
 
 impl Leases {
-    #[inline]
-    pub(super) fn acquire(&mut self, keep: &Keep) -> LeaseId {
-        let bucket = Arc::as_ptr(&keep.0).addr() / size_of::<Handles>() % GUESSES;
+    pub(super) const NEW: Self = Self {
+        slots: Vec::new(),
+        guesses: [0; GUESSES],
+        needs_sweep: false,
+    };
+
+    #[inline(always)]
+    pub(super) fn acquire(&mut self, keep: Option<&Keep>) -> LeaseId {
+        let Some(keep) = keep else {
+            return LeaseId::NONE;
+        };
+        let bucket = (keep.key() >> 5) % GUESSES;
         let guess = self.guesses[bucket];
         match self.slots.get(usize::from(guess)) {
             Some(Some(slot)) if slot.is_for(keep) => {
@@ -178,26 +196,29 @@ impl Leases {
         LeaseId(index as u32)
     }
 
-    #[inline]
-    pub(super) fn release(&mut self, id: Option<LeaseId>) {
-        let Some(Some(slot)) = id.and_then(|id| self.slots.get(id.0 as usize)) else {
+    #[inline(always)]
+    pub(super) fn release(&mut self, id: LeaseId) {
+        let Some(Some(Slot { lease, .. })) = self.slots.get(id.0 as usize) else {
             return;
         };
-        let lease = &*slot.lease;
-        match lease.uses.load(Relaxed) {
-            1 => {
-                lease.uses.store(0, SeqCst);
-                self.needs_sweep |= lease.orphaned.load(SeqCst);
-            }
-            uses => lease.uses.store(uses - 1, Relaxed),
+        let uses = lease.uses.load(Relaxed) - 1;
+        lease.uses.store(uses, Release);
+        barrier::light();
+        if lease.orphaned.load(Relaxed) {
+            self.needs_sweep |= uses == 0;
         }
     }
 
     /// A new handle's share in an object that is in use.
     #[inline]
-    pub(super) fn share(&mut self, id: Option<LeaseId>) -> Option<Keep> {
-        let slot = self.slots[id?.0 as usize].as_mut()?;
+    pub(super) fn share(&mut self, id: LeaseId) -> Option<Keep> {
+        let slot = self.slots.get_mut(id.0 as usize)?.as_mut()?;
         slot.handles.upgrade().map(Keep).or_else(|| slot.revive())
+    }
+
+    /// The same for the object's context.
+    pub(super) fn share_context(&mut self, id: LeaseId) -> Option<Keep> {
+        self.share(id)?.of_context().cloned()
     }
 
     #[inline]
@@ -209,7 +230,7 @@ impl Leases {
     pub(super) fn sweep(&mut self) -> Vec<Slot> {
         self.needs_sweep = false;
         let is_over = |slot: &mut Slot| {
-            slot.lease.uses.load(Relaxed) == 0 && slot.lease.orphaned.load(SeqCst)
+            slot.lease.uses.load(Relaxed) == 0 && slot.lease.orphaned.load(Relaxed)
         };
         let slots = self.slots.iter_mut();
         slots.filter_map(|slot| slot.take_if(is_over)).collect()
@@ -217,6 +238,7 @@ impl Leases {
 }
 
 fn sign(keep: &Keep) -> Slot {
+    barrier::prepare();
     let lease = Arc::new(Lease {
         uses: AtomicUsize::new(0),
         orphaned: AtomicBool::new(false),
@@ -228,6 +250,7 @@ fn sign(keep: &Keep) -> Slot {
     }
     leases.push(Arc::downgrade(&lease));
     Slot {
+        key: keep.key(),
         handles: Arc::downgrade(&keep.0),
         lease,
         revived: None,
@@ -248,7 +271,7 @@ mod tests {
     }
 
     fn release(leases: &mut Leases, id: LeaseId) {
-        leases.release(Some(id));
+        leases.release(id);
         if leases.needs_sweep() {
             leases.sweep();
         }
@@ -256,8 +279,8 @@ mod tests {
 
     #[test]
     fn an_idle_lease_keeps_nothing_alive() {
-        let (mut leases, (keep, lives)) = (Leases::default(), object());
-        let id = leases.acquire(&keep);
+        let (mut leases, (keep, lives)) = (Leases::NEW, object());
+        let id = leases.acquire(Some(&keep));
         release(&mut leases, id);
         assert!(lives());
         drop(keep);
@@ -266,10 +289,10 @@ mod tests {
 
     #[test]
     fn an_orphan_lives_until_its_last_use_on_any_thread() {
-        let (mut here, mut there) = (Leases::default(), Leases::default());
+        let (mut here, mut there) = (Leases::NEW, Leases::NEW);
         let (keep, lives) = object();
-        let uses = [here.acquire(&keep), here.acquire(&keep)];
-        let elsewhere = there.acquire(&keep);
+        let uses = [here.acquire(Some(&keep)), here.acquire(Some(&keep))];
+        let elsewhere = there.acquire(Some(&keep));
         drop(keep);
         release(&mut here, uses[0]);
         release(&mut there, elsewhere);
@@ -280,12 +303,12 @@ mod tests {
 
     #[test]
     fn an_orphan_can_get_a_handle_again() {
-        let (mut leases, (keep, lives)) = (Leases::default(), object());
-        let first = leases.acquire(&keep);
+        let (mut leases, (keep, lives)) = (Leases::NEW, object());
+        let first = leases.acquire(Some(&keep));
         drop(keep);
-        let revived = leases.share(Some(first)).unwrap();
+        let revived = leases.share(first).unwrap();
         release(&mut leases, first);
-        let second = leases.acquire(&revived);
+        let second = leases.acquire(Some(&revived));
         drop(revived);
         assert!(lives());
         release(&mut leases, second);
@@ -294,15 +317,15 @@ mod tests {
 
     #[test]
     fn many_objects_are_told_apart_and_their_slots_are_used_again() {
-        let mut leases = Leases::default();
+        let mut leases = Leases::NEW;
         for _ in 0..3 {
             let objects: Vec<_> = (0..300).map(|_| object()).collect();
             let ids: Vec<_> = objects
                 .iter()
-                .map(|(keep, _)| leases.acquire(keep))
+                .map(|(keep, _)| leases.acquire(Some(keep)))
                 .collect();
             for ((keep, lives), id) in objects.into_iter().zip(ids) {
-                assert_eq!(leases.acquire(&keep).0, id.0);
+                assert_eq!(leases.acquire(Some(&keep)).0, id.0);
                 drop(keep);
                 release(&mut leases, id);
                 assert!(lives());
@@ -316,8 +339,11 @@ mod tests {
     #[test]
     fn one_side_destroys_when_the_last_handle_and_the_last_use_end_together() {
         let (keeps, lives): (Vec<_>, Vec<_>) = (0..500).map(|_| object()).unzip();
-        let mut leases = Leases::default();
-        let ids: Vec<_> = keeps.iter().map(|keep| leases.acquire(keep)).collect();
+        let mut leases = Leases::NEW;
+        let ids: Vec<_> = keeps
+            .iter()
+            .map(|keep| leases.acquire(Some(keep)))
+            .collect();
         let together = Barrier::new(2);
         std::thread::scope(|threads| {
             threads.spawn(|| {

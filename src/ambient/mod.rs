@@ -21,6 +21,7 @@
 //! ```
 
 mod adopt;
+mod barrier;
 mod choices;
 mod context;
 mod error;

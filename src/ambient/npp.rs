@@ -30,7 +30,8 @@ pub struct NppStreamContext {
     pub compute_capability_minor: c_int,
     /// `nStreamFlags`.
     pub stream_flags: c_uint,
-    reserved: c_int,
+    /// `nReserved0`, which is zero.
+    pub reserved: c_int,
 }
 
 impl Ambient {
@@ -38,7 +39,7 @@ impl Ambient {
     /// [`Error::NoContext`], never a guess at device 0.
     #[inline]
     pub fn npp_context(&self) -> Result<NppStreamContext, Error> {
-        let Some(top) = self.driver().current_context()? else {
+        let Some(top) = self.backend.current_context()? else {
             return Err(Error::NoContext);
         };
         self.npp_context_in(self.device_of_top(top)?, Some(top))
@@ -55,7 +56,7 @@ impl Ambient {
             return Err(self.no_such_device(device));
         };
         let own = own.get().map(|own| own.handle);
-        let context = match self.driver().current_context()? {
+        let context = match self.backend.current_context()? {
             Some(top) if Some(top) == own || self.device_of_top(top)? == device => Some(top),
             _ => own,
         };
@@ -87,7 +88,7 @@ impl Ambient {
         // Measured: the default streams' flags are 0. Asking would need their context bound.
         let stream_flags = match stream.is_default() {
             true => 0,
-            false => self.driver().stream_flags(stream)?,
+            false => self.backend.stream_flags(stream)?,
         };
         Ok(NppStreamContext {
             stream,

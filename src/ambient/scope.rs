@@ -6,9 +6,8 @@
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use super::choices::{Choices, Closer, Frame, ScopeId};
+use super::choices::{Binding, Choices, Closer, Open, ScopeId, same};
 use super::instance::{Backend, twice};
-use super::keep::Keep;
 use super::{Ambient, Context, Error, Stream, state};
 use crate::driver::{ContextHandle, Device, DriverError};
 
@@ -26,18 +25,21 @@ pub enum Target<'a> {
 }
 
 impl<'a> From<&'a Stream> for Target<'a> {
+    #[inline]
     fn from(stream: &'a Stream) -> Self {
         Self::Stream(stream)
     }
 }
 
 impl<'a> From<&'a Context> for Target<'a> {
+    #[inline]
     fn from(context: &'a Context) -> Self {
         Self::Context(context)
     }
 }
 
 impl From<Device> for Target<'_> {
+    #[inline]
     fn from(device: Device) -> Self {
         Self::Device(device)
     }
@@ -79,88 +81,61 @@ impl Scope<'_> {
     /// Ends the scope. On an error it is closed all the same, and the streams are restored.
     #[inline]
     pub fn end(self) -> Result<(), Error> {
-        ManuallyDrop::new(self).close(Backend::restore)
-    }
-
-    #[inline]
-    fn close(
-        &self,
-        restore: impl FnOnce(&Backend, Option<ContextHandle>) -> Result<(), DriverError>,
-    ) -> Result<(), Error> {
-        let ambient = self.ambient;
-        let closed = state::update(ambient, |choices| match choices.take_scope(self.id) {
-            Some(frame) => put_back(choices, &frame, restore(&ambient.backend, frame.context)),
-            None => Ok(()),
-        });
-        match closed {
-            // The thread's exit has closed every scope.
-            Err(Error::ThreadExiting) => Ok(()),
-            closed => closed,
-        }
+        let scope = ManuallyDrop::new(self);
+        let closed = scope.ambient.close(scope.id, Backend::restore);
+        closed.map_err(|error| *error)
     }
 }
 
 impl Drop for Scope<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Err(error) = self.close(Backend::restore) {
-            self.ambient.backend.report(Err(error));
-        }
-    }
-}
-
-/// Finishes closing a scope, once its context has been `restored` or not.
-#[inline]
-fn put_back(
-    choices: &mut Choices,
-    frame: &Frame,
-    restored: Result<(), DriverError>,
-) -> Result<(), Error> {
-    choices.release(frame, restored.is_ok());
-    restored.map_err(Error::Restore)
-}
-
-/// A target, with a device resolved to its context.
-pub(super) struct Binding<'a> {
-    pub(super) context: ContextHandle,
-    device: Device,
-    keep: Option<&'a Keep>,
-    stream: Option<&'a Stream>,
-}
-
-impl Binding<'_> {
-    /// Records a `use`, after which the context has taken the place of `found`.
-    #[inline]
-    pub(super) fn choose(&self, choices: &mut Choices, found: Option<ContextHandle>) {
-        if found != Some(self.context) {
-            let keep = self.keep.and_then(Keep::of_context);
-            choices.replace_hold(found, self.context, self.device, keep);
-        }
-        if let Some(stream) = self.stream {
-            choices.replace_stream(stream);
+        if let Err(error) = self.ambient.close(self.id, Backend::restore) {
+            self.ambient.backend.report(Err(*error));
         }
     }
 }
 
 impl Backend {
-    /// Makes `saved` the top of the stack again. Setting none pops the one entry that binding
-    /// added to an empty stack.
-    #[inline]
-    pub(super) fn restore(&self, saved: Option<ContextHandle>) -> Result<(), DriverError> {
-        self.switch_to(saved).map(drop)
-    }
-
-    /// Makes `wanted` the top of the stack, and returns what was there.
-    #[inline]
+    /// Makes `wanted` the top of the stack, and returns what was there. Setting none pops the one
+    /// entry that binding added to an empty stack.
+    #[inline(always)]
     pub(super) fn switch_to(
         &self,
         wanted: Option<ContextHandle>,
     ) -> Result<Option<ContextHandle>, DriverError> {
-        let found = self.driver.current_context()?;
-        if found != wanted {
-            self.driver.set_context(wanted)?;
+        let found = self.current_context()?;
+        if !same(found, wanted) {
+            self.set_context(wanted)?;
         }
         Ok(found)
+    }
+
+    #[inline(always)]
+    pub(super) fn bind(&self, context: ContextHandle) -> Result<Option<ContextHandle>, Box<Error>> {
+        let found = self.switch_to(Some(context));
+        found.map_err(|error| Error::Driver(error).boxed())
+    }
+
+    #[inline(always)]
+    pub(super) fn restore(&self, saved: Option<ContextHandle>) -> Result<(), DriverError> {
+        self.switch_to(saved).map(drop)
+    }
+
+    /// Closes a scope, whether or not `restore` can put its context back.
+    #[inline(always)]
+    pub(super) fn close(
+        &self,
+        choices: &mut Choices,
+        scope: Open,
+        restore: impl FnOnce(&Self, Option<ContextHandle>) -> Result<(), DriverError>,
+    ) -> Result<(), Box<Error>> {
+        if let Err(error) = restore(self, scope.found) {
+            choices.close_unrestored(scope);
+            return Err(Error::Restore(error).boxed());
+        }
+        choices.close(scope);
+        Ok(())
     }
 }
 
@@ -170,16 +145,21 @@ impl Ambient {
     #[inline]
     pub fn use_<'a>(&self, target: impl Into<Target<'a>>) -> Result<(), Error> {
         let binding = self.resolve(target.into())?;
-        state::update(self, |choices| {
-            binding.choose(choices, self.backend.switch_to(Some(binding.context))?);
-            Ok(())
-        })
+        let used = state::update(
+            self,
+            #[inline(always)]
+            |choices| {
+                choices.choose(binding, self.backend.bind(binding.context)?);
+                Ok(())
+            },
+        );
+        used.map_err(|error| *error)
     }
 
     /// Opens a scope in which a stream, device or context is current. On an error nothing has changed.
     #[inline]
     pub fn enter<'a>(&self, target: impl Into<Target<'a>>) -> Result<Scope<'_>, Error> {
-        Ok(self.guard(self.open(target.into(), Closer::Guard)?))
+        Ok(self.guard(self.open(target, Closer::Guard)?))
     }
 
     /// Runs `body` in a scope, which also ends if `body` panics.
@@ -199,16 +179,21 @@ impl Ambient {
     /// enclosing scope, or by the thread's exit.
     #[inline]
     pub fn push<'a>(&self, target: impl Into<Target<'a>>) -> Result<(), Error> {
-        self.open(target.into(), Closer::Pop).map(drop)
+        self.open(target, Closer::Pop).map(drop)
     }
 
     /// Ends the innermost scope, which must come from [`push`](Self::push).
     #[inline]
     pub fn pop(&self) -> Result<(), Error> {
-        state::update(self, |choices| {
-            let frame = choices.take_push()?;
-            put_back(choices, &frame, self.backend.restore(frame.context))
-        })
+        let popped = state::update(
+            self,
+            #[inline(always)]
+            |choices| {
+                let scope = choices.innermost_push()?;
+                self.backend.close(choices, scope, Backend::restore)
+            },
+        );
+        popped.map_err(|error| *error)
     }
 
     /// Runs `body` in a scope that is part of some other call, on a stream or on whatever is
@@ -219,14 +204,16 @@ impl Ambient {
         body: impl FnOnce() -> T,
     ) -> Result<T, Error> {
         let scope = self.guard(match stream {
-            Some(stream) => self.open(stream.into(), Closer::Guard)?,
-            None => state::update(self, |choices| {
-                Ok(choices.open(Closer::Guard, self.driver().current_context()?))
-            })?,
+            Some(stream) => self.open(stream, Closer::Guard)?,
+            None => {
+                let found = self.backend.current_context()?;
+                state::update(self, |choices| Ok(choices.open_empty(found))).map_err(|it| *it)?
+            }
         });
         let value = body();
-        ManuallyDrop::new(scope).close(|backend, saved| twice(|| backend.restore(saved)))?;
-        Ok(value)
+        let restore = |backend: &Backend, saved| twice(|| backend.restore(saved));
+        let closed = self.close(ManuallyDrop::new(scope).id, restore);
+        closed.map(|()| value).map_err(|error| *error)
     }
 
     #[inline]
@@ -238,25 +225,47 @@ impl Ambient {
         }
     }
 
-    #[inline]
-    fn open(&self, target: Target<'_>, closer: Closer) -> Result<ScopeId, Error> {
-        let binding = self.resolve(target)?;
-        state::update(self, |choices| {
-            let found = self.backend.switch_to(Some(binding.context))?;
-            let id = choices.open(closer, found);
-            if found != Some(binding.context) {
-                // A stream keeps its context alive, which saves a lease.
-                let keep = binding.keep.filter(|_| binding.stream.is_none());
-                choices.add_hold(binding.context, binding.device, keep);
-            }
-            if let Some(stream) = binding.stream {
-                choices.add_stream(stream);
-            }
-            Ok(id)
-        })
+    #[inline(always)]
+    fn open<'a>(&self, target: impl Into<Target<'a>>, closer: Closer) -> Result<ScopeId, Error> {
+        self.open_boxed(target, closer).map_err(|error| *error)
+    }
+
+    /// Generic, so that each sort of target gets code of its own.
+    fn open_boxed<'a>(
+        &self,
+        target: impl Into<Target<'a>>,
+        closer: Closer,
+    ) -> Result<ScopeId, Box<Error>> {
+        let binding = self.resolve(target.into()).map_err(Error::boxed)?;
+        state::update(
+            self,
+            #[inline(always)]
+            move |choices| Ok(choices.open(closer, binding, self.backend.bind(binding.context)?)),
+        )
     }
 
     #[inline]
+    fn close(
+        &self,
+        id: ScopeId,
+        restore: impl FnOnce(&Backend, Option<ContextHandle>) -> Result<(), DriverError>,
+    ) -> Result<(), Box<Error>> {
+        let closed = state::update(
+            self,
+            #[inline(always)]
+            |choices| match choices.find(id) {
+                Some(scope) => self.backend.close(choices, scope, restore),
+                None => Ok(()),
+            },
+        );
+        match closed {
+            // The thread's exit has closed every scope.
+            Err(error) if matches!(*error, Error::ThreadExiting) => Ok(()),
+            closed => closed,
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn resolve<'a>(&'a self, target: Target<'a>) -> Result<Binding<'a>, Error> {
         let context = match target {
             Target::Device(device) => self.context(device)?,
@@ -268,17 +277,17 @@ impl Ambient {
                 self.check_owns(stream.instance)?;
                 return Ok(Binding {
                     context: stream.context,
+                    stream: Some(stream.handle),
                     device: stream.device,
                     keep: stream.keep.as_ref(),
-                    stream: Some(stream),
                 });
             }
         };
         Ok(Binding {
             context: context.handle,
+            stream: None,
             device: context.device,
             keep: context.keep.as_ref(),
-            stream: None,
         })
     }
 }

@@ -3,7 +3,7 @@
 //! Destroying a stream or a context can run the user's code, which may call back in; so nothing
 //! is destroyed while the state is borrowed.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
 
 use super::choices::Choices;
@@ -11,23 +11,36 @@ use super::instance::{Backend, InstanceId};
 use super::{Ambient, Error};
 
 thread_local! {
-    static STATES: RefCell<Vec<ThreadState>> = const { RefCell::new(Vec::new()) };
+    static STATES: RefCell<States> = const {
+        RefCell::new(States { newest: ThreadState::VACANT, older: Vec::new() })
+    };
+}
+
+/// Most threads meet one instance, so the newest is kept where it needs no search.
+struct States {
+    newest: ThreadState,
+    older: Vec<ThreadState>,
 }
 
 struct ThreadState {
     instance: InstanceId,
-    backend: Arc<Backend>,
+    backend: Option<Arc<Backend>>,
     choices: Choices,
 }
 
 impl ThreadState {
+    const VACANT: Self = Self {
+        instance: InstanceId::NONE,
+        backend: None,
+        choices: Choices::NEW,
+    };
+
     fn close_all(&mut self) {
-        if let Some(outermost) = self.choices.take_outermost() {
-            let restored = self.backend.restore(outermost.context);
-            self.choices.release(&outermost, restored.is_ok());
-            self.backend.report(restored.map_err(Error::Restore));
+        if let (Some(outermost), Some(backend)) = (self.choices.outermost(), &self.backend) {
+            let closed = backend.close(&mut self.choices, outermost, Backend::restore);
+            backend.report(closed.map_err(|error| *error));
         }
-        self.choices.release_streams(0);
+        self.choices.forget_streams();
         self.choices.leases.sweep();
     }
 }
@@ -38,40 +51,80 @@ impl Drop for ThreadState {
     }
 }
 
+impl States {
+    #[inline]
+    fn find(&mut self, instance: InstanceId) -> Option<&mut ThreadState> {
+        if self.newest.instance == instance {
+            return Some(&mut self.newest);
+        }
+        self.find_older(instance)
+    }
+
+    #[cold]
+    fn find_older(&mut self, instance: InstanceId) -> Option<&mut ThreadState> {
+        self.older
+            .iter_mut()
+            .rfind(|state| state.instance == instance)
+    }
+
+    /// Makes the instance's state the newest, adding it if need be.
+    #[inline]
+    fn select(&mut self, ambient: &Ambient) -> &mut ThreadState {
+        if self.newest.instance != ambient.id {
+            self.bring_forward(ambient);
+        }
+        &mut self.newest
+    }
+
+    #[cold]
+    fn bring_forward(&mut self, ambient: &Ambient) {
+        let state = match self.older.iter().rposition(|it| it.instance == ambient.id) {
+            Some(index) => self.older.swap_remove(index),
+            None => ThreadState {
+                instance: ambient.id,
+                backend: Some(ambient.backend.clone()),
+                choices: Choices::NEW,
+            },
+        };
+        let displaced = std::mem::replace(&mut self.newest, state);
+        self.older
+            .extend(displaced.backend.is_some().then_some(displaced));
+    }
+}
+
+/// Borrows the thread's states, unless it is exiting. The borrow must end with the caller.
+///
+/// A long closure given to `try_with` is not inlined, and its captures go through memory.
+#[inline(always)]
+fn borrow<'a>() -> Option<RefMut<'a, States>> {
+    let states = STATES.try_with(std::ptr::from_ref).ok()?;
+    // SAFETY: a thread-local is not destroyed while a call that found it alive is in progress.
+    Some(unsafe { &*states }.borrow_mut())
+}
+
 /// Looks at this thread's choices, if it has any.
-#[inline]
+#[inline(always)]
 pub(super) fn read<T>(
     instance: InstanceId,
     look: impl FnOnce(&mut Choices) -> Option<T>,
 ) -> Option<T> {
-    let found = STATES.try_with(|states| {
-        let mut states = states.borrow_mut();
-        let state = states.iter_mut().find(|state| state.instance == instance)?;
-        look(&mut state.choices)
-    });
-    found.ok().flatten()
+    look(&mut borrow()?.find(instance)?.choices)
 }
 
-/// Changes this thread's choices, and then destroys what they no longer keep alive.
-#[inline]
+/// Changes this thread's choices, and then destroys what they no longer keep alive. The error is
+/// boxed so that the result fits in registers.
+#[inline(always)]
 pub(super) fn update<T>(
     ambient: &Ambient,
-    change: impl FnOnce(&mut Choices) -> Result<T, Error>,
-) -> Result<T, Error> {
-    let changed = STATES.try_with(|states| {
-        let mut states = states.borrow_mut();
-        let choices = match states.iter_mut().find(|state| state.instance == ambient.id) {
-            Some(state) => &mut state.choices,
-            None => add_state(&mut states, ambient),
-        };
-        let changed = change(choices);
-        if choices.leases.needs_sweep() {
-            drop(states);
-            sweep(ambient.id);
-        }
-        changed
-    });
-    changed.unwrap_or(Err(Error::ThreadExiting))
+    change: impl FnOnce(&mut Choices) -> Result<T, Box<Error>>,
+) -> Result<T, Box<Error>> {
+    let mut states = borrow().ok_or_else(|| Error::ThreadExiting.boxed())?;
+    let changed = change(&mut states.select(ambient).choices);
+    if states.newest.choices.leases.needs_sweep() {
+        drop(states);
+        sweep(ambient.id);
+    }
+    changed
 }
 
 #[cold]
@@ -79,29 +132,14 @@ fn sweep(instance: InstanceId) {
     drop(read(instance, |choices| Some(choices.leases.sweep())));
 }
 
-#[cold]
-fn add_state<'a>(states: &'a mut Vec<ThreadState>, ambient: &Ambient) -> &'a mut Choices {
-    let state = ThreadState {
-        instance: ambient.id,
-        backend: ambient.backend.clone(),
-        choices: Choices::default(),
-    };
-    // The newest goes first: older ones may be what is left of dropped instances.
-    states.insert(0, state);
-    &mut states[0].choices
-}
-
 /// Closes this thread's state for an instance that is being dropped.
-pub(super) fn retire(instance: InstanceId) {
-    let taken = STATES.try_with(|states| {
-        let mut states = states.borrow_mut();
-        let index = states.iter().position(|state| state.instance == instance)?;
-        Some(states.remove(index))
-    });
-    let Ok(Some(mut state)) = taken else { return };
+pub(super) fn retire(ambient: &Ambient) {
+    let Some(mut states) = borrow() else { return };
+    let mut state = std::mem::replace(states.select(ambient), ThreadState::VACANT);
+    drop(states);
     state.close_all();
     // What `use` left on the stack must not die there.
-    if state.choices.holds_a_context() {
-        STATES.with_borrow_mut(|states| states.push(state));
+    if !state.choices.is_empty() {
+        STATES.with_borrow_mut(|states| states.older.push(state));
     }
 }

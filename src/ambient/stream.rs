@@ -129,7 +129,7 @@ impl Ambient {
     /// Binds nothing.
     #[inline]
     pub fn current_stream(&self) -> Result<Option<Stream>, Error> {
-        let Some(top) = self.driver().current_context()? else {
+        let Some(top) = self.backend.current_context()? else {
             return Ok(None);
         };
         let stream = match state::read(self.id, |choices| choices.stream(self.id, top)) {
@@ -143,7 +143,7 @@ impl Ambient {
     /// that a launch needs. It is valid while the stream stays current or saved.
     #[inline]
     pub fn current_stream_handle(&self) -> Result<Option<StreamHandle>, Error> {
-        let top = self.driver().current_context()?;
+        let top = self.backend.current_context()?;
         Ok(top.map(|top| self.stream_handle_in(top)))
     }
 

@@ -66,6 +66,7 @@ pub struct DriverError {
 }
 
 impl DriverError {
+    #[inline]
     pub(crate) fn new(call: &'static str, status: Status) -> Self {
         Self { call, status }
     }

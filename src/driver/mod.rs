@@ -31,7 +31,7 @@ pub type HostFunction = Box<dyn FnOnce() + Send>;
 ///
 /// The trait is sealed so that calls can be added.
 #[cfg_attr(test, mockall::automock)]
-pub trait Driver: sealed::Sealed + Send + Sync {
+pub trait Driver: sealed::Sealed + std::any::Any + Send + Sync {
     /// `cuInit`.
     fn init(&self) -> Result<(), DriverError>;
     /// `cuDeviceGetCount`.
