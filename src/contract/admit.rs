@@ -13,14 +13,14 @@ pub(crate) struct Invalid {
     pub(crate) cause: String,
 }
 
-type Admitted<T = ()> = Result<T, Invalid>;
+pub(super) type Admitted<T = ()> = Result<T, Invalid>;
 
-fn about<T>(name: Name, cause: &str) -> Admitted<T> {
+pub(super) fn about<T>(name: Name, cause: &str) -> Admitted<T> {
     let (name, cause) = (Some(name), format!("`{name}` {cause}"));
     Err(Invalid { name, cause })
 }
 
-fn refuse(cause: impl Into<String>) -> Admitted {
+pub(super) fn refuse(cause: impl Into<String>) -> Admitted {
     let (name, cause) = (None, cause.into());
     Err(Invalid { name, cause })
 }
@@ -97,6 +97,7 @@ impl Contract {
                 Ok(())
             }
             Action::Make(made) => self.admit_object(made),
+            Action::Routing(step) => self.admit_routing(step),
             Action::Drop(name) => self.admit_drop(*name),
             Action::Start(started) if *started == thread || self.threads.contains_key(started) => {
                 refuse(format!("{started} is already running"))

@@ -5,6 +5,7 @@
 
 mod admit;
 mod lifetime;
+pub(crate) mod routing;
 mod rule;
 mod state;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub(crate) struct Contract {
     objects: BTreeMap<Name, Entry>,
     /// The primary contexts that foreign code has retained.
     foreign_retains: Vec<Gpu>,
+    routes: routing::Routes,
 }
 
 impl Contract {
@@ -106,7 +108,18 @@ impl Contract {
 
     /// Whether the subject must refuse the step.
     pub(crate) fn forbids(&self, step: &Step) -> bool {
-        step.action == Action::Pop && self.thread(step.thread).innermost() != Some(ScopeKind::Push)
+        self.refusal(step).is_some()
+    }
+
+    /// Why it must, if it must.
+    pub(crate) fn refusal(&self, step: &Step) -> Option<String> {
+        match &step.action {
+            Action::Pop if self.thread(step.thread).innermost() != Some(ScopeKind::Push) => {
+                Some("the innermost scope is not a `push`".into())
+            }
+            Action::Routing(routing) => self.routing_refusal(step.thread, routing),
+            _ => None,
+        }
     }
 
     /// Makes an admitted object. `by` is the thread under test that made it, if any.
@@ -169,6 +182,7 @@ impl Contract {
                 let entry = Entry::new(Thing::MadeBy(operation), false, Some(thread));
                 self.objects.insert(name, entry);
             }
+            Action::Routing(ref step) => self.take_routes(thread, step),
             Action::Start(started) => drop(self.thread_mut(started)),
             Action::Exit => drop(self.threads.remove(&thread)),
             Action::Foreign(Foreign::Set(place)) => {

@@ -35,6 +35,14 @@ rules! {
     DropsOnAnyThread "drops-on-any-thread",
     FailureChangesNothing "failure-changes-nothing",
     FailedEndCloses "failed-end-closes",
+    NppNeedsDevice "npp-needs-device",
+    NppFollowsStream "npp-follows-stream",
+    RoutesAreCached "routes-are-cached",
+    UsesSuppliedStream "uses-supplied-stream",
+    BadOperationIsRefused "bad-operation-is-refused",
+    ConflictsAreOrdered "conflicts-are-ordered",
+    ManualEventsOrder "manual-events-order",
+    DispatchesByPriority "dispatches-by-priority",
 }
 
 impl Contract {
@@ -46,6 +54,11 @@ impl Contract {
                 tested(rule);
             }
         };
+        if let Action::Routing(routing) = &step.action
+            && (taken == Taken::Done || self.forbids(step))
+        {
+            return self.routing_rules(step.thread, routing, when);
+        }
         if self.forbids(step) {
             return when(true, Rule::PopIsRefused);
         }

@@ -13,6 +13,7 @@
 mod name;
 mod parse;
 mod print;
+mod routing;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ pub(crate) mod text;
 pub use name::Name;
 pub use parse::ParseError;
 pub(crate) use parse::{Line, Source};
+pub use routing::{Op, OpKind, Routing, Verb};
 pub(crate) use step::Mention;
 pub use step::{Action, Declaration, Exit, Foreign, Gpu, Object, Place, Step, Target, Thread};
 

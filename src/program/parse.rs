@@ -21,7 +21,7 @@ pub struct ParseError {
     pub cause: String,
 }
 
-type Parsed<T> = Result<T, ParseError>;
+pub(super) type Parsed<T> = Result<T, ParseError>;
 
 /// A declaration or a step, by its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +122,7 @@ impl<'a> Source<'a> {
 
 const STEPS: &[&str] = &[
     "init", "use", "with", "end", "push", "pop", "make", "drop", "start", "exit", "work", "look",
-    "call", "foreign",
+    "call", "foreign", "npp", "route", "supply", "wait", "plan",
 ];
 
 /// A cursor over the words of one line.
@@ -362,6 +362,9 @@ impl<'a> Words<'a> {
             "work" => Action::Work(self.take("on").then(|| self.name()).transpose()?),
             "look" => Action::Look,
             "call" => self.call()?,
+            verb @ ("npp" | "route" | "supply" | "wait" | "plan") => {
+                Action::Routing(self.routing(verb)?)
+            }
             _ => Action::Foreign(match self.one_of(&["set", "push", "pop", "release"])? {
                 "set" => Foreign::Set(self.bare_place()?),
                 "push" => Foreign::Push(self.bare_place()?),

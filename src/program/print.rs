@@ -95,6 +95,7 @@ impl Display for Action {
                 write!(f, "{kind} {target}")
             }
             Self::Make(made) => write!(f, "make {made}"),
+            Self::Routing(step) => write!(f, "{step}"),
             Self::Drop(name) => write!(f, "{kind} {name}"),
             Self::Start(thread) => write!(f, "{kind} {thread}"),
             Self::Work(Some(stream)) => write!(f, "{kind} on {stream}"),

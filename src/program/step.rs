@@ -1,6 +1,6 @@
 //! What a program is made of.
 
-use super::Name;
+use super::{Name, Routing};
 
 /// A thread's number, shown as `t0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -130,6 +130,8 @@ pub enum Action {
     },
     /// A raw driver call.
     Foreign(Foreign),
+    /// `npp`, `route`, `supply`, `wait` or `plan`.
+    Routing(Routing),
 }
 
 /// One line of a program.
@@ -175,6 +177,7 @@ impl Action {
             Self::Work(_) => "work",
             Self::Look => "look",
             Self::Call { .. } => "call",
+            Self::Routing(step) => step.kind(),
             Self::Foreign(Foreign::Set(_)) => "foreign set",
             Self::Foreign(Foreign::Push(_)) => "foreign push",
             Self::Foreign(Foreign::Pop) => "foreign pop",
@@ -219,6 +222,7 @@ impl Step {
                 Target::Legacy(place) | Target::PerThread(place) => place.visit(visitor),
             },
             Action::Make(made) => made.visit(visitor),
+            Action::Routing(step) => step.visit(visitor),
             Action::Drop(name) | Action::Work(Some(name)) => visitor(Mention::Name(name)),
             Action::Start(thread) => visitor(Mention::Thread(thread)),
             Action::Call {

@@ -6,10 +6,13 @@ mod judge;
 mod local;
 mod observation;
 mod tally;
+mod timeline;
 
 pub(crate) use judge::{Judge, Order};
 pub(crate) use local::{Local, Start};
-pub(crate) use observation::{Effect, Getters, Made, Observation, Outcome, SeenContext, Stack};
+pub(crate) use observation::{
+    Effect, Getters, Made, Observation, Outcome, Routed, SeenContext, Stack,
+};
 pub(crate) use tally::{Tally, plural};
 
 use crate::contract::Options;
@@ -46,6 +49,7 @@ impl Error {
 pub(crate) struct Profile {
     pub(crate) options: Options,
     pub(crate) operations: Vec<(Name, Operation)>,
+    pub(crate) has_router: bool,
 }
 
 impl Profile {
@@ -63,6 +67,7 @@ impl Profile {
         Ok(Self {
             options,
             operations,
+            has_router: false,
         })
     }
 

@@ -1,5 +1,7 @@
 //! What the two witnesses saw of one step.
 
+use super::timeline::{Call, Lane};
+use crate::ambient::NppStreamContext;
 use crate::driver::StreamOptions;
 use crate::finding::Finding;
 use crate::program::Gpu;
@@ -53,6 +55,28 @@ pub(crate) struct Getters {
     pub(crate) device: Option<Option<Gpu>>,
 }
 
+/// What came of a step for NPP, routing or ordering.
+#[derive(Debug)]
+pub(crate) enum Routed {
+    Npp {
+        given: NppStreamContext,
+        /// What the driver says of the device that it names, in the order of its fields.
+        attributes: [Option<i32>; 6],
+        lane: Lane,
+    },
+    /// An operation's stream, or the host.
+    To(Option<Lane>),
+    /// The calls of a `wait`, between supposed work on its two streams.
+    Waited(Vec<Call>),
+    /// A plan was made and run.
+    Ran {
+        calls: Vec<Call>,
+        /// Whether every run succeeded, and so did waiting for them.
+        whole: bool,
+        wrong_bytes: bool,
+    },
+}
+
 /// Something that happened in the driver during a step.
 #[derive(Clone, Debug)]
 pub(crate) enum Effect {
@@ -74,6 +98,7 @@ pub(crate) struct Observation {
     pub(crate) stack: Stack,
     pub(crate) made: Option<Made>,
     pub(crate) getters: Getters,
+    pub(crate) routed: Option<Routed>,
     /// `None` where they cannot be had.
     pub(crate) effects: Option<Vec<Effect>>,
 }

@@ -17,10 +17,14 @@ pub(super) struct Case {
 
 /// A case depends only on the run's seed and its index.
 pub(super) fn draw(shape: &Shape, seed: u64, index: u64) -> Program {
+    generate(shape, &mut rng(seed, index))
+}
+
+pub(super) fn rng(seed: u64, index: u64) -> TestRng {
     let mut key = [0; 32];
     key[..8].copy_from_slice(&seed.to_le_bytes());
     key[8..16].copy_from_slice(&index.to_le_bytes());
-    generate(shape, &mut TestRng::from_seed(RngAlgorithm::ChaCha, &key))
+    TestRng::from_seed(RngAlgorithm::ChaCha, &key)
 }
 
 /// Gives `consume` the result of each case in the cases' order, so that the number of jobs makes

@@ -9,7 +9,8 @@ use proptest::test_runner::TestRng;
 
 use crate::contract::{Contract, Entry, Taken, Thing};
 use crate::program::{
-    Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Step, Target, Thread,
+    Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Routing, Step, Target,
+    Thread,
 };
 use crate::run::Profile;
 
@@ -43,6 +44,7 @@ const KINDS: &[(u32, Draw)] = &[
     (1, |g| g.stream().map(|name| Action::Work(Some(name)))),
     (3, |_| Some(Action::Look)),
     (10, |g| g.call()),
+    (8, |g| g.routing()),
     (3, |g| Some(Action::Foreign(Foreign::Set(g.place(true))))),
     (2, |g| Some(Action::Foreign(Foreign::Push(g.place(true))))),
     (5, |_| Some(Action::Foreign(Foreign::Pop))),
@@ -51,7 +53,7 @@ const KINDS: &[(u32, Draw)] = &[
 
 pub(super) struct Generator<'a> {
     rng: &'a mut TestRng,
-    shape: &'a Shape,
+    pub(super) shape: &'a Shape,
     contract: Contract,
     /// The devices in play. Leaving some out shows contexts that come to life by accident.
     gpus: Vec<Gpu>,
@@ -62,9 +64,18 @@ pub(super) struct Generator<'a> {
 }
 
 pub(crate) fn generate(shape: &Shape, rng: &mut TestRng) -> Program {
+    let mut generator = generator(shape, rng);
+    Program {
+        declarations: generator.declarations(),
+        steps: generator.steps(),
+        ..Program::default()
+    }
+}
+
+pub(super) fn generator<'a>(shape: &'a Shape, rng: &'a mut TestRng) -> Generator<'a> {
     let first = rng.random_range(0..shape.devices);
     let gpus = 0..rng.random_range(1..=shape.devices);
-    let mut generator = Generator {
+    Generator {
         gpus: gpus.map(|n| Gpu((first + n) % shape.devices)).collect(),
         threads: rng.random_range(1..=shape.threads + 1).min(shape.threads),
         plain: rng.random_bool(0.3),
@@ -72,11 +83,6 @@ pub(crate) fn generate(shape: &Shape, rng: &mut TestRng) -> Program {
         named: 0,
         rng,
         shape,
-    };
-    Program {
-        declarations: generator.declarations(),
-        steps: generator.steps(),
-        ..Program::default()
     }
 }
 
@@ -125,7 +131,10 @@ impl Generator<'_> {
                 continue;
             }
             if faults && step.action.calls_subject() && self.one_in(4) {
-                step.fault = Some(self.one_of(&[1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8]));
+                step.fault = Some(match step.action {
+                    Action::Routing(Routing::Plan(_)) => self.rng.random_range(1..=40),
+                    _ => self.one_of(&[1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8]),
+                });
             }
             self.contract.apply(steps.len(), &step, Taken::Done);
             self.named += usize::from(step.action.makes().is_some());
@@ -150,7 +159,7 @@ impl Generator<'_> {
         self.gpus[self.rng.random_range(0..self.gpus.len())]
     }
 
-    fn thread(&mut self) -> Thread {
+    pub(super) fn thread(&mut self) -> Thread {
         Thread(self.rng.random_range(0..self.threads))
     }
 

@@ -7,6 +7,7 @@ mod enumerate;
 mod findings;
 mod generate;
 mod replay;
+mod routing;
 mod shrink;
 mod store;
 mod strategy;

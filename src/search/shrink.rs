@@ -210,6 +210,7 @@ fn plainer_actions(program: &Program, action: &Action) -> Vec<Action> {
         }
         Action::End(Exit::Panic) => vec![Action::End(Exit::Normal), Action::End(Exit::Error)],
         Action::End(_) => vec![Action::End(Exit::Normal)],
+        Action::Routing(ref step) => step.simpler().into_iter().map(Action::Routing).collect(),
         Action::Make(made) => plainer_objects(program, made)
             .into_iter()
             .map(Action::Make)

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Body, Context, Place, Result, Stream, Subject, Target, Work};
+use super::{Body, Context, Place, Result, Router, Stream, Subject, Target, Work};
 use crate::ambient::{self, Ambient};
 use crate::contract::Options;
 use crate::driver::{ContextHandle, Device, Driver, StreamHandle, StreamOptions};
@@ -142,6 +142,10 @@ impl Subject for AmbientSubject {
 
     fn work_on(&self, stream: &Stream, work: Work<'_>) -> Result {
         work.launch(stream.get::<ambient::Stream>()?.handle())
+    }
+
+    fn router(&self) -> Option<&dyn Router> {
+        Some(self)
     }
 
     fn take_reported_error(&self) -> Option<String> {

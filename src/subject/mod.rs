@@ -4,14 +4,17 @@
 //! defaults to unsupported: such steps are skipped, and counted in the report.
 
 mod ambient;
+mod ambient_routing;
 mod operation;
 pub(crate) mod registry;
+mod routing;
 mod specimen;
 
 use std::any::{Any, type_name};
 use std::fmt;
 
 pub use operation::Operation;
+pub use routing::{Launcher, Plan, Router};
 
 use crate::contract::Options;
 use crate::driver::{ContextHandle, Device, DriverError, StreamHandle, StreamOptions};
@@ -220,6 +223,11 @@ pub trait Subject: Send + Sync {
     /// Runs one of [`operations`](Self::operations), and returns the object that it makes, if any.
     fn call(&self, operation: &str, arguments: &[&Object]) -> Result<Option<Object>> {
         Err(Error::Unsupported)
+    }
+
+    /// The part of the library that builds NPP contexts, and routes and orders operations.
+    fn router(&self) -> Option<&dyn Router> {
+        None
     }
 
     /// An error that the library has reported since the last step other than by returning it, as

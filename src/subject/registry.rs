@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ambient::AmbientSubject;
-use super::specimen::{DecodeNotAwaited, InitLeavesContext, UseLost};
+use super::specimen::{DecodeNotAwaited, Fault, InitLeavesContext, UseLost};
 use super::{Result, Subject};
 use crate::driver::Driver;
 
@@ -40,5 +40,30 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         name: "specimen:decode-not-awaited",
         summary: "Conversion does not wait for the decoder's stream, as once in torchcodec",
         start: |driver| Ok(Box::new(DecodeNotAwaited::start(driver)?)),
+    },
+    BuiltIn {
+        name: "specimen:npp-shared-across-devices",
+        summary: "One cache of NPP's device fields serves every device",
+        start: |driver| Fault::NppSharedAcrossDevices.start(driver),
+    },
+    BuiltIn {
+        name: "specimen:npp-stale-stream",
+        summary: "An NPP context keeps the stream that was current when it was first built",
+        start: |driver| Fault::NppStaleStream.start(driver),
+    },
+    BuiltIn {
+        name: "specimen:copy-not-routed",
+        summary: "Copies stay on the compute stream, as in Paddle before its routing was mended",
+        start: |driver| Fault::CopyNotRouted.start(driver),
+    },
+    BuiltIn {
+        name: "specimen:inplace-allreduce-not-routed",
+        summary: "An in-place all-reduce misses its communicator's stream, likewise",
+        start: |driver| Fault::InPlaceAllReduceNotRouted.start(driver),
+    },
+    BuiltIn {
+        name: "specimen:launch-before-routing",
+        summary: "Events follow the routed stream while the work runs on the default one, likewise",
+        start: |driver| Fault::LaunchBeforeRouting.start(driver),
     },
 ];

@@ -3,6 +3,8 @@
 mod allocations;
 mod futures;
 mod plans;
+#[cfg(feature = "harness")]
+mod specimens;
 
 use std::sync::Arc;
 

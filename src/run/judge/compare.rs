@@ -18,15 +18,14 @@ fn show_stack(stack: &[ContextId]) -> String {
 }
 
 impl Judge {
-    pub(super) fn compare_outcome(&mut self, seen: &Observation, forbidden: bool) {
-        let (kind, what) = match &seen.outcome {
-            Outcome::Panicked(cause) => (Kind::SubjectPanicked, format!("panicked: {cause}")),
-            Outcome::Failed(cause) if !forbidden && seen.fault.is_none() => {
+    pub(super) fn compare_outcome(&mut self, seen: &Observation, refusal: Option<String>) {
+        let (kind, what) = match (&seen.outcome, refusal) {
+            (Outcome::Panicked(cause), _) => (Kind::SubjectPanicked, format!("panicked: {cause}")),
+            (Outcome::Failed(cause), None) if seen.fault.is_none() => {
                 (Kind::UnexpectedError, format!("failed: {cause}"))
             }
-            Outcome::Done if forbidden => {
-                let what = "was accepted, though the innermost scope is not a `push`";
-                (Kind::MissingError, what.into())
+            (Outcome::Done, Some(why)) => {
+                (Kind::MissingError, format!("was accepted, though {why}"))
             }
             _ => return,
         };

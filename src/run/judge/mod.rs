@@ -3,8 +3,9 @@
 mod compare;
 mod handles;
 mod history;
+mod routing;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use handles::Handles;
@@ -12,7 +13,9 @@ use history::History;
 
 use super::tally::bump;
 use super::{Error, Observation, Outcome, Profile, Run};
+use crate::contract::routing::Route;
 use crate::contract::{ContextId, Contract, Taken, Thing};
+use crate::driver::StreamHandle;
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Foreign, Gpu, Name, Program, Step};
 
@@ -48,6 +51,8 @@ pub(crate) struct Judge {
     contract: Contract,
     handles: Handles,
     history: History,
+    /// The stream that each route was first seen to have.
+    routed: BTreeMap<Route, (StreamHandle, ContextId)>,
     started: bool,
     declared: usize,
     stepped: usize,
@@ -71,6 +76,7 @@ impl Judge {
             profile,
             handles: Handles::default(),
             history: History::default(),
+            routed: BTreeMap::new(),
             started: false,
             declared: 0,
             stepped: 0,
@@ -209,14 +215,14 @@ impl Judge {
             (Order::Finish, _) => {
                 // Nothing needs to be alive any more.
                 self.contract = Contract::new(self.profile.options);
-                self.compare_outcome(&seen, false);
+                self.compare_outcome(&seen, None);
                 self.compare_effects(seen.effects);
             }
         }
     }
 
     fn observe_declaration(&mut self, made: &Declaration, seen: Observation) {
-        self.compare_outcome(&seen, false);
+        self.compare_outcome(&seen, None);
         if seen.outcome == Outcome::Done {
             self.contract.declare(made, None);
             self.compare_made(made, &seen);
@@ -236,7 +242,7 @@ impl Judge {
                 step.action
             ));
         }
-        let forbidden = self.contract.forbids(step);
+        let refusal = self.contract.refusal(step);
         // A thread's stack is read just before it exits.
         let exits = step.action == Action::Exit;
         if exits && !self.history.is_closing(step.thread) {
@@ -246,7 +252,7 @@ impl Judge {
         if let Some(call) = seen.fault {
             bump(&mut self.run.tally.faults, call);
         }
-        self.compare_outcome(&seen, forbidden);
+        self.compare_outcome(&seen, refusal);
         if let (Action::Make(made), Taken::Done) = (&step.action, taken) {
             self.compare_made(made, &seen);
         }
@@ -256,6 +262,9 @@ impl Judge {
         if taken == Taken::Done {
             self.compare_getters(step.thread, seen.getters);
             self.compare_route(step, &seen);
+        }
+        if let (Action::Routing(routing), Some(routed)) = (&step.action, seen.routed) {
+            self.compare_routing(step.thread, routing, routed);
         }
         self.compare_effects(seen.effects);
     }

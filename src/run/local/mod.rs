@@ -5,6 +5,8 @@ mod confirm;
 mod perform;
 mod pool;
 mod recorder;
+mod routing;
+mod slab;
 mod stage;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -56,14 +58,21 @@ fn ask_profile(start: &Start, devices: u32) -> Result<Profile, Error> {
         let started = catch_unwind(AssertUnwindSafe(|| start(Arc::new(Model::new(devices)))));
         let subject = started.map_err(|panic| perform::panic_message(&*panic))?;
         let subject = subject.map_err(|error| error.to_string())?;
-        let answers = (subject.contract(), subject.operations());
+        let answers = (
+            subject.contract(),
+            subject.operations(),
+            subject.router().is_some(),
+        );
         // A panic while shutting down is a finding, which the first program will show.
         drop(catch_unwind(AssertUnwindSafe(|| drop(subject))));
         Ok::<_, String>(answers)
     };
     let asked = std::thread::scope(|threads| threads.spawn(ask).join());
     match asked.unwrap_or_else(|panic| Err(perform::panic_message(&*panic))) {
-        Ok((options, operations)) => Profile::new(options, operations),
+        Ok((options, operations, has_router)) => Ok(Profile {
+            has_router,
+            ..Profile::new(options, operations)?
+        }),
         Err(cause) => Err(Error(format!("the subject would not start: {cause}"))),
     }
 }
@@ -107,6 +116,8 @@ impl Runner for Local {
                 "the model sees it, but the bytes came out right",
             ),
         }
+        // A plan's calls show its race on hardware too.
+        run.findings.retain(|one| one.kind != race.kind);
         run.findings.push(race);
         Ok(run)
     }

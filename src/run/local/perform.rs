@@ -12,10 +12,19 @@ use crate::run::{Getters, Made, Observation, Outcome, Stack};
 use crate::subject::{self, Error, Subject, Work};
 
 /// The subject's side of a named object.
-enum Held {
+pub(super) enum Held {
     Stream(subject::Stream),
     Context(subject::Context),
     Object(subject::Object),
+}
+
+impl Held {
+    pub(super) fn stream(&self) -> subject::Result<&subject::Stream> {
+        match self {
+            Self::Stream(stream) => Ok(stream),
+            _ => Err(Error::Unsupported),
+        }
+    }
 }
 
 /// Foreign code's side of a named object.
@@ -38,7 +47,7 @@ struct Things {
 /// The subject, the driver and the objects of one program.
 pub(super) struct World {
     pub(super) recorder: Recorder,
-    foreign: Recorder,
+    pub(super) foreign: Recorder,
     start: Start,
     things: Mutex<Things>,
 }
@@ -58,7 +67,7 @@ pub(super) fn outcome(result: std::thread::Result<subject::Result>) -> Outcome {
     }
 }
 
-fn attempt(call: impl FnOnce() -> subject::Result) -> Outcome {
+pub(super) fn attempt(call: impl FnOnce() -> subject::Result) -> Outcome {
     outcome(catch_unwind(AssertUnwindSafe(call)))
 }
 
@@ -90,12 +99,12 @@ impl World {
         self.things.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn subject(&self) -> subject::Result<Arc<dyn Subject>> {
+    pub(super) fn subject(&self) -> subject::Result<Arc<dyn Subject>> {
         self.things().subject.clone().ok_or(Error::Unsupported)
     }
 
     /// A foreign object that the subject could not adopt has no side of the subject's.
-    fn held(&self, name: Name) -> subject::Result<Arc<Held>> {
+    pub(super) fn held(&self, name: Name) -> subject::Result<Arc<Held>> {
         self.things()
             .held
             .get(&name)
@@ -146,16 +155,17 @@ impl World {
 
     /// Takes any step that does not open or leave a `with` or a thread.
     pub(super) fn perform(&self, action: &Action) -> Observation {
-        let mut getters = Getters::default();
+        let (mut getters, mut routed) = (Getters::default(), None);
         let outcome = match action {
             Action::Make(made) if made.foreign => self.make_foreign(made).unwrap_or_else(broken),
             Action::Drop(name) => self.drop_object(*name),
             Action::Foreign(call) => self.call_raw(*call).map_or_else(broken, |()| Outcome::Done),
             Action::Start(_) => Outcome::Done,
+            Action::Routing(step) => self.take_routing(step, &mut routed),
             _ => attempt(|| self.call_subject(action, &mut getters)),
         };
         let mut seen = self.witness(outcome);
-        seen.getters = getters;
+        (seen.getters, seen.routed) = (getters, routed);
         if let Action::Make(made) = action {
             seen.made = self.as_the_driver_knows(made.name);
         }
@@ -172,10 +182,7 @@ impl World {
             Action::Pop => subject.pop(),
             Action::Make(made) => self.make(&*subject, made),
             Action::Work(None) => subject.work(Work(&launch)),
-            Action::Work(Some(name)) => match &*self.held(*name)? {
-                Held::Stream(stream) => subject.work_on(stream, Work(&launch)),
-                _ => Err(Error::Unsupported),
-            },
+            Action::Work(Some(name)) => subject.work_on(self.held(*name)?.stream()?, Work(&launch)),
             Action::Look => look(&*subject, getters),
             Action::Call {
                 operation,

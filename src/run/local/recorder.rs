@@ -15,6 +15,7 @@ use crate::driver::{
 };
 use crate::finding::{Finding, Kind};
 use crate::program::{Gpu, Thread};
+use crate::run::timeline::{Call, Lane};
 use crate::run::{Effect, Made, SeenContext, Stack};
 
 type Result<T = ()> = std::result::Result<T, DriverError>;
@@ -30,6 +31,8 @@ struct State {
     threads_of_steps: BTreeMap<u64, Thread>,
     /// The model's first race, with the step of its first access.
     first_race: Option<(u64, Finding)>,
+    /// The subject's calls that order work, while a step wants them.
+    timeline: Option<Vec<Call>>,
 }
 
 struct Shared {
@@ -205,6 +208,38 @@ impl Recorder {
 
     pub(super) fn describe_context(&self, context: ContextHandle) -> Made {
         Made::Context(self.state().books.live_context(context))
+    }
+
+    /// A default stream has a context only if that `is_bound`.
+    pub(super) fn lane(&self, stream: StreamHandle, is_bound: bool) -> Lane {
+        let handle = StreamHandle::from_raw(stream.raw());
+        let (context, options) = match self.describe_stream(handle) {
+            _ if handle.is_default() => (self.see(self.top().filter(|_| is_bound)).pop(), None),
+            Made::Stream {
+                context, options, ..
+            } => (context, options),
+            Made::Context(_) => (None, None),
+        };
+        Lane {
+            handle,
+            context,
+            options,
+        }
+    }
+
+    pub(super) fn begin_timeline(&self) {
+        self.state().timeline = Some(Vec::new());
+    }
+
+    pub(super) fn end_timeline(&self) -> Vec<Call> {
+        self.state().timeline.take().unwrap_or_default()
+    }
+
+    pub(super) fn note(&self, call: impl FnOnce() -> Call) {
+        if self.by_subject && self.state().timeline.is_some() {
+            let call = call();
+            self.state().timeline.get_or_insert_default().push(call);
+        }
     }
 
     /// Queues the least that a stream can hold, a record of a new event, in place of a kernel.
@@ -513,7 +548,9 @@ impl Driver for Recorder {
 
     fn synchronize_context(&self) -> Result {
         self.on_stream("cuCtxSynchronize", StreamHandle::LEGACY)?
-            .synchronize_context()
+            .synchronize_context()?;
+        self.note(|| Call::SynchronizeContext(self.see(self.top()).pop()));
+        Ok(())
     }
 
     fn priority_range(&self) -> Result<RangeInclusive<i32>> {
@@ -552,14 +589,18 @@ impl Driver for Recorder {
 
     fn synchronize_stream(&self, stream: StreamHandle) -> Result {
         self.on_stream("cuStreamSynchronize", stream)?
-            .synchronize_stream(stream)
+            .synchronize_stream(stream)?;
+        self.note(|| Call::SynchronizeStream(self.lane(stream, true)));
+        Ok(())
     }
 
     fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result {
         const CALL: &str = "cuStreamWaitEvent";
         let backend = self.on_stream(CALL, stream)?;
         self.require_event(CALL, event)?;
-        backend.wait_event(stream, event)
+        backend.wait_event(stream, event)?;
+        self.note(|| Call::Wait(Some(self.lane(stream, true)), event.raw()));
+        Ok(())
     }
 
     fn launch_host_function(&self, stream: StreamHandle, function: HostFunction) -> Result {
@@ -584,14 +625,18 @@ impl Driver for Recorder {
         const CALL: &str = "cuEventRecord";
         let backend = self.on_stream(CALL, stream)?;
         self.require_event(CALL, event)?;
-        backend.record_event(event, stream)
+        backend.record_event(event, stream)?;
+        self.note(|| Call::Record(self.lane(stream, true), event.raw()));
+        Ok(())
     }
 
     fn synchronize_event(&self, event: EventHandle) -> Result {
         const CALL: &str = "cuEventSynchronize";
         let backend = self.enter(CALL)?;
         self.require_event(CALL, event)?;
-        backend.synchronize_event(event)
+        backend.synchronize_event(event)?;
+        self.note(|| Call::Wait(None, event.raw()));
+        Ok(())
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {

@@ -2,10 +2,12 @@
 
 mod decode_not_awaited;
 mod init_leaves_context;
+mod routing;
 mod use_lost;
 
 pub(super) use decode_not_awaited::DecodeNotAwaited;
 pub(super) use init_leaves_context::InitLeavesContext;
+pub(super) use routing::Fault;
 pub(super) use use_lost::UseLost;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
