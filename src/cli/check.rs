@@ -8,11 +8,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Refusal;
 use super::output::Output;
-use super::subject::{SubjectFlags, watch_for_interrupts};
+use super::subject::SubjectFlags;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// The library under test; see `ctxcheck list`
+    /// The library under test: a name from `ctxcheck list`, or the path of your adapter
     #[arg(default_value = "ambient")]
     subject: String,
     #[command(flatten)]
@@ -60,8 +60,7 @@ fn shard(text: &str) -> Result<(u64, u64), &'static str> {
 
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut check = (arguments.flags)
-        .check(&arguments.subject, &watch_for_interrupts()?)?
+    let mut check = arguments.flags.checks()?(&arguments.subject)?
         .seed(arguments.seed)
         .faults(!arguments.no_faults)
         .fail_fast(arguments.fail_fast)

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::{Refusal, output};
 use crate::finding::Kind;
+use crate::subject::process::LIBRARIES;
 use crate::subject::registry::BUILT_IN;
 
 #[derive(clap::Args)]
@@ -14,6 +15,13 @@ pub(super) fn execute(_: &Arguments) -> Result<ExitCode, Refusal> {
     for subject in BUILT_IN {
         text += &format!("  {:38} {}\n", subject.name, subject.summary);
     }
+    for library in LIBRARIES {
+        text += &format!("  {:38} {}\n", library.name, library.summary);
+    }
+    text += &format!(
+        "  {:38} {}\n",
+        "./adapter.py", "Your own library; see docs/adapters.md"
+    );
     text += "\nKinds of finding:\n";
     for kind in Kind::ALL {
         text += &format!("  {kind:24} {:5}  {}\n", kind.severity(), kind.summary());

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::report::{Verdict, printable};
+use crate::subject::process::cudarc;
 
 /// Why a command could not check: one line for stderr, and exit code 2.
 type Refusal = Box<dyn std::error::Error>;
@@ -37,6 +38,8 @@ enum Command {
     Run(run::Arguments),
     /// List the subjects and the kinds of finding
     List(list::Arguments),
+    #[command(name = cudarc::COMMAND, hide = true)]
+    HostCudarc,
 }
 
 /// Runs the `ctxcheck` command.
@@ -46,6 +49,7 @@ pub fn main() -> ExitCode {
         Command::Replay(arguments) => replay::execute(&arguments),
         Command::Run(arguments) => run::execute(&arguments),
         Command::List(arguments) => list::execute(&arguments),
+        Command::HostCudarc => cudarc::serve().map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|refusal| {
         // With stderr gone there is nobody left to tell.

@@ -5,8 +5,11 @@ use std::process::ExitCode;
 
 use super::Refusal;
 use super::output::Output;
-use super::subject::{SubjectFlags, watch_for_interrupts};
+use super::subject::SubjectFlags;
+use crate::Error;
+use crate::report::shell_word;
 use crate::search::replay_files;
+use crate::subject::process::Adapter;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -23,10 +26,17 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
-    let interrupted = watch_for_interrupts()?;
+    let check = arguments.flags.checks()?;
     let report = replay_files(&arguments.paths, |named| {
-        let name = arguments.subject.as_deref().or(named).unwrap_or("ambient");
-        arguments.flags.check(name, &interrupted)
+        match (&arguments.subject, named) {
+            (Some(name), _) => check(name),
+            // Programs get pasted from bug reports, and must not choose what code is run.
+            (None, Some(file)) if Adapter::is_file(file) => Err(Error::new(format!(
+                "it names an adapter file; if you trust that, run it with --subject {}",
+                shell_word(file)
+            ))),
+            (None, named) => check(named.unwrap_or("ambient")),
+        }
     })?;
     Ok(arguments.output.finish(&report, std::io::stdout()))
 }

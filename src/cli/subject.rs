@@ -1,11 +1,16 @@
 //! The flags that `check` and `replay` share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
+use super::Refusal;
+use super::policy::PolicyFlags;
+use crate::run::Settings;
 use crate::{Backend, Check, Error};
 
 #[derive(clap::Args)]
@@ -13,18 +18,39 @@ pub(super) struct SubjectFlags {
     /// The driver to run on
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     backend: Backend,
+    /// The Python that has the library installed
+    #[arg(long, value_name = "PATH", default_value_os_t = Settings::default().python)]
+    python: PathBuf,
+    /// Hold a library to the default contract, without the options that its adapter names
+    #[arg(long)]
+    strict: bool,
+    /// How long a library in another process may take over a step before that is a hang
+    #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().timeout.as_secs())]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    timeout: u64,
+    #[command(flatten)]
+    policy: PolicyFlags,
 }
 
 impl SubjectFlags {
-    pub(super) fn check(&self, name: &str, interrupted: &Arc<AtomicBool>) -> Result<Check, Error> {
-        let mut check = Check::named(name)?.backend(self.backend);
-        check.interrupted = interrupted.clone();
-        Ok(check)
+    /// Gives the check for a subject's name. All such checks stop at the same Ctrl-C.
+    pub(super) fn checks(&self) -> Result<impl Fn(&str) -> Result<Check, Error>, Refusal> {
+        let (policy, interrupted) = (Arc::new(self.policy.load()?), watch_for_interrupts()?);
+        Ok(move |name: &str| {
+            let mut check = Check::named_or_adapted(name)?.backend(self.backend);
+            check.settings = Settings {
+                python: self.python.clone(),
+                strict: self.strict,
+                timeout: Duration::from_secs(self.timeout),
+            };
+            (check.policy, check.interrupted) = (policy.clone(), interrupted.clone());
+            Ok(check)
+        })
     }
 }
 
 /// The first Ctrl-C asks for a report of what there is so far. A second ends the process.
-pub(super) fn watch_for_interrupts() -> std::io::Result<Arc<AtomicBool>> {
+fn watch_for_interrupts() -> std::io::Result<Arc<AtomicBool>> {
     let interrupted = Arc::<AtomicBool>::default();
     flag::register_conditional_default(SIGINT, interrupted.clone())?;
     for signal in [SIGINT, SIGTERM] {

@@ -38,7 +38,22 @@ impl Contract {
     }
 
     /// The program without the lines that make no sense, such as the `end` of a deleted `with`.
+    /// It is valid for a subject with no options too, so that any subject can replay it.
     pub(crate) fn repair(mut program: Program, options: Options) -> Program {
+        let plain = Options {
+            private_contexts: options.private_contexts,
+            ..Options::default()
+        };
+        loop {
+            program = Self::without_invalid_lines(program, options);
+            if plain == options || Self::validate(&program, plain).is_ok() {
+                return program;
+            }
+            program = Self::without_invalid_lines(program, plain);
+        }
+    }
+
+    fn without_invalid_lines(mut program: Program, options: Options) -> Program {
         let mut invalid = Vec::new();
         Self::rehearse(&program, options, |line, _| invalid.push(line));
         for line in invalid.into_iter().rev() {
@@ -77,6 +92,10 @@ impl Contract {
             return refuse(format!("scopes nest at most {} deep", limits::NESTING));
         }
         match &step.action {
+            Action::With(Target::Named(name)) => match self.held_object(*name)?.thing {
+                Thing::Scope(target) => self.admit_target(target),
+                _ => self.admit_target(Target::Named(*name)),
+            },
             Action::Use(target) | Action::With(target) | Action::Push(target) => {
                 self.admit_target(*target)
             }
@@ -143,6 +162,7 @@ impl Contract {
         match made.object {
             Object::Stream { place, .. } => self.admit_place(place, made.foreign),
             Object::Context(_) => Ok(()),
+            Object::Scope(target) => self.admit_target(target),
         }
     }
 
@@ -167,6 +187,7 @@ impl Contract {
             Target::Legacy(place) | Target::PerThread(place) => self.admit_place(place, false),
             Target::Named(name) => match self.held_object(name)?.thing {
                 Thing::MadeBy(_) => about(name, "is neither a stream nor a context"),
+                Thing::Scope(_) => about(name, "is a scope object, which only `with` takes"),
                 Thing::Stream(_) | Thing::Context(_) => Ok(()),
             },
         }

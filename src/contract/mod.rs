@@ -5,6 +5,7 @@
 
 mod admit;
 mod lifetime;
+mod options;
 pub(crate) mod routing;
 mod rule;
 mod state;
@@ -13,20 +14,13 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+pub use options::Options;
 pub(crate) use rule::Rule;
 pub(crate) use state::{Chosen, ContextId, Entry, ScopeKind, StreamId, Thing, ThreadState};
 
 use crate::program::{
     Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Step, Target, Thread,
 };
-
-/// Where libraries rightly differ. The default is the strictest contract.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Options {
-    /// The library's own context on a device is a private one, not the primary.
-    pub private_contexts: bool,
-}
 
 /// What became of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +36,8 @@ pub(crate) struct Contract {
     options: Options,
     /// Live threads only.
     threads: BTreeMap<Thread, ThreadState>,
+    /// The state of any other thread.
+    new_thread: ThreadState,
     objects: BTreeMap<Name, Entry>,
     /// The primary contexts that foreign code has retained.
     foreign_retains: Vec<Gpu>,
@@ -52,18 +48,20 @@ impl Contract {
     pub(crate) fn new(options: Options) -> Self {
         Self {
             options,
+            new_thread: ThreadState::new(options),
             ..Self::default()
         }
     }
 
     /// A thread that has not started is in the state of a new one.
     pub(crate) fn thread(&self, thread: Thread) -> &ThreadState {
-        static NEW: ThreadState = ThreadState::NEW;
-        self.threads.get(&thread).unwrap_or(&NEW)
+        self.threads.get(&thread).unwrap_or(&self.new_thread)
     }
 
     pub(crate) fn thread_mut(&mut self, thread: Thread) -> &mut ThreadState {
-        self.threads.entry(thread).or_insert(ThreadState::NEW)
+        self.threads
+            .entry(thread)
+            .or_insert_with(|| self.new_thread.clone())
     }
 
     pub(crate) fn live_threads(&self) -> impl Iterator<Item = Thread> {
@@ -100,6 +98,7 @@ impl Contract {
             Target::PerThread(place) => (place, Some(StreamId::PerThread)),
             Target::Named(name) => match self.object(name).map(|entry| entry.thing) {
                 Some(Thing::Stream(context)) => return (context, Some(StreamId::Named(name))),
+                Some(Thing::Scope(inner)) => return self.resolve(inner),
                 _ => (Place::Context(name), None),
             },
         };
@@ -118,14 +117,25 @@ impl Contract {
                 Some("the innermost scope is not a `push`".into())
             }
             Action::Routing(routing) => self.routing_refusal(step.thread, routing),
-            _ => None,
+            _ => self
+                .chooses_distant_stream(step)
+                .then(|| "its device is not current".into()),
         }
+    }
+
+    pub(crate) fn is_scope_object(&self, target: Target) -> bool {
+        let Target::Named(name) = target else {
+            return false;
+        };
+        self.object(name)
+            .is_some_and(|entry| matches!(entry.thing, Thing::Scope(_)))
     }
 
     /// Makes an admitted object. `by` is the thread under test that made it, if any.
     pub(crate) fn declare(&mut self, made: &Declaration, by: Option<Thread>) {
         let thing = match made.object {
             Object::Context(gpu) => Thing::Context(gpu),
+            Object::Scope(target) => Thing::Scope(target),
             Object::Stream { place, .. } if made.foreign => Thing::Stream(self.name_raw(place)),
             Object::Stream { place, .. } => Thing::Stream(self.context_at(place, false)),
         };
@@ -208,7 +218,11 @@ impl Contract {
         if let Some(kind) = opens {
             state.open(kind, step, Some((context, stream)));
         }
-        state.replace_top(context);
+        if opens.is_none() && state.options.use_pushes {
+            state.stack.push(context);
+        } else {
+            state.replace_top(context);
+        }
         if let Some(stream) = stream {
             state.set_stream(Chosen {
                 context,

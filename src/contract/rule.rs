@@ -60,7 +60,7 @@ impl Contract {
             return self.routing_rules(step.thread, routing, when);
         }
         if self.forbids(step) {
-            return when(true, Rule::PopIsRefused);
+            return when(step.action == Action::Pop, Rule::PopIsRefused);
         }
         let closing = match step.action {
             Action::End(_) => state.ending(),

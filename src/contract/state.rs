@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::program::{Gpu, Name, Thread};
+use super::Options;
+use super::options::DEFAULT_CONTEXT;
+use crate::program::{Gpu, Name, Target, Thread};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ContextId {
@@ -64,6 +66,7 @@ pub(crate) struct Chosen {
 pub(crate) enum Thing {
     Stream(ContextId),
     Context(Gpu),
+    Scope(Target),
     /// The result of this operation of the subject's.
     MadeBy(Name),
 }
@@ -109,8 +112,9 @@ pub(super) struct Scope {
     pub(super) saved_streams: Vec<Chosen>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ThreadState {
+    pub(super) options: Options,
     /// Bottom first.
     pub(super) stack: Vec<ContextId>,
     /// At most one for each context. The others are on their legacy stream.
@@ -122,15 +126,50 @@ pub(crate) struct ThreadState {
 }
 
 impl ThreadState {
-    pub(super) const NEW: Self = Self {
-        stack: Vec::new(),
-        streams: Vec::new(),
-        scopes: Vec::new(),
-        depth_unknown: false,
-    };
+    pub(super) fn new(options: Options) -> Self {
+        Self {
+            options,
+            ..Self::default()
+        }
+    }
 
     pub(crate) fn top(&self) -> Option<ContextId> {
         self.stack.last().copied()
+    }
+
+    /// The context that the library's getters speak of.
+    pub(crate) fn current(&self) -> Option<ContextId> {
+        self.top()
+            .or(self.options.default_device.then_some(DEFAULT_CONTEXT))
+    }
+
+    /// How many entries at the bottom of the driver's stack stand for no context at all.
+    pub(crate) fn leftovers(&self, mut seen: impl ExactSizeIterator<Item = ContextId>) -> usize {
+        let pushed = || {
+            self.scope_kinds()
+                .filter(|&kind| kind == ScopeKind::Foreign)
+                .count()
+        };
+        usize::from(
+            self.options.lazy_return
+                && self.stack.len() == pushed()
+                && seen.len() == self.stack.len() + 1
+                && matches!(seen.next(), Some(ContextId::Primary(_))),
+        )
+    }
+
+    /// The steps that opened them.
+    pub(crate) fn open_scopes(&self) -> impl Iterator<Item = usize> {
+        let open = self.scopes.iter().filter(|scope| scope.entered.is_some());
+        open.map(|scope| scope.opened_at)
+    }
+
+    /// The context under which a context's current stream is kept.
+    fn stream_key(&self, context: ContextId) -> ContextId {
+        match self.options.by_device {
+            true => ContextId::Primary(context.gpu()),
+            false => context,
+        }
     }
 
     /// The whole stack, where it must match. Inside a scope a subject may push or set.
@@ -149,10 +188,11 @@ impl ThreadState {
 
     /// The current stream of the current context.
     pub(crate) fn stream(&self) -> Option<Chosen> {
-        self.top().map(|context| self.stream_in(context))
+        self.current().map(|context| self.stream_in(context))
     }
 
     pub(crate) fn stream_in(&self, context: ContextId) -> Chosen {
+        let context = self.stream_key(context);
         let chosen = self.streams.iter().find(|one| one.context == context);
         chosen.copied().unwrap_or(Chosen {
             context,
@@ -210,7 +250,8 @@ impl ThreadState {
         self.stack.push(context);
     }
 
-    pub(crate) fn set_stream(&mut self, chosen: Chosen) {
+    pub(crate) fn set_stream(&mut self, mut chosen: Chosen) {
+        chosen.context = self.stream_key(chosen.context);
         self.streams.retain(|one| one.context != chosen.context);
         self.streams.push(chosen);
     }
@@ -253,9 +294,21 @@ impl ThreadState {
         if scope.kind == ScopeKind::With {
             self.scopes.truncate(position);
         }
-        if scope.entered.is_some() {
+        let Some((entered, stream)) = scope.entered else {
+            return;
+        };
+        let found = scope.saved_stack.last().map_or(DEFAULT_CONTEXT, |&top| top);
+        if stream.is_none() || !self.options.streams_need_their_device {
             self.stack = scope.saved_stack;
+        }
+        if !self.options.separate_scopes {
             self.streams = scope.saved_streams;
+        } else if stream.is_some() {
+            let restored = [entered, found].map(|context| self.stream_key(context));
+            let is_restored = |chosen: &Chosen| restored.contains(&chosen.context);
+            self.streams.retain(|chosen| !is_restored(chosen));
+            self.streams
+                .extend(scope.saved_streams.into_iter().filter(is_restored));
         }
     }
 

@@ -100,6 +100,11 @@ impl DropIn {
         Ok(records::read(self.records.path())?)
     }
 
+    /// The records, if there is news since the last time. The children must be idle.
+    pub(crate) fn take_news(&self) -> Result<Option<Records>, Error> {
+        Ok(records::take_news(self.records.path())?)
+    }
+
     /// Ours come first, to win over a real driver that is preloaded too.
     fn preload(&self) -> OsString {
         let ours = LIBRARIES.iter().map(|(file, _)| self.libraries.join(file));

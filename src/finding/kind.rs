@@ -66,6 +66,8 @@ kinds! {
     MissingError "missing-error" Error "A step that must be refused was accepted",
     SilentFailure "silent-failure" Error "A driver call failed, the state is wrong, and no error was reported",
     SubjectPanicked "subject-panicked" Error "The library panicked",
+    SubjectCrashed "subject-crashed" Error "The library's process died",
+    SubjectHung "subject-hung" Error "The library did not finish a step in time",
     StrayContext "stray-context" Error "A context came to life on a device that the program never named",
     DestroyedInUse "destroyed-in-use" Error "A stream or context was destroyed while it was held, current or saved",
     ContextLeaked "context-leaked" Error "A retain or a private context outlived the library and all its objects",

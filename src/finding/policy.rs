@@ -42,6 +42,17 @@ impl Policy {
         Some(finding)
     }
 
+    /// Whether the finding would fail a run. Asking does not count as a use of any rule.
+    pub(crate) fn fails(&self, finding: &Finding, subject: &str) -> bool {
+        let mut files = self.files.iter();
+        let severity = self
+            .severities
+            .get(&finding.kind)
+            .unwrap_or(&finding.severity);
+        *severity == Severity::Error
+            && files.all(|(_, rules)| rules.line_covering(finding, subject).is_none())
+    }
+
     /// For a report: how often each rule was used so far, so that stale ones show.
     pub fn summary(&self) -> Option<Detail> {
         let uses = self.uses.lock().unwrap_or_else(PoisonError::into_inner);

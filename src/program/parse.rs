@@ -85,14 +85,16 @@ impl<'a> Source<'a> {
         } else if words.take("devices") {
             let range = 1..=limits::DEVICES;
             self.program.devices = Some(words.number("a number of devices", range)?);
-        } else if ["stream", "context", "foreign"]
+        } else if ["stream", "context", "scope", "foreign"]
             .iter()
             .any(|word| words.is(word))
         {
             self.program.declarations.push(words.declaration()?);
             self.declarations.push(origin);
         } else {
-            let known = ["stream", "context", "foreign", "subject", "devices"];
+            let known = [
+                "stream", "context", "scope", "foreign", "subject", "devices",
+            ];
             return Err(words.expected("a declaration, or a step such as `t0: pop`", &known));
         }
         Ok(())
@@ -300,11 +302,15 @@ impl<'a> Words<'a> {
 
     fn declaration(&mut self) -> Parsed<Declaration> {
         let foreign = self.take("foreign");
-        let kind = self.one_of(&["stream", "context"])?;
+        let kinds = ["stream", "context", "scope"];
+        let kind = self.one_of(&kinds[..if foreign { 2 } else { 3 }])?;
         let name = self.name()?;
         let object = if kind == "context" {
             self.one_of(&["on"])?;
             Object::Context(self.gpu()?)
+        } else if kind == "scope" {
+            self.one_of(&["for"])?;
+            Object::Scope(self.target()?)
         } else {
             let place = self.place()?;
             let mut blocking = self.take("blocking");

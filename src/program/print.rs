@@ -70,6 +70,7 @@ impl Display for Declaration {
             f.write_str("foreign ")?;
         }
         match self.object {
+            Object::Scope(target) => write!(f, "scope {} for {target}", self.name),
             Object::Context(gpu) => write!(f, "context {} on {gpu}", self.name),
             Object::Stream {
                 place,

@@ -26,7 +26,7 @@ pub enum Place {
 pub enum Target {
     /// `gpu0`.
     Device(Gpu),
-    /// A stream or a context.
+    /// A stream, a context, or for `with` a scope object.
     Named(Name),
     /// `legacy on gpu0`.
     Legacy(Place),
@@ -34,7 +34,7 @@ pub enum Target {
     PerThread(Place),
 }
 
-/// A stream or a context to be made.
+/// A stream, a context or a scope object to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Object {
@@ -50,6 +50,8 @@ pub enum Object {
     },
     /// `context c on gpu0`: a private context.
     Context(Gpu),
+    /// `scope s for a`: one object that `with s` enters, any number of times and on any thread.
+    Scope(Target),
 }
 
 /// A named object, and who makes it.
@@ -170,6 +172,7 @@ impl Action {
                 (false, Object::Context(_)) => "make context",
                 (true, Object::Stream { .. }) => "make foreign stream",
                 (true, Object::Context(_)) => "make foreign context",
+                (_, Object::Scope(_)) => "make scope",
             },
             Self::Drop(_) => "drop",
             Self::Start(_) => "start",
@@ -216,11 +219,9 @@ impl Step {
             Action::Init(gpu) | Action::Foreign(Foreign::Release(gpu)) => {
                 visitor(Mention::Gpu(gpu));
             }
-            Action::Use(target) | Action::With(target) | Action::Push(target) => match target {
-                Target::Device(gpu) => visitor(Mention::Gpu(gpu)),
-                Target::Named(name) => visitor(Mention::Name(name)),
-                Target::Legacy(place) | Target::PerThread(place) => place.visit(visitor),
-            },
+            Action::Use(target) | Action::With(target) | Action::Push(target) => {
+                target.visit(visitor);
+            }
             Action::Make(made) => made.visit(visitor),
             Action::Routing(step) => step.visit(visitor),
             Action::Drop(name) | Action::Work(Some(name)) => visitor(Mention::Name(name)),
@@ -248,6 +249,17 @@ impl Declaration {
         match &mut self.object {
             Object::Stream { place, .. } => place.visit(visitor),
             Object::Context(gpu) => visitor(Mention::Gpu(gpu)),
+            Object::Scope(target) => target.visit(visitor),
+        }
+    }
+}
+
+impl Target {
+    fn visit(&mut self, visitor: &mut impl FnMut(Mention<'_>)) {
+        match self {
+            Self::Device(gpu) => visitor(Mention::Gpu(gpu)),
+            Self::Named(name) => visitor(Mention::Name(name)),
+            Self::Legacy(place) | Self::PerThread(place) => place.visit(visitor),
         }
     }
 }

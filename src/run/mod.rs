@@ -2,9 +2,11 @@
 //!
 //! The [`Judge`] says what to do next and weighs what was seen. A [`Runner`] does it.
 
+mod abilities;
 mod judge;
 mod local;
 mod observation;
+mod remote;
 mod tally;
 mod timeline;
 
@@ -13,6 +15,7 @@ pub(crate) use local::{Local, Start};
 pub(crate) use observation::{
     Effect, Getters, Made, Observation, Outcome, Routed, SeenContext, Stack,
 };
+pub(crate) use remote::{Remote, Settings};
 pub(crate) use tally::{Tally, plural};
 
 use crate::contract::Options;
@@ -50,6 +53,8 @@ pub(crate) struct Profile {
     pub(crate) options: Options,
     pub(crate) operations: Vec<(Name, Operation)>,
     pub(crate) has_router: bool,
+    /// The steps that a subject in another process can take, in the protocol's words.
+    pub(crate) abilities: Option<Vec<String>>,
 }
 
 impl Profile {
@@ -68,6 +73,7 @@ impl Profile {
             options,
             operations,
             has_router: false,
+            abilities: None,
         })
     }
 
@@ -82,6 +88,13 @@ impl Profile {
 pub(crate) struct Run {
     pub(crate) findings: Vec<Finding>,
     pub(crate) tally: Tally,
+}
+
+/// A finding's program in the library's own language.
+pub(crate) struct Script {
+    pub(crate) text: String,
+    /// Whether it was run, and failed as the finding says.
+    pub(crate) confirmed: bool,
 }
 
 /// A subject on a backend.
@@ -108,5 +121,19 @@ pub(crate) trait Runner: Sync {
     /// How many programs can usefully run at once.
     fn most_jobs(&self) -> usize {
         usize::MAX
+    }
+
+    /// How many devices a program can name.
+    fn most_devices(&self) -> u32 {
+        u32::MAX
+    }
+
+    /// The library's name and version, where the subject says them.
+    fn library(&self) -> Option<&str> {
+        None
+    }
+
+    fn script(&self, _finding: &Finding, _devices: u32) -> Option<Script> {
+        None
     }
 }

@@ -14,6 +14,12 @@ pub(crate) enum Outcome {
     Failed(String),
     Unsupported,
     Panicked(String),
+    /// Its process died, after printing this.
+    Crashed {
+        cause: String,
+        printed: String,
+    },
+    Hung,
     /// The harness's own call failed, so nothing can be concluded.
     Broken(String),
 }
@@ -46,6 +52,8 @@ pub(crate) enum Made {
     },
     /// `None` if the driver has no such context.
     Context(Option<SeenContext>),
+    /// The device that an operation's result says it is on, and the one that holds its memory.
+    Memory { claimed: Gpu, actual: Gpu },
 }
 
 /// The subject's answers to `look`. The outer `None` is a getter that it lacks.

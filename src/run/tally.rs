@@ -8,6 +8,8 @@ use crate::report::Report;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) programs: u64,
+    /// Those of them that were skipped, as they need more devices than the machine has.
+    pub(crate) too_large: u64,
     /// Steps that ran, by kind.
     pub(crate) steps: BTreeMap<&'static str, u64>,
     pub(crate) skipped: BTreeMap<&'static str, u64>,
@@ -35,6 +37,7 @@ fn merge<K: Ord>(into: &mut BTreeMap<K, u64>, from: BTreeMap<K, u64>) {
 impl Tally {
     pub(crate) fn add(&mut self, other: Self) {
         self.programs += other.programs;
+        self.too_large += other.too_large;
         self.checked += other.checked;
         self.stream_choices += other.stream_choices;
         self.stream_sightings += other.stream_sightings;
@@ -77,6 +80,13 @@ impl Tally {
             report.add(
                 "not checked",
                 "the current stream: no getter or work ever showed it",
+            );
+        }
+        if self.too_large > 0 {
+            let programs = plural(self.too_large, "program");
+            report.add(
+                "not checked",
+                format!("{programs}, for want of more devices"),
             );
         }
         if self.checked == 0 {

@@ -9,7 +9,7 @@ use super::findings::{Findings, signature};
 use super::{Check, store};
 use crate::finding::Finding;
 use crate::report::{Report, shell_word};
-use crate::run::{Backend, Error, Runner, Tally, plural};
+use crate::run::{Backend, Error, Runner, Script, Tally, plural};
 
 impl Check {
     /// Searches, and shrinks each distinct finding. An `Err` means that nothing could be checked.
@@ -27,9 +27,10 @@ impl Check {
         tally.describe(&mut report);
         self.describe(runner, &mut report);
 
-        for mut finding in findings.distinct {
+        // A symptom that no rule covers may have shrunk to a cause that one does.
+        for mut finding in self.wanted(findings.distinct) {
             finding.add("subject", &report.subject);
-            self.save_finding(&mut finding);
+            self.save_finding(runner, &mut finding);
             report.findings.push(finding);
         }
         // The search's account of a fault stands in for a saved one's, so that the same seed gives
@@ -39,6 +40,7 @@ impl Check {
             .into_iter()
             .filter(|one| !found.contains(&signature(one)));
         report.findings.extend(others);
+        report.details.extend(self.policy.summary());
 
         if let Some((finding, origin)) = findings.unrepeatable.first() {
             let (kind, message) = (finding.kind, &finding.message);
@@ -131,7 +133,7 @@ impl Check {
                 return ControlFlow::Break(());
             };
             outcome = run.and_then(|run: crate::run::Run| {
-                for finding in run.findings {
+                for finding in self.wanted(run.findings) {
                     findings.add(&program, finding, &self.origin(index))?;
                 }
                 tally.add(run.tally);
@@ -140,7 +142,8 @@ impl Check {
             if let Some(progress) = &self.progress {
                 progress(tally.programs, total);
             }
-            let has_failed = findings.distinct.iter().any(Finding::is_error);
+            let fails = |finding: &Finding| self.policy.fails(finding, &self.name);
+            let has_failed = findings.distinct.iter().any(fails);
             match outcome.is_err() || self.fail_fast && has_failed {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
@@ -181,8 +184,11 @@ impl Check {
     }
 
     /// A finding that cannot be saved is still reported, with its whole program.
-    fn save_finding(&self, finding: &mut Finding) {
+    fn save_finding(&self, runner: &dyn Runner, finding: &mut Finding) {
         let (is_error, kind) = (finding.is_error(), finding.kind);
+        let script = is_error
+            .then(|| runner.script(finding, self.devices))
+            .flatten();
         let Some(trace) = &mut finding.trace else {
             return;
         };
@@ -191,14 +197,13 @@ impl Check {
         let Some(folder) = self.save.as_ref().filter(|_| is_error) else {
             return;
         };
-        match store::save(folder, kind.name(), &trace.program) {
+        let saved = store::save(folder, kind.name(), &trace.program);
+        match &saved {
             Ok(file) if self.has_command => {
-                let file = shell_word(&file.to_string_lossy());
+                let (flags, file) = (self.replay_flags(), shell_word(&file.to_string_lossy()));
+                finding.add("replay", format!("ctxcheck replay {flags}{file}"));
                 if self.backend == Backend::Model {
-                    finding.add("replay", format!("ctxcheck replay {file}"));
                     finding.add("confirm", "add --backend cuda on a machine with a GPU");
-                } else {
-                    finding.add("replay", format!("ctxcheck replay --backend cuda {file}"));
                 }
             }
             Ok(file) => finding.add("saved", file.display().to_string()),
@@ -206,6 +211,19 @@ impl Check {
                 let text = format!("{}: {error}\n{}", folder.display(), trace.program);
                 finding.add("not saved", text);
             }
+        }
+        if let Some(Script { text, confirmed }) = script {
+            let file = saved.map(|file| file.with_extension("py"));
+            let written = file.and_then(|file| std::fs::write(&file, &text).map(|()| file));
+            let place = written.map_or(text, |file| file.display().to_string());
+            finding.add(
+                if confirmed {
+                    "script"
+                } else {
+                    "script, untried"
+                },
+                place,
+            );
         }
     }
 }

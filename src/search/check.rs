@@ -8,8 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::Programs;
 use super::generate::Shape;
 use crate::driver::Driver;
+use crate::finding::{Finding, Policy};
 use crate::program::{limits, text};
-use crate::run::{Backend, Error, Local, Runner, Start, plural};
+use crate::report::shell_word;
+use crate::run::{Backend, Error, Local, Remote, Runner, Settings, Start, plural};
+use crate::subject::process::{Adapter, LIBRARIES};
 use crate::subject::registry::BUILT_IN;
 use crate::subject::{self, Subject};
 
@@ -23,6 +26,7 @@ pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 #[derive(Clone)]
 enum Source {
     ThisProcess(Start),
+    AnotherProcess(Adapter),
 }
 
 /// A search for a subject's faults: `ctxcheck check`, from Rust.
@@ -50,6 +54,8 @@ pub struct Check {
     pub(super) save: Option<PathBuf>,
     /// Whether the command line knows the subject by its name.
     pub(super) has_command: bool,
+    pub(crate) settings: Settings,
+    pub(crate) policy: Arc<Policy>,
     pub(crate) progress: Option<Progress>,
     pub(crate) interrupted: Arc<AtomicBool>,
 }
@@ -65,7 +71,7 @@ impl Check {
         Self::of(name, Source::ThisProcess(start), false)
     }
 
-    /// Checks one of the subjects that `ctxcheck list` shows.
+    /// Checks `ambient` or a specimen, by the name that `ctxcheck list` shows.
     pub fn named(name: &str) -> Result<Self, Error> {
         match BUILT_IN
             .iter()
@@ -76,7 +82,16 @@ impl Check {
                 Ok(Self::of(known.name, source, true))
             }
             None => {
-                let hint = text::suggestion(name, BUILT_IN.iter().map(|known| known.name));
+                let libraries = LIBRARIES.iter().map(|library| library.name);
+                if libraries.clone().any(|known| known == name) {
+                    return Err(Error(format!(
+                        "`{name}` is checked by the `ctxcheck` command only"
+                    )));
+                }
+                let hint = text::suggestion(
+                    name,
+                    BUILT_IN.iter().map(|known| known.name).chain(libraries),
+                );
                 let hint = if hint.is_empty() {
                     "; see `ctxcheck list`"
                 } else {
@@ -85,6 +100,20 @@ impl Check {
                 Err(Error(format!("there is no subject `{name}`{hint}")))
             }
         }
+    }
+
+    /// Checks any subject of the command line's, whether in this process or in another.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub(crate) fn named_or_adapted(name: &str) -> Result<Self, Error> {
+        let (name, adapter) = match LIBRARIES
+            .iter()
+            .find(|it| it.name.eq_ignore_ascii_case(name))
+        {
+            Some(library) => (library.name, Adapter::Carried(library)),
+            None if Adapter::is_file(name) => (name, Adapter::File(name.into())),
+            None => return Self::named(name),
+        };
+        Ok(Self::of(name, Source::AnotherProcess(adapter), true))
     }
 
     fn of(name: &str, source: Source, has_command: bool) -> Self {
@@ -103,6 +132,8 @@ impl Check {
             shard: (1, 1),
             save: None,
             has_command,
+            settings: Settings::default(),
+            policy: Arc::default(),
             progress: None,
             interrupted: Arc::default(),
         }
@@ -176,9 +207,9 @@ impl Check {
 
     pub(super) fn shape(&self, runner: &dyn Runner) -> Shape {
         Shape {
-            devices: self.devices,
+            devices: self.devices.min(runner.most_devices()),
             threads: self.threads,
-            faults: self.faults,
+            faults: self.faults && !runner.profile().is_remote(),
             profile: runner.profile().clone(),
         }
     }
@@ -186,6 +217,12 @@ impl Check {
     pub(super) fn runner(&self) -> Result<Box<dyn Runner>, Error> {
         self.validate()?;
         match &self.source {
+            Source::AnotherProcess(adapter) => Ok(Box::new(Remote::new(
+                adapter,
+                &self.settings,
+                (self.backend, self.devices),
+                self.interrupted.clone(),
+            )?)),
             Source::ThisProcess(start) => Ok(Box::new(Local::new(
                 start.clone(),
                 self.backend,
@@ -237,8 +274,39 @@ impl Check {
     }
 
     pub(super) fn title(&self, runner: &dyn Runner, devices: u32) -> String {
-        let devices = plural(devices.into(), "device");
-        format!("{} on {} ({devices})", self.name, runner.backend())
+        let devices = plural(devices.min(runner.most_devices()).into(), "device");
+        let name = runner.library().unwrap_or(&self.name);
+        format!("{name} on {} ({devices})", runner.backend())
+    }
+
+    /// The findings that the user has not suppressed, with the severity that they asked for.
+    pub(super) fn wanted(&self, findings: Vec<Finding>) -> Vec<Finding> {
+        let judge = |finding| self.policy.judge(finding, &self.name);
+        findings.into_iter().filter_map(judge).collect()
+    }
+
+    /// The flags that `replay` needs to run the subject as this search does, each before a space.
+    pub(super) fn replay_flags(&self) -> String {
+        let mut flags = String::new();
+        if self.backend == Backend::Cuda {
+            flags += "--backend cuda ";
+        }
+        let Source::AnotherProcess(adapter) = &self.source else {
+            return flags;
+        };
+        if let Adapter::File(_) = adapter {
+            flags += &format!("--subject {} ", shell_word(&self.name));
+        }
+        if self.settings.python != Settings::default().python {
+            flags += &format!(
+                "--python {} ",
+                shell_word(&self.settings.python.to_string_lossy())
+            );
+        }
+        if self.settings.strict {
+            flags += "--strict ";
+        }
+        flags
     }
 }
 

@@ -1,9 +1,10 @@
 //! Turning failing cases into distinct, minimal findings.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::shrink::Shrinker;
+use super::shrink::{Shrinker, bold_cuts};
 use crate::finding::{Finding, Kind};
 use crate::program::Program;
 use crate::run::{Error, Runner, plural};
@@ -31,6 +32,8 @@ pub(super) struct Findings<'a> {
     devices: u32,
     interrupted: &'a AtomicBool,
     sightings: BTreeMap<Signature, Sighting>,
+    /// What each attempt showed, where an attempt costs a process. Shrinking repeats many.
+    attempts: RefCell<HashMap<Program, Vec<Finding>>>,
     pub(super) distinct: Vec<Finding>,
     /// Failures that did not happen again from a fresh start, with where they came from.
     pub(super) unrepeatable: Vec<(Finding, String)>,
@@ -50,6 +53,7 @@ impl<'a> Findings<'a> {
             devices,
             interrupted,
             sightings: BTreeMap::new(),
+            attempts: RefCell::default(),
             distinct: Vec::new(),
             unrepeatable: Vec::new(),
         }
@@ -97,9 +101,17 @@ impl<'a> Findings<'a> {
 
     fn minimal(&self, program: &Program, shown_as: &Signature) -> Result<Option<Finding>, Error> {
         let same = |finding: &Finding| signature(finding) == *shown_as;
-        let Some(failure) = self.attempt(program.clone(), &same)? else {
+        let Some(mut failure) = self.attempt(program.clone(), &same)? else {
             return Ok(None);
         };
+        let profile = self.runner.profile();
+        let step = failure.finding.trace.as_ref().and_then(|trace| trace.step);
+        if let Some(step) = step.filter(|_| profile.is_remote()) {
+            let mut cuts = bold_cuts(program, step, profile.options).into_iter();
+            failure = cuts
+                .find_map(|cut| self.attempt(cut, &same).ok()?)
+                .unwrap_or(failure);
+        }
         // First as it showed, so that it cannot slip into another fault that the case also has.
         let failure = self.shrink(failure, &same);
         // If a part of what is left still fails, that is the cause, and this was a symptom.
@@ -116,7 +128,16 @@ impl<'a> Findings<'a> {
         program: Program,
         wanted: &dyn Fn(&Finding) -> bool,
     ) -> Result<Option<Failure>, Error> {
-        let findings = self.runner.run(&program, self.devices)?.findings;
+        let known = self.attempts.borrow().get(&program).cloned();
+        let findings = match known {
+            Some(findings) => findings,
+            None => self.runner.run(&program, self.devices)?.findings,
+        };
+        if self.runner.profile().is_remote() {
+            self.attempts
+                .borrow_mut()
+                .insert(program.clone(), findings.clone());
+        }
         let shows = findings.iter().map(signature).collect();
         let finding = findings.into_iter().find(wanted);
         Ok(finding.map(|finding| Failure {

@@ -30,7 +30,9 @@ type Draw = fn(&mut Generator<'_>) -> Option<Action>;
 const KINDS: &[(u32, Draw)] = &[
     (2, |g| Some(Action::Init(g.gpu()))),
     (8, |g| g.target().map(Action::Use)),
-    (8, |g| g.target().map(Action::With)),
+    (8, |g| {
+        g.scope_object().or_else(|| g.target()).map(Action::With)
+    }),
     (8, |_| Some(Action::End(Exit::Normal))),
     (2, |_| Some(Action::End(Exit::Error))),
     (2, |_| Some(Action::End(Exit::Panic))),
@@ -65,10 +67,14 @@ pub(super) struct Generator<'a> {
 
 pub(crate) fn generate(shape: &Shape, rng: &mut TestRng) -> Program {
     let mut generator = generator(shape, rng);
-    Program {
+    let program = Program {
         declarations: generator.declarations(),
         steps: generator.steps(),
         ..Program::default()
+    };
+    match shape.profile.is_remote() {
+        true => Contract::repair(program, shape.profile.options),
+        false => program,
     }
 }
 
@@ -99,7 +105,7 @@ impl Generator<'_> {
         // With none, the library's first use is on a thread under test.
         let count = self.one_of(&[0, 1, 2, 2, 3, 3, 4, 6]);
         let declare = |_| {
-            let made = self.object();
+            let made = self.supported_object();
             self.contract.declare(&made, None);
             self.named += 1;
             made
@@ -148,7 +154,7 @@ impl Generator<'_> {
 
     fn is_callable(&self, step: &Step) -> bool {
         let Action::Call { operation, .. } = step.action else {
-            return true;
+            return self.shape.profile.supports(&step.action, &self.contract);
         };
         let known = self.shape.profile.operation(operation);
         let needs_context = known.is_some_and(|known| known.needs_context);
@@ -195,7 +201,38 @@ impl Generator<'_> {
         }
     }
 
+    /// Only libraries in other languages have them: a Rust guard is used up by its one scope.
+    fn scope_object(&mut self) -> Option<Target> {
+        let wanted = self.shape.profile.is_remote() && self.one_in(2);
+        let name = wanted.then(|| self.pick(|entry| matches!(entry.thing, Thing::Scope(_))));
+        name.flatten().map(Target::Named)
+    }
+
+    /// There is one: any subject can meet a foreign context.
+    fn supported_object(&mut self) -> Declaration {
+        loop {
+            let made = self.object();
+            if self
+                .shape
+                .profile
+                .supports(&Action::Make(made), &self.contract)
+            {
+                return made;
+            }
+        }
+    }
+
     fn object(&mut self) -> Declaration {
+        if self.shape.profile.is_remote()
+            && self.one_in(4)
+            && let Some(target) = self.target()
+        {
+            return Declaration {
+                name: Name::nth(self.named),
+                foreign: false,
+                object: Object::Scope(target),
+            };
+        }
         let is_context = self.one_in(if self.plain { 6 } else { 3 });
         let foreign = if self.plain {
             is_context

@@ -49,6 +49,7 @@ impl Check {
         }
         let devices = self.devices_for(program);
         let mut run = runner.replay(program, devices)?;
+        run.findings = self.wanted(run.findings);
         let title = self.title(runner, devices);
         let name_subject = |finding: &mut Finding| finding.add("subject", &title);
         run.findings.iter_mut().for_each(name_subject);
@@ -102,7 +103,7 @@ pub(crate) fn replay_files(
                 continue;
             }
         };
-        if run.tally.checked == 0 && run.findings.is_empty() {
+        if run.tally.checked + run.tally.too_large == 0 && run.findings.is_empty() {
             report.unchecked = Some(format!("{} took none of the steps of {file}", check.name));
         }
         for finding in &mut run.findings {
@@ -117,8 +118,16 @@ pub(crate) fn replay_files(
     report.unchecked = unchecked.or(report.unchecked);
     // Which rules a search reached says something; which ones a given program has does not.
     report.counts.remove("rules");
+    report.details.extend(
+        programs
+            .first()
+            .and_then(|(.., check)| check.policy.summary()),
+    );
     if let Some(runner) = runners.values().next() {
-        let names: Vec<_> = runners.keys().map(String::as_str).collect();
+        let names: Vec<_> = runners
+            .iter()
+            .map(|(name, it)| it.library().unwrap_or(name))
+            .collect();
         report.subject = format!("{} on {}", names.join(", "), runner.backend());
         runner.describe(most_devices, &mut report);
     }

@@ -7,7 +7,8 @@ use std::collections::HashSet;
 
 use crate::contract::{Contract, Options};
 use crate::program::{
-    Action, Declaration, Exit, Foreign, Gpu, Mention, Name, Object, Place, Program, Target, Thread,
+    Action, Declaration, Exit, Foreign, Gpu, Mention, Name, Object, Place, Program, Step, Target,
+    Thread,
 };
 
 /// Lists changes to try. Each makes the program smaller or plainer, so shrinking ends.
@@ -141,6 +142,49 @@ impl Edit {
     }
 }
 
+/// Programs that keep only what is likely to matter to a failure at a step, smallest first. One
+/// that still fails saves dozens of attempts.
+pub(super) fn bold_cuts(program: &Program, failing: usize, options: Options) -> Vec<Program> {
+    let so_far = &program.steps[..=failing];
+    let thread = so_far[failing].thread;
+    let mut cuts = Vec::new();
+    for (one_thread, last) in [
+        (true, 1),
+        (true, 3),
+        (true, 8),
+        (true, failing + 1),
+        (false, failing + 1),
+    ] {
+        let mut cut = program.clone();
+        cut.steps.truncate(failing + 1);
+        let is_kept = |step: &Step| !one_thread || step.thread == thread;
+        let mut ahead = so_far.iter().filter(|step| is_kept(step)).count();
+        cut.steps.retain(|step| {
+            ahead -= usize::from(is_kept(step));
+            is_kept(step) && ahead < last
+        });
+        let mut cut = Contract::repair(cut, options);
+        if one_thread {
+            cut_unused_declarations(&mut cut);
+            renumber(&mut cut);
+        }
+        cuts.push(cut);
+    }
+    cuts
+}
+
+fn cut_unused_declarations(program: &mut Program) {
+    for index in (0..program.declarations.len()).rev() {
+        let (name, mut mentions) = (program.declarations[index].name, 0);
+        program.visit(&mut |mention| {
+            mentions += usize::from(matches!(mention, Mention::Name(other) if *other == name));
+        });
+        if mentions == 1 {
+            program.declarations.remove(index);
+        }
+    }
+}
+
 /// Runs of steps, from half the program down to one, last first: what follows a failure goes at once.
 fn cut_runs(program: &Program) -> Vec<Edit> {
     let steps = program.steps.len();
@@ -228,6 +272,7 @@ fn plainer_targets(program: &Program, target: Target) -> Vec<Target> {
         Target::Device(_) => Vec::new(),
         Target::Named(name) => match object_of(program, name) {
             Some(Object::Context(gpu)) => vec![Target::Device(gpu)],
+            Some(Object::Scope(target)) => vec![target],
             _ => Vec::new(),
         },
         Target::Legacy(place) | Target::PerThread(place) => {
@@ -334,7 +379,10 @@ fn renumber(program: &mut Program) {
     }
     program.declarations.sort_by_key(|made| match made.object {
         Object::Context(_) => None,
-        _ => Some(used.iter().position(|&name| name == made.name)),
+        object => Some((
+            matches!(object, Object::Scope(_)),
+            used.iter().position(|&name| name == made.name),
+        )),
     });
     let (mut threads, mut gpus, mut names) = (Vec::new(), Vec::new(), Vec::new());
     program.visit(&mut |mention| match mention {

@@ -6,6 +6,7 @@
 mod ambient;
 mod ambient_routing;
 mod operation;
+pub(crate) mod process;
 pub(crate) mod registry;
 mod routing;
 mod specimen;

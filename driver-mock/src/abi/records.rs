@@ -143,6 +143,17 @@ pub fn read(folder: &Path) -> io::Result<Records> {
     })
 }
 
+/// As [`read`], but forgets the news, and gives `None` at once if there is none. No process may be
+/// in a call meanwhile.
+pub fn take_news(folder: &Path) -> io::Result<Option<Records>> {
+    if fs::metadata(folder.join(LINES_FILE))?.len() == 0 {
+        return Ok(None);
+    }
+    let records = read(folder)?;
+    fs::write(folder.join(LINES_FILE), "")?;
+    Ok(Some(records))
+}
+
 /// Appends in one write, so that processes do not interleave. The file is not kept open, since
 /// programs close descriptors that are not theirs.
 #[cfg_attr(not(native), allow(dead_code))]

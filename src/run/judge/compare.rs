@@ -1,11 +1,12 @@
 //! The comparisons between a witness and the contract, each with the finding that it gives.
 
+use super::Judge;
 use super::history::{Aspect, Change, or_none};
-use super::{Judge, operation_of};
 use crate::contract::{Chosen, ContextId, StreamId, Thing};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Object, Step, Target, Thread};
 use crate::run::{Effect, Getters, Made, Observation, Outcome, SeenContext, Stack};
+use crate::subject::process::protocol::Expectation;
 
 fn show_stack(stack: &[ContextId]) -> String {
     match stack {
@@ -17,19 +18,57 @@ fn show_stack(stack: &[ContextId]) -> String {
     }
 }
 
+/// As a script can name it, with no knowledge of who made it.
+fn raw_name(context: ContextId) -> String {
+    match context {
+        ContextId::Primary(_) => context.to_string(),
+        _ => format!("private({})", context.gpu()),
+    }
+}
+
 impl Judge {
     pub(super) fn compare_outcome(&mut self, seen: &Observation, refusal: Option<String>) {
-        let (kind, what) = match (&seen.outcome, refusal) {
-            (Outcome::Panicked(cause), _) => (Kind::SubjectPanicked, format!("panicked: {cause}")),
-            (Outcome::Failed(cause), None) if seen.fault.is_none() => {
-                (Kind::UnexpectedError, format!("failed: {cause}"))
+        let (kind, what, expectation) = match &seen.outcome {
+            Outcome::Panicked(cause) => (
+                Kind::SubjectPanicked,
+                format!("panicked: {cause}"),
+                Expectation::Survives,
+            ),
+            Outcome::Crashed { cause, .. } => (
+                Kind::SubjectCrashed,
+                format!("crashed: {cause}"),
+                Expectation::Survives,
+            ),
+            Outcome::Hung => (
+                Kind::SubjectHung,
+                "did not return in time; see --timeout".into(),
+                Expectation::Returns,
+            ),
+            Outcome::Failed(cause) if refusal.is_none() && seen.fault.is_none() => {
+                let error = cause.clone();
+                (
+                    Kind::UnexpectedError,
+                    format!("failed: {cause}"),
+                    Expectation::Succeeds { error },
+                )
             }
-            (Outcome::Done, Some(why)) => {
-                (Kind::MissingError, format!("was accepted, though {why}"))
+            Outcome::Done if refusal.is_some() => {
+                let why = refusal.unwrap_or_default();
+                (
+                    Kind::MissingError,
+                    format!("was accepted, though {why}"),
+                    Expectation::Refused,
+                )
             }
             _ => return,
         };
-        self.report(kind, format!("{} {what}", self.doing()));
+        let mut finding = Finding::new(kind, format!("{} {what}", self.doing()));
+        if let Outcome::Crashed { printed, .. } = &seen.outcome
+            && !printed.is_empty()
+        {
+            finding.add("printed", printed);
+        }
+        self.record_breach(finding, expectation);
     }
 
     pub(super) fn compare_start(&mut self, seen: &Observation) {
@@ -45,7 +84,12 @@ impl Judge {
         }
     }
 
-    pub(super) fn compare_stack(&mut self, step: &Step, seen: &Observation) {
+    pub(super) fn compare_stack(
+        &mut self,
+        step: &Step,
+        before: Option<ContextId>,
+        seen: &Observation,
+    ) {
         let state = self.contract.thread(step.thread);
         let (contexts, whole) = match &seen.stack {
             Stack::Unseen => return,
@@ -55,24 +99,35 @@ impl Judge {
         let top = contexts
             .last()
             .map(|&top| self.handles.recognise(top, state.top()));
+        self.contract.follow(step, before, top);
+        let state = self.contract.thread(step.thread);
+        let leftovers = state.leftovers(contexts.iter().map(|&one| self.handles.context(one)));
+        let contexts = &contexts[leftovers..];
+        let top = top.filter(|_| !contexts.is_empty());
         let closes = matches!(step.action, Action::End(_) | Action::Pop);
         let failed_to_close = closes && seen.fault.is_some() && seen.outcome != Outcome::Done;
         let uncovers = matches!(step.action, Action::Foreign(_)) && state.is_depth_unknown();
         let actual = || contexts.iter().map(|&one| self.handles.context(one));
         if failed_to_close || uncovers {
-            let state = self.contract.thread_mut(step.thread);
-            return match whole {
-                true => state.adopt_stack(actual().collect()),
-                false => state.adopt_top(top),
-            };
+            return self.adopt_stack(step.thread, &seen.stack);
         }
-        let (expected, actual) = match state.whole_stack().filter(|_| whole) {
+        let whole_stack = state.whole_stack().filter(|_| whole);
+        let (expected, actual) = match whole_stack {
             Some(stack) if actual().eq(stack.iter().copied()) => return,
             Some(stack) => (show_stack(stack), show_stack(&actual().collect::<Vec<_>>())),
             None if top == state.top() => return,
             None => (or_none(state.top()), or_none(top)),
         };
 
+        let expectation = Expectation::Stack {
+            stack: whole_stack
+                .unwrap_or(state.top().as_slice())
+                .iter()
+                .copied()
+                .map(raw_name)
+                .collect(),
+            whole: whole_stack.is_some(),
+        };
         let doing = self.doing();
         let opened_at = self
             .history
@@ -105,30 +160,46 @@ impl Judge {
         };
         let finding = Finding::new(kind, message);
         let remark = format!("expected {expected}");
-        self.record_with(finding, (step.thread, Aspect::Context), actual, remark);
+        self.record_with(
+            (finding, expectation),
+            (step.thread, Aspect::Context),
+            actual,
+            remark,
+        );
     }
 
     fn record_with(
         &mut self,
-        mut finding: Finding,
+        (mut finding, expectation): (Finding, Expectation),
         column: (Thread, Aspect),
         seen: String,
         remark: String,
     ) {
         finding.trace = Some(self.history.trace(&self.program, column, seen, remark));
-        self.record(finding);
+        self.record_breach(finding, expectation);
     }
 
     pub(super) fn compare_getters(&mut self, thread: Thread, getters: Getters) {
+        if self.doubts.covers_getters(thread) {
+            return;
+        }
         let state = self.contract.thread(thread);
-        let (device, stream) = (state.top().map(ContextId::gpu), state.stream());
+        let (device, stream) = (state.current().map(ContextId::gpu), state.stream());
         if let Some(seen) = getters.device.filter(|&seen| seen != device) {
+            let expectation = Expectation::Device {
+                device: device.map(|gpu| gpu.0),
+            };
             let (seen, device) = (or_none(seen), or_none(device));
             let message = format!("the library says that {thread} is on {seen}, not {device}");
             let mut finding = Finding::new(Kind::WrongDevice, message);
             finding.operation = self.blame(self.history.last_change(thread));
             let remark = format!("expected {device}");
-            self.record_with(finding, (thread, Aspect::Device), seen, remark);
+            self.record_with(
+                (finding, expectation),
+                (thread, Aspect::Device),
+                seen,
+                remark,
+            );
         }
         let Some(seen) = getters.stream else { return };
         self.run.tally.stream_sightings += 1;
@@ -144,12 +215,13 @@ impl Judge {
 
     /// A getter shows a fault late, so the blame goes to the thread's last choice or restore.
     fn blame(&self, change: Option<Change>) -> Option<String> {
-        change.map(|change| operation_of(&self.program.steps[change.step].action))
+        change.map(|change| self.operation_at(change.step))
     }
 
     fn report_stream(&mut self, thread: Thread, expected: Option<Chosen>, seen: String) {
         let change = self.history.last_change(thread);
         let chosen_at = expected.and_then(|chosen| chosen.step);
+        let stream = expected.map(|chosen| chosen.stream.to_string());
         let expected = or_none(expected.map(|chosen| chosen.stream));
         let action = |index: usize| &self.program.steps[index].action;
         let mut finding = match (change.and_then(|change| change.closes), chosen_at) {
@@ -176,11 +248,17 @@ impl Judge {
         finding.operation = self.blame(change);
         let origin = chosen_at.map(|index| format!(", set at step {}", index + 1));
         let remark = format!("expected {expected}{}", origin.unwrap_or_default());
-        self.record_with(finding, (thread, Aspect::Stream), seen, remark);
+        self.record_with(
+            (finding, Expectation::Stream { stream }),
+            (thread, Aspect::Stream),
+            seen,
+            remark,
+        );
     }
 
     pub(super) fn compare_route(&mut self, step: &Step, seen: &Observation) {
         let current = self.contract.thread(step.thread).stream();
+        let current = current.filter(|_| !self.doubts.covers_getters(step.thread));
         let current = current.map(|chosen| (chosen.context, Some(chosen.stream)));
         let (expected, must_queue) = match &step.action {
             Action::Work(Some(name)) => (Some(self.contract.resolve(Target::Named(*name))), true),
@@ -203,9 +281,23 @@ impl Judge {
         let sighted = !landings.is_empty() && expected == current;
         self.run.tally.stream_sightings += u64::from(sighted);
         let strays = |&(handle, owner): &(usize, ContextId)| {
-            owner != context || !self.handles.is_stream(handle, stream)
+            self.contract.distinguishes(owner, context) || !self.handles.is_stream(handle, stream)
         };
-        let landed = match landings.iter().copied().find(strays) {
+        let stray = landings.iter().copied().find(strays);
+        // The legacy stream cannot be captured, so a script watches the other of the two.
+        let expectation = match (
+            stream,
+            stray.and_then(|(handle, _)| self.handles.stream(handle)),
+        ) {
+            (StreamId::Legacy, None | Some(StreamId::Legacy)) => Expectation::MockIsContent,
+            (StreamId::Legacy, Some(other)) => Expectation::Avoids {
+                stream: other.to_string(),
+            },
+            _ => Expectation::LandsOn {
+                stream: stream.to_string(),
+            },
+        };
+        let landed = match stray {
             Some((handle, owner)) if owner == context => self.handles.show_stream(handle),
             Some((handle, owner)) => format!("{} in {owner}", self.handles.show_stream(handle)),
             None if must_queue && landings.is_empty() => "no stream".into(),
@@ -214,7 +306,35 @@ impl Judge {
         let message = format!("{} landed on {landed}, not on {stream}", self.doing());
         let remark = format!("expected {stream}");
         let finding = Finding::new(Kind::WrongRoute, message);
-        self.record_with(finding, (step.thread, Aspect::Stream), landed, remark);
+        self.record_with(
+            (finding, expectation),
+            (step.thread, Aspect::Stream),
+            landed,
+            remark,
+        );
+    }
+
+    /// An operation's result is on the device that it claims. With no argument to go by, that is
+    /// the current one.
+    pub(super) fn compare_memory(&mut self, step: &Step, seen: &Observation) {
+        let (Action::Call { arguments, .. }, Some(Made::Memory { claimed, actual })) =
+            (&step.action, seen.made)
+        else {
+            return;
+        };
+        let is_known = arguments.is_empty() && !self.doubts.covers_getters(step.thread);
+        let current = self.contract.thread(step.thread).top().filter(|_| is_known);
+        let (expected, why) = match current.map(ContextId::gpu) {
+            _ if claimed != actual => (claimed, "it claims"),
+            Some(current) if current != actual => (current, "is current"),
+            _ => return,
+        };
+        let message = format!(
+            "{} gave memory on {actual}, not on {expected}, which {why}",
+            self.doing()
+        );
+        let expectation = Expectation::MemoryIsOn { device: expected.0 };
+        self.record_breach(Finding::new(Kind::WrongObject, message), expectation);
     }
 
     pub(super) fn compare_made(&mut self, made: &Declaration, seen: &Observation) {
@@ -238,7 +358,7 @@ impl Judge {
                 let actual = self.handles.recognise(context, Some(expected));
                 let options = options.map(|options| (options.priority, options.blocking));
                 match made.object {
-                    _ if actual != expected => {
+                    _ if self.contract.distinguishes(actual, expected) => {
                         Some(format!("gave a stream in {actual}, not in {expected}"))
                     }
                     // Libraries differ in what a plain stream is.
@@ -256,7 +376,14 @@ impl Judge {
             (None, _) => None,
         };
         if let Some(complaint) = complaint {
-            self.report(Kind::WrongObject, format!("{} {complaint}", self.doing()));
+            let finding = Finding::new(Kind::WrongObject, format!("{} {complaint}", self.doing()));
+            match thing {
+                Some(Thing::Stream(context)) => {
+                    let context = raw_name(context);
+                    self.record_breach(finding, Expectation::StreamIsIn { context });
+                }
+                _ => self.record(finding),
+            }
         }
     }
 
@@ -268,7 +395,8 @@ impl Judge {
                     let message = format!(
                         "{doing} started a context on {gpu}, which the program never names"
                     );
-                    self.report(Kind::StrayContext, message);
+                    let expectation = Expectation::NoContextOn { device: gpu.0 };
+                    self.record_breach(Finding::new(Kind::StrayContext, message), expectation);
                 }
                 Effect::ContextGone(context) => self.context_gone(context),
                 Effect::StreamBorn(handle, owner) => self.handles.stream_born(handle, owner),
@@ -294,6 +422,7 @@ impl Judge {
     fn stream_gone(&mut self, handle: usize) {
         if let Some(StreamId::Named(name)) = self.handles.stream(handle)
             && let Some(need) = self.contract.stream_need(name)
+            && !self.doubts.covers_any_getter()
         {
             let message = format!(
                 "{} destroyed the stream {name}, though {need}",

@@ -1,13 +1,16 @@
 //! Walks through a program, and compares what the witnesses saw with the contract.
 
+mod adopt;
 mod compare;
 mod handles;
 mod history;
+mod qualify;
 mod routing;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use adopt::Doubts;
 use handles::Handles;
 use history::History;
 
@@ -18,6 +21,7 @@ use crate::contract::{ContextId, Contract, Taken, Thing};
 use crate::driver::StreamHandle;
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Foreign, Gpu, Name, Program, Step};
+use crate::subject::process::protocol::Expectation;
 
 /// What a runner must do next. Each is answered with one [`Observation`].
 #[derive(Clone, Debug)]
@@ -60,8 +64,15 @@ pub(crate) struct Judge {
     ending: Option<VecDeque<(Step, Role)>>,
     /// The order that is being carried out.
     current: (Order, Role),
+    /// The kind of the current order's error. Whatever else it did wrong follows from that.
+    error: Option<Kind>,
+    doubts: Doubts,
+    /// What follows the kind of a step in its `operation`, by the step's index.
+    qualifiers: BTreeMap<usize, String>,
     stopped: bool,
     run: Run,
+    /// For each finding, what should have held.
+    expectations: Vec<Expectation>,
     broken: Option<Error>,
 }
 
@@ -82,6 +93,10 @@ impl Judge {
             stepped: 0,
             ending: None,
             current: (Order::Start, Role::Closing),
+            error: None,
+            doubts: Doubts::default(),
+            qualifiers: BTreeMap::new(),
+            expectations: Vec::new(),
             stopped: false,
             run,
             broken: None,
@@ -89,6 +104,7 @@ impl Judge {
     }
 
     pub(crate) fn next(&mut self) -> Order {
+        self.error = None;
         self.current = self.choose_order();
         self.current.0.clone()
     }
@@ -99,6 +115,18 @@ impl Judge {
             (Order::Step(_), Role::Written(index)) => Some(index as u64 + 1),
             _ => None,
         }
+    }
+
+    pub(crate) fn contract(&self) -> &Contract {
+        &self.contract
+    }
+
+    pub(crate) fn expectations(&self) -> &[Expectation] {
+        &self.expectations
+    }
+
+    pub(crate) fn is_taking_last_look(&self) -> bool {
+        self.current.1 == Role::LastLook
     }
 
     fn choose_order(&mut self) -> (Order, Role) {
@@ -157,7 +185,7 @@ impl Judge {
 
     /// A valid program can still lose a step to an earlier one that failed or was unsupported.
     fn can_run(&self, step: &Step) -> bool {
-        if self.contract.admit(step).is_err() {
+        if self.contract.admit(step).is_err() || self.is_unsafe_after_error(step) {
             return false;
         }
         let state = self.contract.thread(step.thread);
@@ -242,26 +270,48 @@ impl Judge {
                 step.action
             ));
         }
+        let is_foreign = matches!(step.action, Action::Foreign(_));
+        if is_foreign && taken == Taken::Failed && self.run.findings.iter().any(Finding::is_error) {
+            self.stopped = true;
+            return;
+        }
         let refusal = self.contract.refusal(step);
+        let excused = matches!(seen.outcome, Outcome::Failed(_)) && self.contract.excuses(step);
+        let state = self.contract.thread(step.thread);
+        let before = state.top();
+        let closes = matches!(step.action, Action::End(_) | Action::Pop);
+        let is_doubted = closes
+            && self
+                .doubts
+                .covers_scope(state.opened_at(step.action != Action::Pop));
         // A thread's stack is read just before it exits.
         let exits = step.action == Action::Exit;
         if exits && !self.history.is_closing(step.thread) {
-            self.compare_stack(step, &seen);
+            self.compare_stack(step, before, &seen);
         }
         self.take(step, role, taken);
         if let Some(call) = seen.fault {
             bump(&mut self.run.tally.faults, call);
         }
-        self.compare_outcome(&seen, refusal);
+        let may_fail = excused || is_doubted && matches!(seen.outcome, Outcome::Failed(_));
+        if !may_fail {
+            self.compare_outcome(&seen, refusal);
+        }
         if let (Action::Make(made), Taken::Done) = (&step.action, taken) {
             self.compare_made(made, &seen);
         }
-        if role != Role::Closing && !exits {
-            self.compare_stack(step, &seen);
+        if is_doubted {
+            self.adopt_stack(step.thread, &seen.stack);
+        } else if role != Role::Closing && !exits {
+            self.compare_stack(step, before, &seen);
         }
         if taken == Taken::Done {
             self.compare_getters(step.thread, seen.getters);
             self.compare_route(step, &seen);
+            self.compare_memory(step, &seen);
+        }
+        if let Some(kind) = self.error.filter(|_| !self.stopped && !exits) {
+            self.adopt(step.thread, kind, &seen);
         }
         if let (Action::Routing(routing), Some(routed)) = (&step.action, seen.routed) {
             self.compare_routing(step.thread, routing, routed);
@@ -275,6 +325,10 @@ impl Judge {
             self.history.note_unwritten(step, role == Role::Closing);
             return self.contract.apply(self.stepped, step, taken);
         };
+        if self.profile.is_remote() {
+            let qualifier = self.qualifier(index, step);
+            self.qualifiers.extend(qualifier.map(|text| (index, text)));
+        }
         let tally = &mut self.run.tally;
         if taken == Taken::Skipped {
             bump(&mut tally.skipped, step.action.kind());
@@ -323,8 +377,17 @@ impl Judge {
             (Order::Start, _) => "start-up".into(),
             (Order::Declare(made), _) => operation_of(&Action::Make(*made)),
             (Order::Step(_), Role::Closing) => Action::Exit.kind().into(),
+            (Order::Step(_), Role::Written(index)) => self.operation_at(*index),
             (Order::Step(step), _) => operation_of(&step.action),
             (Order::Finish, _) => "shut-down".into(),
+        }
+    }
+
+    fn operation_at(&self, index: usize) -> String {
+        let operation = operation_of(&self.program.steps[index].action);
+        match self.qualifiers.get(&index) {
+            Some(qualifier) => format!("{operation} {qualifier}"),
+            None => operation,
         }
     }
 
@@ -333,9 +396,12 @@ impl Judge {
         self.record(Finding::new(kind, message));
     }
 
-    fn record(&mut self, mut finding: Finding) {
-        // Whatever else the same step did wrong follows from its first error.
-        if self.stopped {
+    fn record(&mut self, finding: Finding) {
+        self.record_breach(finding, Expectation::MockIsContent);
+    }
+
+    fn record_breach(&mut self, mut finding: Finding, expectation: Expectation) {
+        if self.stopped || self.error.is_some() {
             return;
         }
         finding.operation.get_or_insert_with(|| self.operation());
@@ -345,8 +411,16 @@ impl Judge {
         };
         let plain = || History::plain_trace(&self.program, step);
         finding.trace.get_or_insert_with(plain);
-        self.stopped = finding.is_error();
-        self.run.findings.push(finding);
+        if finding.is_error() {
+            self.error = Some(finding.kind);
+            self.stopped = !self.can_go_on_after(finding.kind);
+        }
+        let same =
+            |known: &Finding| known.kind == finding.kind && known.operation == finding.operation;
+        if !finding.is_error() || !self.run.findings.iter().any(same) {
+            self.run.findings.push(finding);
+            self.expectations.push(expectation);
+        }
     }
 
     pub(crate) fn finish(&mut self) -> Result<Run, Error> {

@@ -249,6 +249,7 @@ impl World {
 
     fn make(&self, subject: &dyn Subject, made: &Declaration) -> subject::Result {
         let held = match made.object {
+            Object::Scope(_) => return Err(subject::Error::Unsupported),
             Object::Context(gpu) => Held::Context(subject.make_context(device(gpu))?),
             Object::Stream {
                 place: Place::Device(gpu),
@@ -284,6 +285,7 @@ impl World {
     fn make_foreign(&self, made: &Declaration) -> Result<Outcome, DriverError> {
         self.foreign.init()?;
         let raw = match made.object {
+            Object::Scope(_) => unreachable!("foreign code makes no scope objects"),
             Object::Context(gpu) => Raw::Context(self.foreign.create_context(device(gpu))?),
             Object::Stream {
                 place,

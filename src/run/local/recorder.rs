@@ -218,7 +218,7 @@ impl Recorder {
             Made::Stream {
                 context, options, ..
             } => (context, options),
-            Made::Context(_) => (None, None),
+            _ => (None, None),
         };
         Lane {
             handle,

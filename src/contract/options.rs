@@ -1,0 +1,124 @@
+//! Where libraries rightly differ, and what each difference allows.
+
+use super::{ContextId, Contract, StreamId};
+use crate::program::{Action, Gpu, Step, text};
+
+macro_rules! options {
+    ($($(#[$doc:meta])* $field:ident $name:literal,)*) => {
+        /// Where libraries rightly differ. The default is the strictest contract.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Options {
+            $($(#[$doc])* pub $field: bool,)*
+        }
+
+        impl Options {
+            /// The options that an adapter names.
+            pub(crate) fn named(names: &[String]) -> Result<Self, String> {
+                let mut options = Self::default();
+                for name in names {
+                    match name.as_str() {
+                        $($name => options.$field = true,)*
+                        _ => {
+                            let hint = text::suggestion(name, [$($name),*]);
+                            return Err(format!("`{name}` is not a contract option{hint}"));
+                        }
+                    }
+                }
+                Ok(options)
+            }
+        }
+    };
+}
+
+options! {
+    /// The library's own context on a device is a private one, not the primary.
+    private_contexts "private-contexts",
+    /// A thread with no context is on device 0, as in the runtime API. Any call may bind that
+    /// device's primary context there, and choosing that device need not.
+    default_device "default-device",
+    /// A thread that had no context may be left in any primary one, so that none is started on
+    /// device 0 just to go back to. The getters still say device 0.
+    lazy_return "lazy-return",
+    /// The library tells devices apart, but not the contexts of one device. It may keep a foreign
+    /// context or put the primary in its place, and has one current stream for each device.
+    by_device "by-device",
+    /// A device scope restores no stream, and a stream scope only those of the stream's device and
+    /// of the device that it found.
+    separate_scopes "separate-scopes",
+    /// Choosing another device's stream is an error, and a stream scope leaves the device alone.
+    streams_need_their_device "streams-need-their-device",
+    /// `use` pushes its context, rather than replacing the top.
+    use_pushes "use-pushes",
+    /// Any call may fail while a private context is current.
+    refuses_private_contexts "refuses-private-contexts",
+    /// Any call or drop may replace the top with a primary context, for good.
+    calls_bind "calls-bind",
+}
+
+pub(super) const DEFAULT_CONTEXT: ContextId = ContextId::Primary(Gpu(0));
+
+impl Contract {
+    /// Whether the step chooses a stream that the options forbid on the current device.
+    pub(super) fn chooses_distant_stream(&self, step: &Step) -> bool {
+        let (Action::Use(target) | Action::With(target) | Action::Push(target)) = step.action
+        else {
+            return false;
+        };
+        self.options.streams_need_their_device && {
+            let (context, stream) = self.resolve(target);
+            let current = self.thread(step.thread).current().map(ContextId::gpu);
+            matches!(stream, Some(StreamId::Named(_))) && current != Some(context.gpu())
+        }
+    }
+
+    /// Whether the subject may refuse the step, though it need not.
+    pub(crate) fn excuses(&self, step: &Step) -> bool {
+        self.options.refuses_private_contexts && {
+            let top = self.thread(step.thread).top();
+            step.action.calls_subject() && !matches!(top, None | Some(ContextId::Primary(_)))
+        }
+    }
+
+    /// Whether the subject can be expected to tell two contexts apart.
+    pub(crate) fn distinguishes(&self, one: ContextId, other: ContextId) -> bool {
+        one != other && !(self.options.by_device && one.gpu() == other.gpu())
+    }
+
+    /// After a step is applied, follows the driver's top if the options leave the subject that
+    /// choice. `before` is the top that the step found.
+    pub(crate) fn follow(
+        &mut self,
+        step: &Step,
+        before: Option<ContextId>,
+        top: Option<ContextId>,
+    ) {
+        let (options, expected) = (self.options, self.thread(step.thread).top());
+        if top == expected || !step.action.calls_subject() {
+            return;
+        }
+        let chooses = matches!(
+            step.action,
+            Action::Use(_) | Action::With(_) | Action::Push(_)
+        );
+        let is_primary = matches!(top, Some(ContextId::Primary(_)));
+        let chose_default = options.default_device
+            && chooses
+            && before.is_none()
+            && expected == Some(DEFAULT_CONTEXT);
+        if chose_default && (top.is_none() || options.lazy_return && is_primary) {
+            return self.thread_mut(step.thread).stack.clear();
+        }
+        let Some(top) = top else { return };
+        let is_allowed = match expected {
+            _ if options.calls_bind && is_primary && !chooses => true,
+            None => options.default_device && top == DEFAULT_CONTEXT,
+            Some(expected) => {
+                !self.distinguishes(expected, top) && (is_primary || before == Some(top))
+            }
+        };
+        if is_allowed {
+            self.thread_mut(step.thread).replace_top(top);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Telling apart the library's operations behind one kind of step.
+//!
+//! A real library has separate code, and separate faults, for its device scope and its stream
+//! scope. Findings are distinct by operation, so without this one would stand for both.
+
+use super::Judge;
+use crate::contract::Thing;
+use crate::program::{Action, Foreign, Step, Target};
+
+impl Judge {
+    /// Ask before the step is applied. `index` is its place in the program.
+    pub(super) fn qualifier(&self, index: usize, step: &Step) -> Option<String> {
+        match step.action {
+            Action::Use(target) | Action::With(target) | Action::Push(target) => {
+                Some(self.sort_of_target(target).into())
+            }
+            Action::End(_) => {
+                let opened_at = self.contract.thread(step.thread).opened_at(true)?;
+                let Action::With(target) = self.program.steps[opened_at].action else {
+                    return None;
+                };
+                let manner = self.manner_of_scope(target, opened_at, index);
+                Some(format!("{manner}{}-scope", self.sort_of_target(target)))
+            }
+            Action::Drop(name) => match self.contract.object(name)?.thing {
+                Thing::Stream(_) => Some("stream".into()),
+                Thing::Scope(_) => Some("scope".into()),
+                _ => self.sort_of(name).cloned(),
+            },
+            _ => None,
+        }
+    }
+
+    fn sort_of_target(&self, target: Target) -> &'static str {
+        self.contract
+            .resolve(target)
+            .1
+            .map_or("device", |_| "stream")
+    }
+
+    fn manner_of_scope(&self, target: Target, opened_at: usize, ends_at: usize) -> &'static str {
+        let steps = &self.program.steps;
+        let (opening, inside) = (&steps[opened_at], &steps[opened_at + 1..ends_at]);
+        let threads = self.contract.live_threads();
+        let open = threads.flat_map(|thread| self.contract.thread(thread).open_scopes());
+        let around = open
+            .filter(|&index| index < opened_at)
+            .map(|index| &steps[index]);
+        let mut overlapping = around
+            .chain(inside)
+            .filter(|step| step.action == opening.action);
+        let changes = |step: &Step| {
+            let sets = matches!(
+                step.action,
+                Action::Use(_) | Action::Foreign(Foreign::Set(_))
+            );
+            sets && step.thread == opening.thread
+        };
+        match overlapping
+            .next()
+            .filter(|_| self.contract.is_scope_object(target))
+        {
+            Some(other) if other.thread == opening.thread => "re-entered-",
+            Some(_) => "shared-",
+            None if inside.iter().any(changes) => "changed-",
+            None => "",
+        }
+    }
+}

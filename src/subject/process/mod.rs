@@ -1,0 +1,221 @@
+//! Subjects in another process. A host loads the library there and speaks the [`protocol`].
+
+pub(crate) mod cudarc;
+mod host;
+pub(crate) mod protocol;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+use std::{fs, io};
+
+use tempfile::TempDir;
+
+pub(crate) use host::{Host, Silence, describe_exit};
+use protocol::Hello;
+
+use crate::dropin::DropIn;
+
+/// Importing a large library from a cold disk takes minutes.
+const TIME_TO_START: Duration = Duration::from_secs(300);
+
+macro_rules! python_file {
+    ($($part:literal),*) => {
+        (concat!($($part),*), include_str!(concat!("python/", $($part),*)))
+    };
+}
+
+const PYTHON_HOST: &[(&str, &str)] = &[
+    python_file!("__main__.py"),
+    python_file!("ctxcheck_host/__init__.py"),
+    python_file!("ctxcheck_host/adapter.py"),
+    python_file!("ctxcheck_host/bindings.py"),
+    python_file!("ctxcheck_host/case.py"),
+    python_file!("ctxcheck_host/raw.py"),
+    python_file!("ctxcheck_host/script.py"),
+    python_file!("ctxcheck_host/server.py"),
+    python_file!("ctxcheck_host/source.py"),
+    python_file!("ctxcheck_host/steps.py"),
+    python_file!("ctxcheck_host/witness.py"),
+];
+
+/// A library whose adapter is carried in the binary.
+pub(crate) struct Library {
+    pub(crate) name: &'static str,
+    pub(crate) summary: &'static str,
+    /// What `pip install` takes, and the adapter's path and text. `None` for cudarc.
+    python: Option<(&'static str, (&'static str, &'static str))>,
+}
+
+pub(crate) const LIBRARIES: &[Library] = &[
+    Library {
+        name: "cupy",
+        summary: "CuPy, as installed for --python",
+        python: Some(("cupy-cuda12x", python_file!("adapters/cupy_adapter.py"))),
+    },
+    Library {
+        name: "torch",
+        summary: "PyTorch, as installed for --python",
+        python: Some(("torch", python_file!("adapters/torch_adapter.py"))),
+    },
+    Library {
+        name: "numba",
+        summary: "numba-cuda, as installed for --python",
+        python: Some((
+            "'numba-cuda[cu13]'",
+            python_file!("adapters/numba_adapter.py"),
+        )),
+    },
+    Library {
+        name: "cuda-core",
+        summary: "cuda.core, as installed for --python",
+        python: Some((
+            "'cuda-core[cu13]'",
+            python_file!("adapters/cuda_core_adapter.py"),
+        )),
+    },
+    Library {
+        name: "taichi",
+        summary: "Taichi, as installed for --python",
+        python: Some(("taichi", python_file!("adapters/taichi_adapter.py"))),
+    },
+    Library {
+        name: "cudarc",
+        summary: "The safe API of the cudarc that ctxcheck was built with",
+        python: None,
+    },
+];
+
+/// What stands between a host and its library.
+#[derive(Clone)]
+pub(crate) enum Adapter {
+    Carried(&'static Library),
+    /// A Python adapter, or any other program that speaks the protocol.
+    File(PathBuf),
+}
+
+impl Adapter {
+    /// Whether a subject's name is that of a file, whose code would be run.
+    pub(crate) fn is_file(name: &str) -> bool {
+        name.contains('/') || is_python(name.as_ref())
+    }
+}
+
+fn is_python(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("py"))
+}
+
+/// Starts hosts for one adapter.
+pub(crate) struct Launcher {
+    program: PathBuf,
+    arguments: Vec<PathBuf>,
+    /// The package to suggest when an import fails.
+    package: Option<&'static str>,
+    python_host: Option<TempDir>,
+}
+
+impl Launcher {
+    pub(crate) fn new(adapter: &Adapter, python: &Path) -> Result<Self, String> {
+        let plain = |program, arguments| Self {
+            program,
+            arguments,
+            package: None,
+            python_host: None,
+        };
+        let unpack = |extra| {
+            let failed = "cannot unpack the Python host into a temporary folder (see TMPDIR)";
+            unpack_python_host(extra).map_err(|error| format!("{failed}: {error}"))
+        };
+        let (folder, file, package) = match adapter {
+            Adapter::File(path) if !path.is_file() => {
+                return Err(format!("there is no adapter file {}", path.display()));
+            }
+            Adapter::File(path) if is_python(path) => (unpack(None)?, path.clone(), None),
+            Adapter::File(path) => return Ok(plain(path.clone(), Vec::new())),
+            Adapter::Carried(Library { python: None, .. }) => {
+                let ourselves = std::env::current_exe().map_err(|error| error.to_string())?;
+                return Ok(plain(ourselves, vec![cudarc::COMMAND.into()]));
+            }
+            Adapter::Carried(Library {
+                python: Some((package, file)),
+                ..
+            }) => {
+                let folder = unpack(Some(*file))?;
+                let path = folder.path().join(file.0);
+                (folder, path, Some(*package))
+            }
+        };
+        Ok(Self {
+            program: python.into(),
+            arguments: vec![folder.path().into(), file],
+            package,
+            python_host: Some(folder),
+        })
+    }
+
+    /// Starts a host on the mock, or else on the real driver. The error says what to try next.
+    pub(crate) fn launch(
+        &self,
+        mock: Option<&DropIn>,
+        interrupted: &AtomicBool,
+    ) -> Result<(Host, Hello), String> {
+        let mut command = match mock {
+            Some(mock) => mock.command(&self.program),
+            None => Command::new(&self.program),
+        };
+        // Cases must repeat, and threads that start at import do not survive a fork.
+        command
+            .env("PYTHONHASHSEED", "0")
+            .env("PYTHONUNBUFFERED", "1");
+        command
+            .env("OPENBLAS_NUM_THREADS", "1")
+            .env("OMP_NUM_THREADS", "1");
+        command.args(&self.arguments);
+        let program = self.program.display();
+        let mut host = Host::start(command).map_err(|error| match self.python_host {
+            Some(_) => format!("cannot run `{program}`: {error}; name a Python with --python"),
+            None => format!("cannot run `{program}`: {error}"),
+        })?;
+        let cause = match host.receive(Hello::parse, TIME_TO_START, interrupted) {
+            Ok(hello) if hello.error.is_none() => return Ok((host, hello)),
+            Ok(Hello {
+                missing: Some(module),
+                ..
+            }) => {
+                let package = self.package.unwrap_or(&module);
+                return Err(format!(
+                    "`{program}` has no module `{module}`; run `{program} -m pip install {package}`, \
+                     or name the library's own Python with --python"
+                ));
+            }
+            Ok(hello) => hello.error.unwrap_or_default(),
+            Err(Silence::Exited(code)) => format!("its process {}", describe_exit(code)),
+            Err(Silence::TimedOut) => format!("it said nothing in {TIME_TO_START:?}"),
+            Err(Silence::Interrupted) => return Err("interrupted".into()),
+            Err(Silence::Garbled(cause)) => cause,
+        };
+        let mut lines = vec![format!("the subject would not start: {}", cause.trim())];
+        let printed = host.last_words();
+        // A traceback's last lines only repeat a long cause.
+        if !printed.is_empty() && !cause.contains('\n') {
+            lines.push(printed);
+        }
+        if mock.is_some() {
+            lines.push("if it starts on a GPU, check it there with --backend cuda".into());
+        }
+        Err(lines.join("\n"))
+    }
+}
+
+fn unpack_python_host(adapter: Option<(&str, &str)>) -> io::Result<TempDir> {
+    let temporary = std::path::absolute(std::env::temp_dir())?;
+    let folder = TempDir::with_prefix_in("ctxcheck-host-", temporary)?;
+    for (name, text) in PYTHON_HOST.iter().copied().chain(adapter) {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+        fs::write(path, text)?;
+    }
+    Ok(folder)
+}

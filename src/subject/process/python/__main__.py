@@ -1,0 +1,7 @@
+"""Serves the adapter file named on the command line. ctxcheck starts this."""
+
+import sys
+
+from ctxcheck_host.server import serve
+
+serve(sys.argv[1])

@@ -1,0 +1,90 @@
+"""An adapter file: a module of plain functions, each of them optional."""
+
+import difflib
+import inspect
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+from . import Message
+
+# The protocol's name for each ability, and the functions that it takes.
+ABILITIES = {
+    "init": ["init"],
+    "use device": ["use_device"],
+    "with device": ["device_scope"],
+    "push device": ["push_device", "pop"],
+    "make stream": ["make_stream", "stream_handle"],
+    "adopt stream": ["adopt_stream", "stream_handle"],
+    "default stream": ["default_stream", "stream_handle"],
+    "per-thread stream": ["per_thread_stream", "stream_handle"],
+    "use stream": ["use_stream", "stream_handle"],
+    "with stream": ["stream_scope", "stream_handle"],
+    "push stream": ["push_stream", "pop", "stream_handle"],
+    "current device": ["current_device"],
+    "current stream": ["current_stream", "stream_handle"],
+    "work": ["work"],
+    "work on": ["work_on", "stream_handle"],
+}
+FUNCTIONS = sorted({name for names in ABILITIES.values() for name in names})
+
+
+class AdapterError(Exception):
+    """The adapter file is wrong, as opposed to its library."""
+
+
+class Adapter:
+    def __init__(self, path: str) -> None:
+        self.source = Path(path).read_bytes()
+        sys.path.insert(0, str(Path(path).resolve().parent))
+        module = sys.modules["ctxcheck_adapter"] = types.ModuleType("ctxcheck_adapter")
+        module.__file__ = path
+        self.names: dict[str, Any] = vars(module)
+        exec(compile(self.source, path, "exec"), self.names)
+        self.library = str(self.names.get("LIBRARY", Path(path).name))
+        listed = self.names.get("OPERATIONS", {})
+        self.operations = {
+            function.__name__.lower(): (function.__name__, traits)
+            for function, traits in listed.items()
+        }
+        self._refuse_misspellings(path)
+        self.abilities = [ability for ability in ABILITIES if self._has(ability)]
+
+    def _has(self, ability: str) -> bool:
+        first, *others = ABILITIES[ability]
+        for other in others:
+            if first in self.names and other not in self.names:
+                raise AdapterError(f"`{first}` is no use without `{other}`")
+        return first in self.names
+
+    def _refuse_misspellings(self, path: str) -> None:
+        """A misspelt function would silently go unchecked."""
+        missing = [name for name in FUNCTIONS if name not in self.names]
+        for name, value in self.names.items():
+            ours = inspect.isfunction(value) and value.__code__.co_filename == path
+            if ours and name not in FUNCTIONS and name[0] != "_" and name not in self.operations:
+                for meant in difflib.get_close_matches(name, missing, n=1, cutoff=0.9):
+                    raise AdapterError(f"`{name}` is never called; did you mean `{meant}`?")
+
+    def takes_device(self, function: str) -> bool:
+        """A maker of streams that takes no device works on the current one."""
+        return bool(inspect.signature(self.names[function]).parameters)
+
+    def describe(self) -> Message:
+        operations = [
+            {"name": name, **{key: traits[key] for key in traits if key != "memory"}}
+            for name, (_, traits) in self.operations.items()
+        ]
+        return {
+            "library": self.library,
+            "cases": self.names.get("CASES"),
+            "abilities": self.abilities,
+            "contract": list(self.names.get("CONTRACT", [])),
+            "operations": operations,
+        }
+
+    def locator(self, operation: str) -> str | None:
+        """The function that gives the claimed device and the address of an operation's result."""
+        function = self.operations[operation][1].get("memory")
+        return function and str(function.__name__)

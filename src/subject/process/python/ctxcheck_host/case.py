@@ -1,0 +1,136 @@
+"""One program's steps, each on its own real thread, in a process that serves no other."""
+
+import gc
+import os
+import queue
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from . import Message, describe, raw, witness
+from .adapter import Adapter
+from .steps import EXITS, Steps
+
+
+class Case:
+    def __init__(self, adapter: Adapter, send: Callable[[Message], None]) -> None:
+        self._adapter = adapter
+        self._send = send
+        self._steps = Steps(adapter)
+        self._names = {**vars(raw), **adapter.names}
+        self._threads: dict[int | None, tuple[threading.Thread, queue.SimpleQueue[Message]]] = {}
+        self._streams: list[int] = []
+        self._destructor_errors: list[str] = []
+        sys.unraisablehook = lambda it: self._destructor_errors.append(
+            describe(it.exc_value or RuntimeError())
+        )
+        # A destructor must run in the step that drops its object, or findings would not repeat.
+        gc.disable()
+
+    def dispatch(self, request: Message) -> None:
+        """Hands a step to its thread, which answers it."""
+        thread, inbox = self._thread(request["thread"])
+        inbox.put(request)
+        if request["do"] == "exit":
+            thread.join()
+            del self._threads[request["thread"]]
+
+    def _thread(self, number: int | None) -> tuple[threading.Thread, queue.SimpleQueue[Message]]:
+        if number not in self._threads:
+            inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+            thread = threading.Thread(target=self._serve, args=[inbox], daemon=True)
+            self._threads[number] = thread, inbox
+            thread.start()
+        return self._threads[number]
+
+    def _serve(self, inbox: queue.SimpleQueue[Message]) -> None:
+        try:
+            scopes: list[Any] = []
+            # The mock notes where a thread's work lands from its first look on.
+            witness.look([], last=False)
+            while True:
+                request = inbox.get()
+                reply = self._attempt(request, scopes)
+                last = request["do"] == "exit"
+                self._send({**reply, "driver": witness.look(self._streams, last)})
+                if last:
+                    return
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+
+    def _attempt(self, request: Message, scopes: list[Any]) -> Message:
+        try:
+            reply = {"outcome": "done", **self._take(request, scopes)}
+        except NotImplementedError:
+            reply = {"outcome": "unsupported"}
+        except BaseException as error:
+            reply = {"outcome": "failed", "error": describe(error)}
+        if request["do"] == "drop":
+            gc.collect()
+        if self._destructor_errors:
+            reply["reported"] = self._destructor_errors[0]
+            self._destructor_errors.clear()
+        return reply
+
+    def _take(self, request: Message, scopes: list[Any]) -> Message:
+        implied = self._steps.implied_device(request)
+        # Runtime libraries take a thread with no context to be on device 0, but others do not.
+        if implied is not None and request["thread"] is not None and raw.top_device() != implied:
+            raise NotImplementedError
+        match request["do"]:
+            case "with":
+                scope = eval(self._steps.scope(request), self._names)
+                scope.__enter__()
+                scopes.append(scope)
+            case "end":
+                _leave(scopes.pop(), request["by"])
+            case "start":
+                self._thread(request["started"])
+            case "look":
+                return self._ask_getters()
+            case _:
+                exec(self._steps.statement(request), self._names)
+                return self._examine_result(request)
+        return {}
+
+    def _ask_getters(self) -> Message:
+        seen = {}
+        if "current_device" in self._names:
+            device = self._names["current_device"]()
+            seen["device"] = None if device is None else int(device)
+        if "current_stream" in self._names:
+            stream = self._names["current_stream"]()
+            seen["stream"] = None if stream is None else self._handle(stream)
+        return {"getters": seen}
+
+    def _handle(self, stream: object) -> int:
+        return int(self._names["stream_handle"](stream))
+
+    def _examine_result(self, request: Message) -> Message:
+        if request["do"] == "drop" or not request.get("name"):
+            return {}
+        made = self._names[self._steps.variable(request["name"])]
+        match request["do"]:
+            case "make_stream" | "make_foreign_stream":
+                handle = self._handle(made)
+                self._streams.append(handle)
+                return {"handle": handle, "owner": witness.place_of_stream(handle)}
+            case "make_foreign_context":
+                return {"handle": made.value}
+            case "call" if locator := self._adapter.locator(request["operation"]):
+                claimed, address = self._names[locator](made)
+                return {"memory": {"claimed": int(claimed), "device": raw.memory_device(address)}}
+        return {}
+
+
+def _leave(scope: Any, by: str) -> None:
+    if by not in EXITS:
+        scope.__exit__(None, None, None)
+        return
+    try:
+        raise EXITS[by]
+    except BaseException as error:
+        scope.__exit__(type(error), error, error.__traceback__)

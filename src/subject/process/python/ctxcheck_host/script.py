@@ -1,0 +1,216 @@
+"""A failing case as a script that needs nothing but the library."""
+
+import functools
+import re
+import signal
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+
+from . import Message, describe, raw
+from .adapter import Adapter
+from .source import Definitions
+from .steps import EXITS, Steps
+
+SECONDS_TO_CONFIRM = 30
+FAILED_AS_REPORTED = 57
+DEFAULT_HANDLES = {"default": "in (0, 1)", "per-thread": "== 2"}
+
+HELPERS = b'''
+import collections
+import contextlib
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+def interleave(*turns):
+    """Runs each generator on a thread of its own, as far as its next yield at each turn."""
+    threads = collections.defaultdict(lambda: ThreadPoolExecutor(1))
+    running = {function: function() for function in turns}
+    for function in turns:
+        if threads[function].submit(next, running[function]).result() == "exit":
+            threads[function].shutdown()
+'''
+
+
+def best(
+    adapter: Adapter, request: Message, in_child: Callable[[Callable[[], int]], int] | None
+) -> tuple[str, bool]:
+    """The plainest script that fails as reported, and whether it was seen to."""
+    expect = request["expect"]
+    threaded = _Writer(adapter, request, plain=False).text()
+    plain = _Writer(adapter, request, plain=True).text()
+    if expect["that"] in ("returns", "mock_is_content"):
+        return plain, False
+    if in_child:
+        for text in dict.fromkeys([plain, threaded]):
+            status = in_child(functools.partial(_try, text, expect))
+            crashed = status not in (0, FAILED_AS_REPORTED, -signal.SIGALRM)
+            if crashed if expect["that"] == "survives" else status == FAILED_AS_REPORTED:
+                return text, True
+    return threaded, False
+
+
+def _try(text: str, expect: Message) -> int:
+    signal.alarm(SECONDS_TO_CONFIRM)
+    try:
+        exec(compile(text, "script", "exec"), {"__name__": "__main__"})
+    except BaseException as error:
+        symptom = expect.get("error", "AssertionError: expected")
+        # Messages may hold addresses.
+        same = re.sub(r"\d", "", symptom)[:40] in re.sub(r"\d", "", describe(error))
+        return FAILED_AS_REPORTED if same else 0
+    return 0
+
+
+class _Thread:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines: list[str] = []
+        self.scopes: list[int] = []
+        self.variables: set[str] = set()
+
+    def write(self, code: str) -> None:
+        self.lines += textwrap.indent(code, "    " * len(self.scopes)).splitlines()
+
+
+class _Writer:
+    """If `plain`, one thread's steps and the declarations are all on the main thread."""
+
+    def __init__(self, adapter: Adapter, request: Message, plain: bool) -> None:
+        self._adapter = adapter
+        self._title = request["title"]
+        self._expect = request["expect"]
+        self._steps = Steps(adapter)
+        self._source = Definitions(HELPERS, adapter.source, Path(raw.__file__).read_bytes())
+        *earlier, last = request["steps"]
+        steps = [step for step in earlier if step["do"] != "observe"] + [last]
+        exits = any(step["do"] == "exit" for step in steps[:-1])
+        self._plain = plain and not exits and len({it["thread"] for it in steps} - {None}) < 2
+        self._live: dict[int | None, _Thread] = {}
+        self._threads: list[_Thread] = []
+        self._turns: list[_Thread] = []
+        for step in steps:
+            self._write(step, step is last)
+
+    def _turn(self, number: int | None) -> _Thread:
+        number = None if self._plain else number
+        if number not in self._live:
+            name = "declare" if number is None else f"t{number}"
+            if any(thread.name == name for thread in self._threads):
+                name += f"_{len(self._threads)}"
+            self._live[number] = _Thread(name)
+            self._threads.append(self._live[number])
+        thread = self._live[number]
+        if self._turns[-1:] != [thread]:
+            if thread.lines:
+                thread.write("yield")
+            self._turns.append(thread)
+        return thread
+
+    def _write(self, step: Message, last: bool) -> None:
+        thread = self._turn(step["thread"])
+        inline = self._source.inline
+        if step.get("name"):
+            thread.variables.add(self._steps.variable(step["name"]))
+        if step["do"] == "with" and not step.get("failed"):
+            thread.write(f"with {inline(self._steps.scope(step))}:")
+            thread.scopes.append(len(thread.lines) - 1)
+        elif step["do"] == "end":
+            self._end(thread, step, last)
+        elif step["do"] == "exit" and not last:
+            self._fill_scope(thread)
+            thread.write("yield 'exit'")
+            del self._live[step["thread"]]
+        elif step["do"] != "start" and not (last and step["do"] == "look"):
+            thread.write(inline(self._statement(step, last)))
+        if last:
+            thread.write(inline(self._assertion(step)))
+            self._fill_scope(thread)
+
+    def _statement(self, step: Message, last: bool) -> str:
+        if step["do"] == "with":
+            code = f"{self._steps.scope(step)}.__enter__()"
+        else:
+            code = self._steps.statement(step)
+        if step["do"] == "drop" and not self._plain:
+            code += "\ngc.collect()"
+        if step.get("failed") and not (last and "error" in self._expect):
+            return f"with contextlib.suppress(Exception):\n{textwrap.indent(code, '    ')}"
+        if last and self._expect["that"] in ("lands_on", "avoids"):
+            handle = self._handle(self._expect["stream"])
+            return f"with captured({handle}) as seen:\n{textwrap.indent(code, '    ')}"
+        return code
+
+    def _end(self, thread: _Thread, step: Message, last: bool) -> None:
+        raised = EXITS[step["by"]].__name__ if step["by"] in EXITS else None
+        if raised:
+            thread.write(f"raise {raised}")
+        self._fill_scope(thread)
+        opening = thread.scopes.pop()
+        if step.get("failed") and not (last and "error" in self._expect):
+            raised = "BaseException"
+        if raised:
+            guarded = f"with contextlib.suppress({raised}), "
+            thread.lines[opening] = thread.lines[opening].replace("with ", guarded, 1)
+
+    def _fill_scope(self, thread: _Thread) -> None:
+        if thread.scopes[-1:] == [len(thread.lines) - 1]:
+            thread.write("pass")
+
+    def _handle(self, stream: str) -> str:
+        return "2" if stream == "per-thread" else f"stream_handle({self._steps.variable(stream)})"
+
+    def _assertion(self, step: Message) -> str:
+        expect = self._expect
+        match expect["that"]:
+            case "stack":
+                seen = "take_stack()" + ("" if expect["whole"] else "[-1:]")
+                return _check(seen, f"== {expect['stack']}", f"[{', '.join(expect['stack'])}]")
+            case "device":
+                return _check("current_device()", f"== {expect['device']}", str(expect["device"]))
+            case "stream" if expect["stream"] is None:
+                return _check("current_stream()", "is None", "no stream")
+            case "stream":
+                stream = expect["stream"]
+                test = DEFAULT_HANDLES.get(stream) or f"== {self._handle(stream)}"
+                return _check("stream_handle(current_stream())", test, f"stream {stream}")
+            case "no_context_on":
+                seen = f"live_primary({expect['device']})"
+                return _check(seen, "is None", f"no context on gpu{expect['device']}")
+            case "stream_is_in":
+                seen = f"stream_home({self._handle(step['name'])})"
+                return _check(seen, f"== {expect['context']!r}", expect["context"])
+            case "memory_is_on":
+                locator = self._adapter.locator(step["operation"])
+                located = f"claimed, address = {locator}({self._steps.variable(step['name'])})\n"
+                device = expect["device"]
+                return located + _check("memory_device(address)", f"== {device}", f"gpu{device}")
+            case "lands_on":
+                return f"assert seen.value, 'expected work on {expect['stream']}'"
+            case "avoids":
+                return f"assert not seen.value, 'expected no work on {expect['stream']}'"
+            case "refused":
+                return "raise AssertionError('expected an error')"
+        return self._steps.statement(step) if step["do"] == "look" else ""
+
+    def text(self) -> str:
+        if self._plain:
+            body = "\n".join(self._threads[0].lines)
+        else:
+            turns = ", ".join(thread.name for thread in self._turns)
+            body = "\n\n".join([*map(self._generator, self._threads), f"interleave({turns})"])
+        notes = [*self._title.splitlines(), f"Seen with {self._adapter.library}."]
+        if self._expect["that"] == "mock_is_content":
+            notes.append("A real driver does not report this. See it with `ctxcheck run`.")
+        heading = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
+        return f"{heading}{self._source.needed_by(body)}\n\n{body}\n"
+
+    def _generator(self, thread: _Thread) -> str:
+        if thread in self._live.values():
+            thread.write("yield")
+        shared = [f"global {', '.join(sorted(thread.variables))}"] if thread.variables else []
+        return "\n    ".join([f"def {thread.name}():", *shared, *thread.lines])
+
+
+def _check(seen: str, test: str, expected: str) -> str:
+    return f"seen = {seen}\nassert seen {test}, f{f'expected {expected}, got {{seen}}'!r}"

@@ -1,0 +1,112 @@
+"""The channel to ctxcheck, and a fresh process for each case."""
+
+import ctypes
+import faulthandler
+import gc
+import json
+import os
+import resource
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from . import PROTOCOL, Message, describe
+
+PR_SET_PDEATHSIG = 1
+
+
+class Channel:
+    """The socket that arrives as standard input, moved out of the library's reach."""
+
+    def __init__(self) -> None:
+        self._socket = os.dup(0)
+        self._lines = os.fdopen(self._socket, "rb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def send(self, message: Message) -> None:
+        line = json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n"
+        while line:
+            line = line[os.write(self._socket, line) :]
+
+    def hand_back(self) -> None:
+        os.dup2(self._socket, 0)
+
+    def __iter__(self) -> Iterator[Message]:
+        return map(json.loads, self._lines)
+
+
+def serve(path: str) -> None:
+    channel = Channel()
+    faulthandler.enable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    try:
+        if sys.version_info < (3, 10):  # noqa: UP036
+            raise RuntimeError("ctxcheck needs Python 3.10 or later")
+        from . import bindings, script, witness
+        from .adapter import Adapter
+        from .case import Case
+
+        if witness.ON_MOCK:
+            bindings.route_to_mock()
+        adapter = Adapter(path)
+        # A child of a process that has started the driver cannot use it.
+        forks = adapter.names.get("FORK", True) and not witness.driver_has_started()
+        hello = {"forks": forks, "scripts": True, "mock": witness.ON_MOCK, **adapter.describe()}
+        channel.send({"protocol": PROTOCOL, **hello})
+    except BaseException as error:
+        if "cannot open shared object file" in str(error):
+            _restart_with_wheels(channel)
+        traceback.print_exc()
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        channel.send({"protocol": PROTOCOL, "error": describe(error), "missing": missing})
+        return
+
+    def run_case() -> NoReturn:
+        case = Case(adapter, channel.send)
+        channel.send({"outcome": "done"})
+        for request in channel:
+            if request["do"] == "finish":
+                break
+            case.dispatch(request)
+        os._exit(0)
+
+    # Children then neither scan nor copy the pages of what was imported.
+    gc.freeze()
+    for request in channel:
+        if request["do"] == "begin" and not forks:
+            run_case()
+        elif request["do"] == "begin":
+            channel.send({"exited": _in_child(run_case)})
+        elif request["do"] == "script":
+            text, confirmed = script.best(adapter, request, _in_child if forks else None)
+            channel.send({"outcome": "done", "script": text, "confirmed": confirmed})
+    os._exit(0)
+
+
+def _restart_with_wheels(channel: Channel) -> None:
+    """Older libraries do not look for NVIDIA's wheels. Returns if that cannot be the cause."""
+    searched = [it for it in os.environ.get("LD_LIBRARY_PATH", "").split(":") if it]
+    wheels = [str(it) for site in sys.path for it in sorted(Path(site).glob("nvidia/*/lib"))]
+    if not set(wheels) <= set(searched):
+        os.environ["LD_LIBRARY_PATH"] = ":".join(searched + wheels)
+        channel.hand_back()
+        os.execv(sys.executable, [sys.executable, *sys.argv])
+
+
+def _in_child(body: Callable[[], int]) -> int:
+    """Gives the exit code, or minus the signal that ended the child."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        child = os.fork()
+    if child == 0:
+        try:
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            os._exit(body())
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -1,0 +1,86 @@
+"""Turns calls of an adapter's functions into code that stands without the adapter."""
+
+import ast
+import copy
+from typing import cast
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _defines(statement: ast.stmt) -> set[str]:
+    match statement:
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+            return {name}
+        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+            return {(alias.asname or alias.name).split(".")[0] for alias in aliases} - {"*"}
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+            return {name}
+    return set()
+
+
+def _without_docstring(body: list[ast.stmt]) -> list[ast.stmt]:
+    match body:
+        case [ast.Expr(value=ast.Constant(value=str())), *rest]:
+            return rest
+    return body
+
+
+class _Substitute(ast.NodeTransformer):
+    def __init__(self, values: dict[str, ast.expr]) -> None:
+        self._values = values
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._values.get(node.id, node)
+
+
+class Definitions(ast.NodeTransformer):
+    """The top-level statements of some modules."""
+
+    def __init__(self, *sources: bytes) -> None:
+        bodies = [_without_docstring(ast.parse(source).body) for source in sources]
+        self._statements = [statement for body in bodies for statement in body]
+        self._one_liners: dict[str, tuple[list[str], ast.expr]] = {}
+        for statement in self._statements:
+            if isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
+                self._simplify(statement)
+
+    def _simplify(self, function: ast.FunctionDef) -> None:
+        # Annotations would drag in imports that the reader has no use for.
+        function.returns = None
+        for argument in filter(None, [*function.args.args, function.args.vararg]):
+            argument.annotation = None
+        match _without_docstring(function.body):
+            case [ast.Return(value=ast.expr() as value) | ast.Expr(value=value)]:
+                parameters = [argument.arg for argument in function.args.args]
+                self._one_liners[function.name] = parameters, value
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id in self._one_liners:
+            parameters, value = self._one_liners[node.func.id]
+            if len(parameters) == len(node.args):
+                values = dict(zip(parameters, node.args, strict=True))
+                return cast(ast.expr, _Substitute(values).visit(copy.deepcopy(value)))
+        return node
+
+    def inline(self, code: str) -> str:
+        """Replaces each call of a one-line function with its line."""
+        return ast.unparse(self.visit(ast.parse(code)))
+
+    def needed_by(self, code: str) -> str:
+        """The definitions that the code leads to, and every statement that is run for effect."""
+        wanted = _names(ast.parse(code))
+        while True:
+            kept = [it for it in self._statements if not _defines(it) or _defines(it) & wanted]
+            more = wanted.union(*map(_names, kept))
+            if more == wanted:
+                break
+            wanted = more
+        # Plain imports go first, unless something must be run before them.
+        if all(map(_defines, kept)):
+            kept.sort(key=lambda it: not isinstance(it, ast.Import | ast.ImportFrom))
+        texts = dict.fromkeys(ast.unparse(statement) for statement in kept)
+        spaced = "\n".join(f"\n{text}\n" if "\n" in text else text for text in texts)
+        return spaced.replace("\n\n\n", "\n\n").strip()

@@ -1,0 +1,108 @@
+"""Each step as Python source. Cases run it and scripts print it, so the two cannot differ."""
+
+import builtins
+import keyword
+import re
+
+from . import Message, raw
+from .adapter import Adapter
+
+# What `end by error` and `end by panic` raise inside the scope.
+EXITS = {"error": LookupError, "panic": KeyboardInterrupt}
+DEFAULT_STREAMS = {"default": "default_stream", "per_thread": "per_thread_stream"}
+
+
+class Steps:
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+        self._taken = {*adapter.names, *vars(raw), *vars(builtins), *keyword.kwlist}
+        self._taken |= {"gc", "seen", "handle", "claimed", "address", "declare", "interleave"}
+        self._variables: dict[str, str] = {}
+
+    def variable(self, name: str) -> str:
+        if name not in self._variables:
+            variable = re.sub(r"\W", "_", name)
+            while variable in self._taken or re.fullmatch(r"t\d+_*\d*", variable):
+                variable = f"the_{variable}_"
+            self._taken.add(variable)
+            self._variables[name] = variable
+        return self._variables[name]
+
+    def implied_device(self, request: Message) -> int | None:
+        """The device that must be current already, as the adapter cannot be told it."""
+        makers = {"device": "make_stream"} if request["do"] == "make_stream" else DEFAULT_STREAMS
+        for key, function in makers.items():
+            if key in request and not self.adapter.takes_device(function):
+                return int(request[key])
+        return None
+
+    def scope(self, request: Message) -> str:
+        """The context manager that a `with` enters."""
+        if "scope" in request:
+            return self.variable(request["scope"])
+        return self._choose("{}_scope", request)
+
+    def statement(self, request: Message) -> str:
+        """Any step that neither opens nor ends a `with`."""
+        do = request["do"]
+        made = self.variable(request["name"]) if request.get("name") else None
+        match do:
+            case "init":
+                return f"init({request['device']})"
+            case "use" | "push":
+                return self._choose(do + "_{}", request)
+            case "pop":
+                return "pop()"
+            case "work" if request.get("stream"):
+                return f"work_on({self.variable(request['stream'])})"
+            case "work":
+                return "work()"
+            case "call":
+                function, _ = self.adapter.operations[request["operation"]]
+                call = f"{function}({', '.join(map(self.variable, request['arguments']))})"
+                return f"{made} = {call}" if made else call
+            case "make_stream":
+                make = f"{made} = {self._stream('make_stream', request['device'])}"
+                if request["thread"] is None and "use_device" in self.adapter.names:
+                    return f"use_device({request['device']})\n{make}"
+                return make
+            case "make_scope":
+                return f"{made} = {self.scope(request)}"
+            case "make_foreign_context":
+                return f"{made} = private_context({request['device']})"
+            case "make_foreign_stream":
+                options = f"{int(not request['blocking'])}, {request['priority']}"
+                stream = f"raw_stream({self._context(request)}, {options})"
+                return f"handle = {stream}\n{made} = adopt_stream(handle, {request['device']})"
+            case "drop":
+                return f"del {made}"
+            case "foreign_set":
+                return f"cu('cuCtxSetCurrent', {self._context(request)})"
+            case "foreign_push":
+                return f"cu('cuCtxPushCurrent_v2', {self._context(request)})"
+            case "foreign_pop":
+                return "pop_context()"
+            case "foreign_release":
+                return f"release_primary({request['device']})"
+            case "look":
+                getters = ("current_device", "current_stream")
+                return "\n".join(f"{name}()" for name in getters if name in self.adapter.names)
+            case "observe" | "exit":
+                return ""
+        raise NotImplementedError(do)
+
+    def _choose(self, pattern: str, request: Message) -> str:
+        if "device" in request:
+            return f"{pattern.format('device')}({request['device']})"
+        for key, function in DEFAULT_STREAMS.items():
+            if key in request:
+                return f"{pattern.format('stream')}({self._stream(function, request[key])})"
+        return f"{pattern.format('stream')}({self.variable(request['stream'])})"
+
+    def _stream(self, function: str, device: int) -> str:
+        return f"{function}({device if self.adapter.takes_device(function) else ''})"
+
+    def _context(self, request: Message) -> str:
+        if request.get("context"):
+            return self.variable(request["context"])
+        return f"retain_primary({request['device']})"
