@@ -16,6 +16,7 @@ impl Generator {
             devices: 1,
             streams: Vec::new(),
             buffers: 0,
+            timed_events: seed % 4 >= 2,
             ops: Vec::new(),
         };
         let mut this = Generator {

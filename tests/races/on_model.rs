@@ -41,7 +41,7 @@ impl<'a> Run<'a> {
         }
         let owner = |index| thread_of(index % program.devices);
         let events = (0..EVENTS)
-            .map(|event| model.event_create(owner(event), 0))
+            .map(|event| model.event_create(owner(event), program.event_flags()))
             .collect::<Result<_>>()?;
         let allocate = |buffer| match buffer {
             PINNED => model.alloc_pinned(owner(buffer), SIZE, 0),

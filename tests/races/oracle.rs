@@ -138,13 +138,21 @@ fn graph_of(program: &Program) -> Vec<Node> {
                 graph.queue(stream, vec![read], work.touches());
             }
             Op::Queue(stream, work) => _ = graph.queue(stream, vec![], work.touches()),
-            // A record counts as the stream's work only on the legacy stream.
+            // Off the legacy stream, a record is the stream's work only if it notes the time.
             Op::Record { event, stream } => {
-                let queued_on = is_legacy(stream).then_some(stream);
+                let queued_on = (is_legacy(stream) || program.timed_events).then_some(stream);
                 records[event] = Some(graph.add(graph.all_before(stream), queued_on, vec![]));
             }
+            // Off the legacy stream, a wait takes on nothing but its event.
             Op::Wait { stream, event } => {
-                _ = records[event].map(|record| graph.queue(stream, vec![record], vec![]))
+                let mut after = match is_legacy(stream) {
+                    true => graph.all_before(stream),
+                    false => graph.own_work(stream),
+                };
+                if let Some(record) = records[event] {
+                    after.push(record);
+                    graph.add(after, Some(stream), vec![]);
+                }
             }
             Op::SyncStream(stream) if is_legacy(stream) => {
                 graph.on_host(graph.all_before(stream), vec![])

@@ -84,7 +84,17 @@ pub struct Program {
     pub devices: usize,
     pub streams: Vec<Stream>,
     pub buffers: usize,
+    pub timed_events: bool,
     pub ops: Vec<Op>,
+}
+
+impl Program {
+    pub fn event_flags(&self) -> u32 {
+        match self.timed_events {
+            true => 0,
+            false => driver_mock::Event::DISABLE_TIMING,
+        }
+    }
 }
 
 /// Event `n` belongs to device `n % devices`.

@@ -40,6 +40,17 @@ pub enum CaptureStatus {
     Invalidated = 2,
 }
 
+/// What a call makes of a stream that is capturing. Measured, call by call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InCapture {
+    /// It works, unless the capture is spoilt.
+    Allowed,
+    /// It fails, and spoils the capture.
+    Refused,
+    /// It has rules of its own.
+    Ignored,
+}
+
 pub(super) struct Capture {
     id: u64,
     /// The graph that it will make, which is empty until then.
@@ -88,22 +99,53 @@ impl Model {
     }
 
     /// Measured: the legacy stream cannot be used while a blocking stream of its context captures.
-    pub(super) fn refuse_implicit_capture(&mut self, lane: Lane) -> Result<()> {
+    fn refuse_implicit_capture(&mut self, lane: Lane) -> Result<()> {
         let (kind, context) = (self.lanes[lane].kind, self.lanes[lane].context);
         self.spoil(Status::STREAM_CAPTURE_IMPLICIT, |model, capture| {
             kind == LaneKind::Legacy && model.has_blocking_member_in(capture, context)
         })
     }
 
-    /// Measured: the host cannot wait for a capturing stream.
-    pub(super) fn refuse_if_capturing(&mut self, lane: Lane) -> Result<()> {
+    /// The lane of a call that acts on a stream. Measured: these checks come before any of the
+    /// call's other arguments.
+    pub(super) fn lane_for(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        rule: InCapture,
+    ) -> Result<Lane> {
+        let lane = self.lane(thread, stream)?;
         self.refuse_implicit_capture(lane)?;
-        self.spoil(Status::STREAM_CAPTURE_UNSUPPORTED, |_, capture| {
-            capture.members.contains(&lane)
-        })
+        match (self.capture_on(lane), rule) {
+            (Some(index), InCapture::Allowed) if self.captures[index].invalidated => {
+                Err(Status::STREAM_CAPTURE_INVALIDATED)
+            }
+            (Some(_), InCapture::Refused) => {
+                Err(self.spoil_on(lane, Status::STREAM_CAPTURE_UNSUPPORTED))
+            }
+            _ => Ok(lane),
+        }
     }
 
-    /// Docs: nor can it wait for a context that has one.
+    /// Makes only the checks that a call on a stream starts with.
+    pub fn stream_check(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        rule: InCapture,
+    ) -> Result<()> {
+        self.lane_for(thread, stream, rule).map(drop)
+    }
+
+    /// For an error that also spoils the capture that `lane` may be in.
+    pub(super) fn spoil_on(&mut self, lane: Lane, status: Status) -> Status {
+        if let Some(index) = self.capture_on(lane) {
+            self.captures[index].invalidated = true;
+        }
+        status
+    }
+
+    /// Measured: the host cannot wait for a context in which a stream is capturing.
     pub(super) fn refuse_if_capturing_in(&mut self, context: Context) -> Result<()> {
         self.spoil(Status::STREAM_CAPTURE_UNSUPPORTED, |model, capture| {
             capture
@@ -113,12 +155,14 @@ impl Model {
         })
     }
 
-    /// Measured: a call such as `cuMemAlloc` spoils a capture that is not relaxed. Docs: whose
-    /// captures it spoils depends on the calling thread's own mode.
-    pub(super) fn refuse_unsafe_call(&mut self, thread: ThreadId) -> Result<()> {
+    /// Measured: a call that allocates, frees, waits, or touches a pool or an executable graph spoils
+    /// the captures that forbid it. Which do depends on their modes and on the calling thread's.
+    pub fn refuse_unsafe_call(&mut self, thread: ThreadId) -> Result<()> {
+        self.ready()?;
         self.spoil(Status::STREAM_CAPTURE_UNSUPPORTED, |model, capture| {
             let mode = model.threads.get(&thread).map(|state| state.capture_mode);
-            match (mode.unwrap_or_default(), capture.mode) {
+            let mode = CaptureMode::try_from(mode.unwrap_or_default());
+            match (mode.unwrap_or(CaptureMode::ThreadLocal), capture.mode) {
                 (CaptureMode::Relaxed, _) | (_, CaptureMode::Relaxed) => false,
                 (CaptureMode::Global, CaptureMode::Global) => true,
                 _ => capture.thread == thread,
@@ -126,24 +170,33 @@ impl Model {
         })
     }
 
-    /// The error for waiting on the host for an event that was last recorded in a capture.
-    pub(super) fn misuse_captured_event(&mut self, id: u64) -> Status {
-        let spoilt = self.spoil(Status::CAPTURED_EVENT, |_, capture| capture.id == id);
-        spoilt.err().unwrap_or(Status::INVALID_VALUE)
+    /// The capture that a captured event belongs to. Measured: once that has ended or is spoilt,
+    /// the event is of no use until it is recorded again.
+    pub(super) fn capture_of_record(&self, record: &Branch) -> Result<usize> {
+        let index = self.capture_index(record.capture);
+        index
+            .filter(|index| !self.captures[*index].invalidated)
+            .ok_or(Status::INVALID_VALUE)
+    }
+
+    /// Measured: waiting on the host for a captured event spoils its capture.
+    pub(super) fn refuse_captured_event(&mut self, record: &Branch) -> Result<()> {
+        let index = self.capture_of_record(record)?;
+        self.captures[index].invalidated = true;
+        Err(Status::CAPTURED_EVENT)
     }
 
     /// Adds work on a capturing lane to its graph.
     pub(super) fn capture_work(&mut self, lane: Lane, work: Work) -> Result<()> {
         let index = self.capture_on(lane).expect("the lane is capturing");
         let capture = &mut self.captures[index];
-        require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)?;
         let branch = self.lanes[lane]
             .capture
             .as_mut()
             .expect("the lane is capturing");
         match work {
             Work::Record(event) => self.events[event].record = Record::Captured(branch.clone()),
-            // Docs: a capture cannot wait for work outside it.
+            // Measured: a capture cannot wait for work outside it.
             Work::Marker => {
                 capture.invalidated = true;
                 return Err(Status::STREAM_CAPTURE_ISOLATION);
@@ -159,12 +212,8 @@ impl Model {
     /// Measured: a stream that waits for a captured event joins the capture.
     pub(super) fn join_capture(&mut self, lane: Lane, from: Branch) -> Result<()> {
         let index = self
-            .capture_index(from.capture)
-            .ok_or(Status::INVALID_VALUE)?;
-        require(
-            !self.captures[index].invalidated,
-            Status::STREAM_CAPTURE_INVALIDATED,
-        )?;
+            .capture_of_record(&from)
+            .map_err(|status| self.spoil_on(lane, status))?;
         if self.lanes[lane].kind == LaneKind::Legacy {
             self.captures[index].invalidated = true;
             return Err(Status::STREAM_CAPTURE_IMPLICIT);
@@ -225,7 +274,7 @@ impl Model {
         stream: Stream,
         mode: CaptureMode,
     ) -> Result<()> {
-        let lane = self.lane(thread, stream)?;
+        let lane = self.lane_for(thread, stream, InCapture::Ignored)?;
         require(
             self.lanes[lane].kind != LaneKind::Legacy,
             Status::STREAM_CAPTURE_UNSUPPORTED,
@@ -252,7 +301,7 @@ impl Model {
     /// `cuStreamEndCapture`. Measured: all captured work must lead back to the first stream, and
     /// only a relaxed capture may be ended by another thread.
     pub fn capture_end(&mut self, thread: ThreadId, stream: Stream) -> Result<Graph> {
-        let lane = self.lane(thread, stream)?;
+        let lane = self.lane_for(thread, stream, InCapture::Ignored)?;
         let index = self.capture_on(lane).ok_or(Status::ILLEGAL_STATE)?;
         if self.captures[index].origin != lane {
             self.captures[index].invalidated = true;
@@ -276,16 +325,19 @@ impl Model {
         ends: Option<Vec<usize>>,
     ) -> Result<Graph> {
         let may_end = capture.thread == thread || capture.mode == CaptureMode::Relaxed;
-        require(may_end, Status::STREAM_CAPTURE_WRONG_THREAD)?;
         require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)?;
+        require(may_end, Status::STREAM_CAPTURE_WRONG_THREAD)?;
         let mut followed = vec![false; capture.nodes.len()];
         let inner = capture.nodes.iter().flat_map(|node| &node.after);
         for node in inner.chain(ends.iter().flatten()) {
             followed[*node] = true;
         }
         require(!followed.contains(&false), Status::STREAM_CAPTURE_UNJOINED)?;
-        let body = self.graphs.get_mut(capture.graph);
-        *body.ok_or(Status::INVALID_VALUE)? = GraphBody::new(capture.nodes);
+        let made = GraphBody::new(capture.nodes);
+        *self
+            .graphs
+            .get_mut(capture.graph)
+            .ok_or(Status::INVALID_VALUE)? = made;
         Ok(capture.graph)
     }
 
@@ -302,7 +354,7 @@ impl Model {
     ) -> Result<(CaptureStatus, u64)> {
         let lane = self.lane(thread, stream)?;
         if self.lanes[lane].kind == LaneKind::Legacy {
-            // Docs: asking the legacy stream fails as using it would, but spoils nothing.
+            // Measured: asking the legacy stream fails as using it would, but spoils nothing.
             let context = self.lanes[lane].context;
             let implied = self
                 .captures
@@ -320,11 +372,8 @@ impl Model {
     }
 
     /// `cuThreadExchangeStreamCaptureMode`: sets the thread's mode and returns the old one.
-    pub fn capture_exchange_mode(
-        &mut self,
-        thread: ThreadId,
-        mode: CaptureMode,
-    ) -> Result<CaptureMode> {
+    /// Measured: it takes any number.
+    pub fn capture_exchange_mode(&mut self, thread: ThreadId, mode: u32) -> Result<u32> {
         self.ready()?;
         Ok(std::mem::replace(
             &mut self.thread_mut(thread).capture_mode,

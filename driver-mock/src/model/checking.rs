@@ -71,6 +71,7 @@ fn sources(after: &[After]) -> impl Iterator<Item = Source> {
     after.iter().map(|after| match *after {
         After::Lane(lane) => Source::Stream(lane.0),
         After::Event(event) => Source::Mark(event.0),
+        After::Launch(executable) => Source::Mark(executable.0),
     })
 }
 
@@ -218,7 +219,7 @@ impl Model {
                     .iter()
                     .for_each(|touch| self.check_touch(queued, touch, Some(name)));
             }
-            Work::Allocate(base) => {
+            Work::Allocate(Allocation { base, .. }) => {
                 self.check_touch(queued, &Touch::new(Action::Allocate, *base, u64::MAX), None)
             }
             Work::Free(base) => {

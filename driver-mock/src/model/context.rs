@@ -15,16 +15,21 @@ pub(super) struct ContextState {
 pub(super) struct LiveContext {
     id: u64,
     flags: u32,
-    limits: [u64; LIMITS.len()],
+    limits: [Option<u64>; LIMITS.len()],
     cache_preference: u32,
     /// The contexts whose memory this one may reach.
     peers: Vec<Context>,
     pub lanes: ContextLanes,
 }
 
-/// The first value of each `CUlimit`.
-const LIMITS: [u64; 7] = [1024, 1_310_720, 8 << 20, 2, 2048, 64, 0];
+/// The first value of each `CUlimit`, or none if it is unsupported. Measured.
+#[rustfmt::skip]
+const LIMITS: [Option<u64>; 10] = [
+    Some(1024), Some(8_650_752), Some(8 << 20), None, Some(2048),
+    Some(64), Some(11_796_480), Some(232_448), Some(0), None,
+];
 const SCHEDULING_FLAGS: u32 = 0x07;
+const MAP_HOST: u32 = 0x08;
 const ALL_FLAGS: u32 = 0xff;
 
 fn check_flags(flags: u32) -> Result<()> {
@@ -38,6 +43,12 @@ impl Model {
         let top = self.context_current(thread)?;
         let context = top.ok_or(Status::INVALID_CONTEXT)?;
         self.live(context).map(|_| context)
+    }
+
+    /// Measured: copies and frees need no current context, but fail under a destroyed one.
+    pub(super) fn refuse_destroyed_top(&self, thread: ThreadId) -> Result<()> {
+        self.context_current(thread)?
+            .map_or(Ok(()), |top| self.live(top).map(drop))
     }
 
     fn context(&self, context: Context) -> Result<&ContextState> {
@@ -137,7 +148,6 @@ impl Model {
     /// `cuCtxDestroy`. Measured: it pops one entry if that is the caller's top. Other entries
     /// stay, and fail when they are used.
     pub fn context_destroy(&mut self, thread: ThreadId, context: Context) -> Result<Wait> {
-        self.ready()?;
         require(context != Context::NULL, Status::INVALID_VALUE)?;
         require(!self.context(context)?.primary, Status::INVALID_CONTEXT)?;
         self.live(context)?;
@@ -220,33 +230,35 @@ impl Model {
         Ok(self.live(context)?.id)
     }
 
-    /// `cuCtxGetFlags`.
+    /// `cuCtxGetFlags`. Measured: a destroyed context has none.
     pub fn context_flags(&self, thread: ThreadId) -> Result<u32> {
-        Ok(self.live(self.context_in_use(thread)?)?.flags)
+        let top = self
+            .context_current(thread)?
+            .ok_or(Status::INVALID_CONTEXT)?;
+        Ok(self.live(top).map_or(0, |live| live.flags))
     }
 
-    /// `cuCtxSetFlags`.
+    /// `cuCtxSetFlags`. Measured: whether host memory is mapped cannot change.
     pub fn context_set_flags(&mut self, thread: ThreadId, flags: u32) -> Result<()> {
         let context = self.context_in_use(thread)?;
         check_flags(flags)?;
-        self.live_mut(context).flags = flags;
+        let live = self.live_mut(context);
+        live.flags = flags & !MAP_HOST | live.flags & MAP_HOST;
         Ok(())
     }
 
     /// `cuCtxGetLimit`.
     pub fn context_limit(&self, thread: ThreadId, limit: u32) -> Result<u64> {
         let limits = &self.live(self.context_in_use(thread)?)?.limits;
-        limits
-            .get(limit as usize)
-            .copied()
-            .ok_or(Status::INVALID_VALUE)
+        let known = limits.get(limit as usize).ok_or(Status::INVALID_VALUE)?;
+        known.ok_or(Status::UNSUPPORTED_LIMIT)
     }
 
     /// `cuCtxSetLimit`. The value is kept, and limits nothing.
     pub fn context_set_limit(&mut self, thread: ThreadId, limit: u32, value: u64) -> Result<()> {
         self.context_limit(thread, limit)?;
         let context = self.context_in_use(thread)?;
-        self.live_mut(context).limits[limit as usize] = value;
+        self.live_mut(context).limits[limit as usize] = Some(value);
         Ok(())
     }
 
@@ -266,9 +278,9 @@ impl Model {
     /// `cuCtxEnablePeerAccess`. Docs: it is one-way, from the current context to `peer`.
     pub fn peer_enable(&mut self, thread: ThreadId, peer: Context, flags: u32) -> Result<()> {
         let context = self.context_in_use(thread)?;
-        require(flags == 0, Status::INVALID_VALUE)?;
         self.live(peer)?;
-        require(peer != context, Status::INVALID_CONTEXT)?;
+        require(flags == 0, Status::INVALID_VALUE)?;
+        // Measured: no context of the same device is a peer, not even this one.
         let (from, to) = (self.contexts[context].device, self.contexts[peer].device);
         require(
             self.device_can_access_peer(from, to)?,
@@ -284,6 +296,7 @@ impl Model {
     pub fn peer_disable(&mut self, thread: ThreadId, peer: Context) -> Result<()> {
         let context = self.context_in_use(thread)?;
         self.live(peer)?;
+        self.refuse_unsafe_call(thread)?;
         let peers = &mut self.live_mut(context).peers;
         require(peers.contains(&peer), Status::PEER_ACCESS_NOT_ENABLED)?;
         peers.retain(|other| *other != peer);
@@ -303,7 +316,7 @@ impl Model {
         let state = self.device_mut(device)?;
         state.primary = Some(context);
         state.retains += 1;
-        let flags = state.primary_flags;
+        let flags = state.primary_flags | MAP_HOST;
         if self.live(context).is_err() {
             self.bring_to_life(context, flags);
         }
@@ -324,9 +337,11 @@ impl Model {
         self.primary_reset(thread, device)
     }
 
-    /// `cuDevicePrimaryCtxReset`. Measured: the retains stay.
+    /// `cuDevicePrimaryCtxReset`. Measured: the retains stay, and the flags go.
     pub fn primary_reset(&mut self, thread: ThreadId, device: Device) -> Result<Wait> {
-        let primary = self.device(device)?.primary;
+        let state = self.device_mut(device)?;
+        state.primary_flags = 0;
+        let primary = state.primary;
         Ok(primary.map_or(Wait::NONE, |context| self.tear_down(thread, context)))
     }
 
@@ -337,15 +352,17 @@ impl Model {
         Ok((state.primary_flags, alive))
     }
 
-    /// `cuDevicePrimaryCtxSetFlags`. Docs: since CUDA 11 it works on a live context too.
+    /// `cuDevicePrimaryCtxSetFlags`. Measured: it works on a live context too. A primary
+    /// context always maps host memory, and refuses to be told to.
     pub fn primary_set_flags(&mut self, device: Device, flags: u32) -> Result<()> {
         let state = self.device_mut(device)?;
         check_flags(flags)?;
+        require(flags & MAP_HOST == 0, Status::INVALID_VALUE)?;
         state.primary_flags = flags;
         if let Some(context) = state.primary
             && self.context_is_alive(context)
         {
-            self.live_mut(context).flags = flags;
+            self.live_mut(context).flags = flags | MAP_HOST;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::capture::Branch;
 use super::queue::{After, OpId, Wait, Work};
-use super::{Context, Event, Model, Result, Status, Stream, ThreadId, require};
+use super::{Context, Event, InCapture, Model, Result, Status, Stream, ThreadId, require};
 use crate::check::What;
 
 impl Event {
@@ -20,6 +20,17 @@ pub(super) struct EventState {
     pub record: Record,
 }
 
+impl EventState {
+    fn keeps_time(&self) -> bool {
+        self.flags & Event::DISABLE_TIMING == 0
+    }
+
+    /// Whether recording it gives the device nothing to do: no time to note, and nobody to wake.
+    pub fn is_bare(&self) -> bool {
+        self.flags == Event::DISABLE_TIMING
+    }
+}
+
 #[derive(Clone)]
 pub(super) enum Record {
     Never,
@@ -32,6 +43,8 @@ const MILLISECONDS_PER_OP: f32 = 0.001;
 
 impl Model {
     fn event(&self, event: Event) -> Result<&EventState> {
+        // Measured: this comes even before the check for `cuInit`.
+        require(event != Event::NULL, Status::INVALID_HANDLE)?;
         self.ready()?;
         self.events
             .get(event)
@@ -55,7 +68,7 @@ impl Model {
     pub fn event_create(&mut self, thread: ThreadId, flags: u32) -> Result<Event> {
         let context = self.context_in_use(thread)?;
         let known = Event::BLOCKING_SYNC | Event::DISABLE_TIMING | Event::INTERPROCESS;
-        // Docs: an event for other processes cannot keep time.
+        // Measured: an event for other processes cannot keep time.
         let shared_and_timed =
             flags & (Event::INTERPROCESS | Event::DISABLE_TIMING) == Event::INTERPROCESS;
         require(
@@ -82,7 +95,7 @@ impl Model {
 
     /// `cuEventRecord`. Measured: the event and the stream must be of one context.
     pub fn event_record(&mut self, thread: ThreadId, event: Event, stream: Stream) -> Result<()> {
-        let lane = self.lane(thread, stream)?;
+        let lane = self.lane_for(thread, stream, InCapture::Allowed)?;
         let (owner, context) = (self.event(event)?.context, self.lanes[lane].context);
         if owner != context {
             self.checker
@@ -102,51 +115,55 @@ impl Model {
         stream: Stream,
         event: Event,
     ) -> Result<()> {
-        let lane = self.lane(thread, stream)?;
-        match self.event(event)?.record.clone() {
+        let lane = self.lane_for(thread, stream, InCapture::Allowed)?;
+        let record = self.event(event).map(|state| state.record.clone());
+        match record.map_err(|status| self.spoil_on(lane, status))? {
             Record::Never => Ok(()),
             Record::Captured(branch) => self.join_capture(lane, branch),
             Record::Queued(_) => self
-                .enqueue(thread, lane, Work::Marker, Some(event))
+                .enqueue(thread, lane, Work::Marker, Some(After::Event(event)))
                 .map(drop),
         }
     }
 
-    /// The record that the host would wait for. Docs: a captured one cannot be waited for.
-    fn awaitable(&mut self, event: Event) -> Result<Option<OpId>> {
-        match &self.event(event)?.record {
-            Record::Never => Ok(None),
-            Record::Queued(op) => Ok(Some(*op)),
-            Record::Captured(branch) => Err(self.misuse_captured_event(branch.capture)),
+    /// The checks before the host waits for an event.
+    fn check_awaitable(&mut self, thread: ThreadId, event: Event) -> Result<()> {
+        match self.event(event)?.record.clone() {
+            Record::Captured(record) => self.refuse_captured_event(&record),
+            _ => self.refuse_unsafe_call(thread),
+        }
+    }
+
+    /// Measured: an event has a time only if it keeps time and was recorded outside a capture.
+    fn time_of(&self, event: Event) -> Result<OpId> {
+        let state = self.event(event)?;
+        match &state.record {
+            Record::Captured(record) => self
+                .capture_of_record(record)
+                .and(Err(Status::CAPTURED_EVENT)),
+            Record::Queued(op) if state.keeps_time() => Ok(*op),
+            _ => Err(Status::INVALID_HANDLE),
         }
     }
 
     /// `cuEventSynchronize`.
     pub fn event_synchronize(&mut self, thread: ThreadId, event: Event) -> Result<Wait> {
-        self.awaitable(event)?;
+        self.check_awaitable(thread, event)?;
         Ok(self.host_wait(thread, &[After::Event(event)]))
     }
 
     /// `cuEventQuery`. Measured: a never-recorded event is ready.
     pub fn event_query(&mut self, thread: ThreadId, event: Event) -> Result<()> {
-        self.awaitable(event)?;
+        self.check_awaitable(thread, event)?;
         self.host_query(thread, &[After::Event(event)])
     }
 
-    /// `cuEventElapsedTime`, in made-up milliseconds. Measured: both events must keep time and
-    /// have been recorded. Docs: they must be of one device.
+    /// `cuEventElapsedTime`, in made-up milliseconds. Measured: the events must be of one context.
     pub fn event_elapsed(&mut self, thread: ThreadId, start: Event, end: Event) -> Result<f32> {
-        let (first, second) = (self.event(start)?, self.event(end)?);
-        let timed = (first.flags | second.flags) & Event::DISABLE_TIMING == 0;
-        require(
-            timed && first.context == second.context,
-            Status::INVALID_HANDLE,
-        )?;
-        let both = [After::Event(start), After::Event(end)];
-        let (Some(start), Some(end)) = (self.awaitable(start)?, self.awaitable(end)?) else {
-            return Err(Status::INVALID_HANDLE);
-        };
-        self.host_query(thread, &both)?;
-        Ok((end.0 as i64 - start.0 as i64) as f32 * MILLISECONDS_PER_OP)
+        let (from, to) = (self.time_of(start)?, self.time_of(end)?);
+        let same_context = self.events[start].context == self.events[end].context;
+        require(same_context, Status::INVALID_HANDLE)?;
+        self.host_query(thread, &[After::Event(start), After::Event(end)])?;
+        Ok((to.0 as i64 - from.0 as i64) as f32 * MILLISECONDS_PER_OP)
     }
 }

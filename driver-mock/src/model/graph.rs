@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::queue::{After, Work};
+use super::queue::{After, OpId, Work};
 use super::stream::{Lane, LaneKind};
-use super::{Graph, GraphExec, Model, Result, Status, Stream, ThreadId};
-use crate::check::{Source, What};
+use super::{Graph, GraphExec, InCapture, Model, Result, Status, Stream, ThreadId, require};
+use crate::check::What;
 
 pub(super) struct Node {
     pub work: Work,
@@ -17,6 +17,12 @@ pub(super) struct GraphBody {
     nodes: Vec<Node>,
     /// For each node, the last node that follows it directly.
     last_follower: Vec<Option<usize>>,
+}
+
+pub(super) struct Executable {
+    body: Arc<GraphBody>,
+    pub latest_launch: OpId,
+    frees_on_launch: bool,
 }
 
 impl GraphBody {
@@ -45,11 +51,60 @@ impl Model {
         Ok(self.graph(graph)?.nodes.len())
     }
 
-    /// `cuGraphInstantiate`.
+    /// `cuGraphInstantiate`. Measured: captured fills are checked only now, and a graph that
+    /// allocates or frees has one executable at a time.
     pub fn graph_instantiate(&mut self, thread: ThreadId, graph: Graph) -> Result<GraphExec> {
-        let body = Arc::clone(self.graph(graph)?);
         self.context_in_use(thread)?;
-        Ok(self.executables.insert(body))
+        self.refuse_unsafe_call(thread)?;
+        let body = Arc::clone(self.graph(graph)?);
+        let taken = self
+            .executables
+            .iter()
+            .any(|(_, other)| Arc::ptr_eq(&other.body, &body));
+        for node in &body.nodes {
+            match &node.work {
+                Work::Allocate(_) | Work::Free(_) => require(!taken, Status::NOT_SUPPORTED)?,
+                Work::Fill(fill) => self.check_captured_fill(fill)?,
+                _ => {}
+            }
+        }
+        Ok(self.executables.insert(Executable {
+            body,
+            latest_launch: OpId::NONE,
+            frees_on_launch: false,
+        }))
+    }
+
+    /// Lets an executable be launched again while the memory that it allocated is not freed.
+    pub fn graph_free_on_launch(&mut self, executable: GraphExec) -> Result<()> {
+        let state = self
+            .executables
+            .get_mut(executable)
+            .ok_or(Status::INVALID_VALUE)?;
+        state.frees_on_launch = true;
+        Ok(())
+    }
+
+    /// Measured: a graph cannot allocate again what is still allocated from its last launch.
+    fn allocate_for_launch(&mut self, executable: GraphExec) -> Result<Arc<GraphBody>> {
+        let state = self
+            .executables
+            .get(executable)
+            .ok_or(Status::INVALID_VALUE)?;
+        let (body, may_overlap) = (
+            Arc::clone(&state.body),
+            state.frees_on_launch || state.latest_launch == OpId::NONE,
+        );
+        let allocations = body.nodes.iter().filter_map(|node| match node.work {
+            Work::Allocate(allocation) => Some(allocation),
+            _ => None,
+        });
+        let mut live = allocations
+            .clone()
+            .filter_map(|it| self.allocation_at(it.base));
+        require(may_overlap || live.next().is_none(), Status::INVALID_VALUE)?;
+        allocations.for_each(|allocation| self.reallocate(allocation));
+        Ok(body)
     }
 
     /// `cuGraphDestroy`.
@@ -61,8 +116,8 @@ impl Model {
 
     /// `cuGraphExecDestroy`.
     pub fn graph_exec_destroy(&mut self, thread: ThreadId, executable: GraphExec) -> Result<()> {
-        self.ready()?;
-        let body = self.executables.remove(executable);
+        self.refuse_unsafe_call(thread)?;
+        let body = self.executables.remove(executable).map(|it| it.body);
         self.checker.forget_mark(executable.0);
         self.let_go(thread, body)
     }
@@ -86,7 +141,7 @@ impl Model {
         executable: GraphExec,
         stream: Stream,
     ) -> Result<()> {
-        self.lane(thread, stream)?;
+        self.lane_for(thread, stream, InCapture::Refused)?;
         let known = self.executables.get(executable);
         known.map(drop).ok_or(Status::INVALID_VALUE)
     }
@@ -98,14 +153,10 @@ impl Model {
         executable: GraphExec,
         stream: Stream,
     ) -> Result<()> {
-        let lane = self.lane(thread, stream)?;
-        let body = self.executables.get(executable).cloned();
-        let body = body.ok_or(Status::INVALID_VALUE)?;
-        self.refuse_if_capturing(lane)?;
-        self.enqueue(thread, lane, Work::Marker, None)?;
-        // Docs: each launch follows the earlier launches of the same executable.
-        self.checker
-            .wait(lane.0, [Source::Mark(executable.0)].into_iter());
+        let lane = self.lane_for(thread, stream, InCapture::Refused)?;
+        let body = self.allocate_for_launch(executable)?;
+        // Measured: each launch follows the earlier launches of the same executable.
+        self.enqueue(thread, lane, Work::Marker, Some(After::Launch(executable)))?;
 
         // A node takes over a lane from a node that nothing else has yet to follow.
         let single_root = body.nodes.iter().filter(|n| n.after.is_empty()).count() == 1;
@@ -138,7 +189,8 @@ impl Model {
             placed.push(own);
         }
         let ends: Vec<_> = branches.iter().copied().map(After::Lane).collect();
-        self.schedule(thread, lane, Work::Marker, &ends);
+        self.executables[executable].latest_launch =
+            self.schedule(thread, lane, Work::Marker, &ends);
         self.checker.save(executable.0, lane.0);
         for branch in branches {
             self.remove_lane(branch);

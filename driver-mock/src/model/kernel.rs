@@ -9,9 +9,11 @@ use super::attributes::{
     MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, MAX_THREADS_PER_BLOCK,
 };
 use super::checking::Launched;
-use super::queue::Work;
+use super::queue::{Wait, Work};
 use super::variable::Variable;
-use super::{Context, Function, Model, Module, Result, Status, Stream, ThreadId, require};
+use super::{
+    Context, Function, InCapture, Model, Module, Result, Status, Stream, ThreadId, require,
+};
 use crate::check::{What, ptx};
 
 pub(super) struct ModuleState {
@@ -75,7 +77,12 @@ impl Launch {
 }
 
 const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
-/// Each `CUfunction_attribute` of a small kernel. Those before the dynamic shared size are read-only.
+const CARVEOUT_PERCENT: u32 = 9;
+const CLUSTER_WIDTH: u32 = 11;
+const CLUSTER_DEPTH: u32 = 13;
+const NON_PORTABLE_CLUSTERS: u32 = 14;
+const CLUSTER_POLICY: u32 = 15;
+/// Each `CUfunction_attribute` of a small kernel. Measured.
 const FUNCTION_ATTRIBUTES: [i32; 16] = [1024, 0, 0, 0, 4, 90, 90, 0, 49152, -1, 0, 0, 0, 0, 0, 0];
 
 fn has_entry(ptx: &str, name: &str) -> bool {
@@ -126,6 +133,18 @@ impl Model {
         self.modules
             .get(module)
             .ok_or_else(|| self.unknown_handle(module.0, Status::INVALID_HANDLE))
+    }
+
+    /// Measured: unloading code waits for all the work of each context that has it.
+    pub fn module_drain(&self, module: Module) -> Result<Wait> {
+        let owner = self.module(module)?.context;
+        let contexts = owner.map_or_else(|| self.live_contexts(), |context| vec![context]);
+        Ok(self.stall(
+            &contexts
+                .into_iter()
+                .flat_map(|context| self.all_work_of(context))
+                .collect::<Vec<_>>(),
+        ))
     }
 
     /// `cuModuleUnload` and `cuLibraryUnload`.
@@ -198,8 +217,8 @@ impl Model {
 
     /// `cuKernelGetFunction`: a library's kernel, as a function of the current context.
     pub fn kernel_function(&mut self, thread: ThreadId, kernel: Function) -> Result<Function> {
-        let context = self.context_in_use(thread)?;
         let Kernel { module, name, .. } = self.kernel(kernel)?.clone();
+        let context = self.context_in_use(thread)?;
         Ok(self.function_in(module, name, Some(context)))
     }
 
@@ -236,7 +255,15 @@ impl Model {
         value: i32,
     ) -> Result<()> {
         self.function_attribute(function, attribute)?;
-        require(attribute >= MAX_DYNAMIC_SHARED_BYTES, Status::INVALID_VALUE)?;
+        // Measured.
+        let valid = match attribute {
+            MAX_DYNAMIC_SHARED_BYTES | NON_PORTABLE_CLUSTERS => true,
+            CARVEOUT_PERCENT => (-1..=100).contains(&value),
+            CLUSTER_WIDTH..=CLUSTER_DEPTH => value >= 0,
+            CLUSTER_POLICY => (0..=2).contains(&value),
+            _ => false,
+        };
+        require(valid, Status::INVALID_VALUE)?;
         if attribute == MAX_DYNAMIC_SHARED_BYTES {
             let limits = self
                 .devices
@@ -259,7 +286,7 @@ impl Model {
             .threads
             .get_mut(&thread)
             .and_then(|state| state.declared.take());
-        let lane = self.lane(thread, stream)?;
+        let lane = self.lane_for(thread, stream, InCapture::Allowed)?;
         let context = self.lanes[lane].context;
         let function = self.function(launch.function)?;
         let kernel = &function.kernel;
@@ -289,7 +316,10 @@ impl Model {
             && fits(launch.block, MAX_BLOCK_DIM_X)
             && launch.block.iter().product::<u32>() <= limit(MAX_THREADS_PER_BLOCK)
             && launch.shared_bytes <= shared_limit;
-        require(valid, Status::INVALID_VALUE)?;
+        if !valid {
+            // Measured: a bad shape spoils a capture, though a bad function does not.
+            return Err(self.spoil_on(lane, Status::INVALID_VALUE));
+        }
         let launched = Launched::new(kernel, &launch.parameters, declared);
         self.enqueue(thread, lane, Work::Launch(launched), None)
             .map(drop)

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::bytes::Bytes;
 use super::queue::{Wait, Work};
-use super::{Context, Device, Model, Pool, Result, Status, Stream, ThreadId, require};
+use super::stream::Lane;
+use super::{Context, Device, InCapture, Model, Pool, Result, Status, Stream, ThreadId, require};
 
 /// Where an allocation lives, and what made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +56,8 @@ pub(super) struct Block {
     pub bytes: Option<Bytes>,
     /// Freed by the program, but earlier work may still be using it.
     pub freed: bool,
+    /// Allocated in a capture.
+    pub of_graph: bool,
 }
 
 /// Device addresses, where no host puts anything. They are used in turn, so that a stale pointer
@@ -138,6 +141,7 @@ impl Model {
                 allocation,
                 bytes,
                 freed: false,
+                of_graph: false,
             },
         );
         base
@@ -152,7 +156,7 @@ impl Model {
     ) -> Result<u64> {
         let state = self.device_mut(device)?;
         require(
-            size <= state.spec.memory - state.memory_used,
+            size <= state.spec.memory.saturating_sub(state.memory_used),
             Status::OUT_OF_MEMORY,
         )?;
         state.memory_used += size;
@@ -204,8 +208,9 @@ impl Model {
 
     /// `cuMemAllocManaged`. The flags say attach-global (1) or attach-host (2).
     pub fn alloc_managed(&mut self, thread: ThreadId, size: u64, flags: u32) -> Result<u64> {
-        let context = self.allocating_context(thread)?;
+        self.ready()?;
         require(size > 0 && matches!(flags, 1 | 2), Status::INVALID_VALUE)?;
+        let context = self.allocating_context(thread)?;
         self.allocate_on_host(context, MemoryKind::Managed, size, flags)
     }
 
@@ -231,6 +236,11 @@ impl Model {
         let end = address.checked_add(size).ok_or(Status::INVALID_VALUE)?;
         let on_host = address != 0 && !DEVICE_ADDRESSES.contains(&address);
         require(on_host && size > 0 && flags < 16, Status::INVALID_VALUE)?;
+        let known = self.allocation_at(address);
+        require(
+            known.is_none_or(|it| it.kind == MemoryKind::Registered),
+            Status::INVALID_VALUE,
+        )?;
         require(
             self.memory.overlap(address, size).is_none(),
             Status::HOST_MEMORY_ALREADY_REGISTERED,
@@ -262,60 +272,82 @@ impl Model {
         );
     }
 
-    /// Measured: a synchronous free waits for every stream of the context, and needs none current.
-    fn free_now(&mut self, thread: ThreadId, allocation: Allocation) -> Result<Wait> {
-        self.refuse_unsafe_call(thread)?;
-        let Some(context) = allocation.context.or(self.context_in_use(thread).ok()) else {
-            self.mark_freed(allocation.base);
-            self.release(allocation.base);
-            return Ok(Wait::NONE);
-        };
-        self.free_after_all(thread, context, allocation.base);
-        Ok(self.wait_for_context(thread, context))
+    /// The checks that every synchronous free starts with.
+    fn check_may_free(&mut self, thread: ThreadId) -> Result<()> {
+        self.refuse_destroyed_top(thread)?;
+        self.refuse_unsafe_call(thread)
+    }
+
+    /// Measured: a synchronous free waits for every stream of the memory's context, whichever is
+    /// current. Pool memory has no context, and waits for nothing.
+    fn free_now(&mut self, thread: ThreadId, allocation: Allocation) -> Wait {
+        match allocation.context.or(self.context_in_use(thread).ok()) {
+            Some(context) => self.free_after_all(thread, context, allocation.base),
+            None => self.release(allocation.base),
+        }
+        allocation
+            .context
+            .map_or(Wait::NONE, |context| self.wait_for_context(thread, context))
     }
 
     /// `cuMemFree`.
     pub fn free(&mut self, thread: ThreadId, address: u64) -> Result<Wait> {
-        self.ready()?;
+        self.check_may_free(thread)?;
         if address == 0 {
             return Ok(Wait::NONE);
         }
         let allocation = self.starting_at(address)?;
         let pinned = matches!(allocation.kind, MemoryKind::Pinned | MemoryKind::Registered);
         require(!pinned, Status::INVALID_VALUE)?;
-        self.free_now(thread, allocation)
+        Ok(self.free_now(thread, allocation))
     }
 
     /// `cuMemFreeHost`.
     pub fn free_pinned(&mut self, thread: ThreadId, address: u64) -> Result<Wait> {
-        self.ready()?;
+        self.check_may_free(thread)?;
         if address == 0 {
             return Ok(Wait::NONE);
         }
         let allocation = self.starting_at(address)?;
         require(allocation.kind == MemoryKind::Pinned, Status::INVALID_VALUE)?;
-        self.free_now(thread, allocation)
+        Ok(self.free_now(thread, allocation))
     }
 
     /// `cuMemHostUnregister`.
     pub fn host_unregister(&mut self, thread: ThreadId, address: u64) -> Result<Wait> {
-        self.ready()?;
-        let found = self.allocation_at(address);
-        let found =
-            found.filter(|found| found.base == address && found.kind == MemoryKind::Registered);
-        self.free_now(thread, found.ok_or(Status::HOST_MEMORY_NOT_REGISTERED)?)
+        self.check_may_free(thread)?;
+        match self.allocation_at(address) {
+            None if address != 0 => Err(Status::HOST_MEMORY_NOT_REGISTERED),
+            Some(found) if found.kind == MemoryKind::Registered && found.base == address => {
+                Ok(self.free_now(thread, found))
+            }
+            _ => Err(Status::INVALID_VALUE),
+        }
+    }
+
+    /// The lane of a stream-ordered allocation or free. Measured: outside a capture, these are
+    /// unsafe calls too.
+    pub(super) fn allocating_lane(&mut self, thread: ThreadId, stream: Stream) -> Result<Lane> {
+        let lane = self.lane_for(thread, stream, InCapture::Allowed)?;
+        if self.lanes[lane].capture.is_none() {
+            self.refuse_unsafe_call(thread)?;
+        }
+        Ok(lane)
     }
 
     /// `cuMemFreeAsync`. Measured: it takes plain device memory too, and any stream.
     pub fn free_async(&mut self, thread: ThreadId, address: u64, stream: Stream) -> Result<()> {
-        let lane = self.lane(thread, stream)?;
+        let lane = self.allocating_lane(thread, stream)?;
         if address == 0 {
             return Ok(());
         }
-        require(
-            !self.starting_at(address)?.kind.is_on_host(),
-            Status::INVALID_VALUE,
-        )?;
+        let kind = self.starting_at(address)?.kind;
+
+        // Measured: a graph can free only what a graph allocated.
+        let may_free = self.lanes[lane].capture.is_none() || self.memory.blocks[&address].of_graph;
+        require(may_free, Status::INVALID_VALUE)?;
+        require(kind != MemoryKind::Managed, Status::NOT_SUPPORTED)?;
+        require(!kind.is_on_host(), Status::INVALID_VALUE)?;
         match self.enqueue(thread, lane, Work::Free(address), None)? {
             Some(_) => self.note_freed(address),
             None => self.checker.ledger.held_by_driver(address),
@@ -335,6 +367,34 @@ impl Model {
         if let Some(block) = self.memory.blocks.get_mut(&address) {
             block.freed = true;
         }
+    }
+
+    /// Brings back a graph's allocation that was freed after an earlier launch.
+    pub(super) fn reallocate(&mut self, allocation: Allocation) {
+        if self
+            .memory
+            .overlap(allocation.base, allocation.size)
+            .is_some()
+        {
+            return;
+        }
+        self.devices[allocation.device.0 as usize].memory_used += allocation.size;
+        if let MemoryKind::Pooled(pool) = allocation.kind
+            && let Some(pool) = self.pools.get_mut(pool)
+        {
+            pool.used += allocation.size;
+        }
+        self.note_allocated(allocation);
+        let bytes = Some(Bytes::new(allocation.size));
+        self.memory.blocks.insert(
+            allocation.base,
+            Block {
+                allocation,
+                bytes,
+                freed: false,
+                of_graph: true,
+            },
+        );
     }
 
     /// Gives back an allocation's bytes.
@@ -360,7 +420,10 @@ impl Model {
     /// `cuMemGetInfo`: the free and the total bytes of the current device.
     pub fn memory_info(&self, thread: ThreadId) -> Result<(u64, u64)> {
         let state = self.device(self.contexts[self.context_in_use(thread)?].device)?;
-        Ok((state.spec.memory - state.memory_used, state.spec.memory))
+        Ok((
+            state.spec.memory.saturating_sub(state.memory_used),
+            state.spec.memory,
+        ))
     }
 
     /// For `cuPointerGetAttribute`: the allocation that holds `address`.

@@ -1,6 +1,6 @@
 //! What CUDA does.
 //!
-//! Each rule is written once, and marked *measured* (on an H100) or *docs* (read in NVIDIA's
+//! Each rule is written once, and marked *measured* (on an H100 or H200) or *docs* (read in NVIDIA's
 //! documentation). Methods are named after the driver's calls and return its status codes.
 
 #![forbid(unsafe_code)]
@@ -28,7 +28,7 @@ mod transfer;
 mod variable;
 mod view;
 
-pub use capture::{CaptureMode, CaptureStatus};
+pub use capture::{CaptureMode, CaptureStatus, InCapture};
 pub use checking::KernelCounts;
 pub use device::{Config, DeviceSpec};
 pub use handle::{
@@ -60,7 +60,7 @@ pub struct Model {
     functions: Table<Function, kernel::FunctionState>,
     pools: Table<Pool, pool::PoolState>,
     graphs: Table<Graph, std::sync::Arc<graph::GraphBody>>,
-    executables: Table<GraphExec, std::sync::Arc<graph::GraphBody>>,
+    executables: Table<GraphExec, graph::Executable>,
     captures: Vec<capture::Capture>,
     memory: memory::AddressSpace,
     queue: queue::Queue,
@@ -82,7 +82,8 @@ enum Phase {
 struct ThreadState {
     /// Bottom first.
     stack: Vec<Context>,
-    capture_mode: CaptureMode,
+    /// A [`CaptureMode`], unless the program set something else.
+    capture_mode: u32,
     /// The per-thread default stream in each context where it has been used.
     default_lanes: Vec<(Context, stream::Lane)>,
     /// The accesses declared for its next launch.

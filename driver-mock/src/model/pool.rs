@@ -1,5 +1,6 @@
 //! Memory pools and stream-ordered allocation.
 
+use super::device::DeviceState;
 use super::queue::Work;
 use super::{Device, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require};
 
@@ -24,6 +25,12 @@ impl Model {
     fn pool(&self, pool: Pool) -> Result<&PoolState> {
         self.ready()?;
         self.pools.get(pool).ok_or(Status::INVALID_VALUE)
+    }
+
+    /// Measured: to the calls that get and set a device's pool, a bad ordinal is a bad value.
+    fn device_with_pool(&self, device: Device) -> Result<&DeviceState> {
+        self.ready()?;
+        self.device(device).or(Err(Status::INVALID_VALUE))
     }
 
     /// `cuMemPoolCreate`.
@@ -59,13 +66,13 @@ impl Model {
 
     /// `cuDeviceGetMemPool`.
     pub fn pool_current(&mut self, device: Device) -> Result<Pool> {
-        let chosen = self.device(device)?.chosen_pool;
+        let chosen = self.device_with_pool(device)?.chosen_pool;
         chosen.map_or_else(|| self.pool_default(device), Ok)
     }
 
     /// `cuDeviceSetMemPool`.
     pub fn pool_set_current(&mut self, device: Device, pool: Pool) -> Result<()> {
-        self.device(device)?;
+        self.device_with_pool(device)?;
         require(self.pool(pool)?.device == device, Status::INVALID_VALUE)?;
         self.device_mut(device)?.chosen_pool = Some(pool);
         Ok(())
@@ -134,7 +141,7 @@ impl Model {
         pool: Option<Pool>,
         stream: Stream,
     ) -> Result<u64> {
-        let lane = self.lane(thread, stream)?;
+        let lane = self.allocating_lane(thread, stream)?;
         let context = self.lanes[lane].context;
         let pool = match pool {
             Some(pool) => pool,
@@ -148,9 +155,9 @@ impl Model {
         let state = &mut self.pools[pool];
         state.used += size;
         state.most_used = state.most_used.max(state.used);
-        let queued = self.enqueue(thread, lane, Work::Allocate(address), None);
-        queued
-            .map(|_| address)
-            .inspect_err(|_| self.release(address))
+        let block = self.memory.block_mut(address).expect("it was just made");
+        block.of_graph = self.lanes[lane].capture.is_some();
+        let work = Work::Allocate(block.allocation);
+        self.enqueue(thread, lane, work, None).map(|_| address)
     }
 }

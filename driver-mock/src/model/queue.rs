@@ -10,7 +10,7 @@ use super::checking::Launched;
 use super::handle::Map;
 use super::stream::{Lane, LaneKind};
 use super::transfer::{Fill, Transfer};
-use super::{Context, Event, Model, Result, Status, ThreadId, require};
+use super::{Allocation, Context, Event, GraphExec, Model, Result, Status, ThreadId, require};
 
 /// One piece of queued work. Later work has a greater number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,8 +63,8 @@ pub(crate) enum Work {
     Copy(Transfer, Option<Arc<[u8]>>),
     Launch(Launched),
     Host(HostFunction),
-    /// A stream-ordered allocation, by its address.
-    Allocate(u64),
+    /// A stream-ordered allocation.
+    Allocate(Allocation),
     Free(u64),
 }
 
@@ -75,6 +75,8 @@ pub(crate) enum After {
     Lane(Lane),
     /// An event's latest record.
     Event(Event),
+    /// A graph's latest launch.
+    Launch(GraphExec),
 }
 
 #[derive(Default)]
@@ -82,14 +84,18 @@ pub(super) struct Queue {
     last: u64,
     /// All unfinished work.
     held: Map<OpId, Held>,
+
     /// Host functions that may start.
-    startable: VecDeque<(OpId, HostFunction)>,
+    startable: VecDeque<(OpId, Context, HostFunction)>,
+    /// Host functions that have been handed over.
+    running: Vec<(OpId, Context)>,
     /// Saves an allocation on each call.
     scratch: Vec<After>,
 }
 
 struct Held {
     work: Work,
+    context: Context,
     blockers: usize,
     followers: Vec<OpId>,
 }
@@ -102,21 +108,28 @@ impl Model {
         thread: ThreadId,
         lane: Lane,
         work: Work,
-        waited: Option<Event>,
+        waited: Option<After>,
     ) -> Result<Option<OpId>> {
         if self.lanes[lane].capture.is_some() {
             return self.capture_work(lane, work).map(|()| None);
         }
-        self.refuse_implicit_capture(lane)?;
         let mut after = std::mem::take(&mut self.queue.scratch);
         after.clear();
-        after.extend(waited.map(After::Event));
-        let is_record = matches!(work, Work::Record(_));
-        self.add_implicit_order(lane, is_record, &mut after);
-        if is_record && self.lanes[lane].kind == LaneKind::Legacy {
-            // Measured: on the legacy stream, even a bare record is a barrier.
-            self.schedule(thread, lane, Work::Marker, &after);
-            after.clear();
+        after.extend(waited);
+        // Measured: on the legacy stream, even a record or a wait is a barrier. On a blocking
+        // stream, a wait is no work, and nor is the record of a bare event.
+        let on_legacy = self.lanes[lane].kind == LaneKind::Legacy;
+        match work {
+            Work::Record(event) if on_legacy || !self.events[event].is_bare() => {
+                self.add_implicit_order(lane, false, &mut after);
+                if on_legacy || !after.is_empty() {
+                    self.schedule(thread, lane, Work::Marker, &after);
+                    after.clear();
+                }
+            }
+            Work::Record(_) => self.add_implicit_order(lane, true, &mut after),
+            _ if matches!(waited, Some(After::Event(_))) && !on_legacy => {}
+            _ => self.add_implicit_order(lane, false, &mut after),
         }
         let op = self.schedule(thread, lane, work, &after);
         self.queue.scratch = after;
@@ -193,6 +206,7 @@ impl Model {
         }
         let held = Held {
             work,
+            context: self.lanes[lane].context,
             blockers: blockers.len(),
             followers: Vec::new(),
         };
@@ -220,6 +234,7 @@ impl Model {
         let latest = |after| match after {
             After::Lane(lane) => self.lanes[lane].tail,
             After::Event(event) => self.latest_record(event),
+            After::Launch(executable) => self.executables[executable].latest_launch,
         };
         after
             .map(latest)
@@ -250,8 +265,8 @@ impl Model {
         let held = self.queue.held.get_mut(&op).expect("the work is held");
         match std::mem::replace(&mut held.work, Work::Marker) {
             Work::Host(function) => {
+                self.queue.startable.push_back((op, held.context, function));
                 self.check_host_function_start(op);
-                self.queue.startable.push_back((op, function));
                 true
             }
             other => {
@@ -264,11 +279,22 @@ impl Model {
     /// A host function that may start now. Run it, then call
     /// [`finish_host_function`](Self::finish_host_function).
     pub fn next_host_function(&mut self) -> Option<(OpId, HostFunction)> {
-        self.queue.startable.pop_front()
+        // Measured: a context runs one host function at a time, whatever their streams.
+        let Queue {
+            startable, running, ..
+        } = &mut self.queue;
+        let is_free = |context| running.iter().all(|(_, busy)| *busy != context);
+        let first = startable
+            .iter()
+            .position(|(_, context, _)| is_free(*context))?;
+        let (op, context, function) = startable.remove(first)?;
+        running.push((op, context));
+        Some((op, function))
     }
 
     /// Finishes a host function, and all the work that only it was holding, oldest first.
     pub fn finish_host_function(&mut self, op: OpId) {
+        self.queue.running.retain(|(running, _)| *running != op);
         let mut free = BinaryHeap::from([Reverse(op)]);
         while let Some(Reverse(op)) = free.pop() {
             let Some(done) = self.queue.held.remove(&op) else {
@@ -292,6 +318,11 @@ impl Model {
     /// Orders the host after `awaited`. Every wait and successful query passes through here.
     pub(super) fn host_wait(&mut self, _thread: ThreadId, awaited: &[After]) -> Wait {
         self.check_host_wait(awaited);
+        self.stall(awaited)
+    }
+
+    /// A wait that the driver makes for reasons of its own, and that a program cannot rely on.
+    pub(super) fn stall(&self, awaited: &[After]) -> Wait {
         Wait(self.unfinished(awaited.iter().copied()))
     }
 

@@ -2,7 +2,7 @@
 
 use super::capture::Branch;
 use super::queue::{After, HostFunction, OpId, Wait, Work};
-use super::{Context, Model, Result, Status, Stream, ThreadId, require};
+use super::{Context, InCapture, Model, Result, Status, Stream, ThreadId, require};
 use crate::check::What;
 
 impl Stream {
@@ -113,6 +113,7 @@ impl Model {
             self.checker.ledger.destroyed(handle.0);
         }
         self.checker.close_stream(lane.0);
+
         self.lanes.slots[lane.0] = None;
         self.lanes.vacant.push(lane);
     }
@@ -153,19 +154,7 @@ impl Model {
             Stream::NULL | Stream::LEGACY => {
                 Ok(self.live(self.context_in_use(thread)?)?.lanes.legacy)
             }
-            Stream::PER_THREAD => {
-                let context = self.context_in_use(thread)?;
-                let mut known = self.thread_mut(thread).default_lanes.iter();
-                if let Some((_, lane)) = known.find(|(owner, _)| *owner == context) {
-                    return Ok(*lane);
-                }
-                // Measured: it is ordered with the legacy stream, like any blocking stream.
-                let lane = self.new_lane(context, LaneKind::Blocking);
-                self.lanes[lane].handle = Some(stream);
-                self.name_lane(lane, What::PerThreadStream);
-                self.thread_mut(thread).default_lanes.push((context, lane));
-                Ok(lane)
-            }
+            Stream::PER_THREAD => Ok(self.per_thread_lane(thread, self.context_in_use(thread)?)),
             _ => self
                 .streams
                 .get(stream)
@@ -174,8 +163,13 @@ impl Model {
         }
     }
 
-    fn lane_state(&mut self, thread: ThreadId, stream: Stream) -> Result<&LaneState> {
-        let lane = self.lane(thread, stream)?;
+    fn lane_state(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        rule: InCapture,
+    ) -> Result<&LaneState> {
+        let lane = self.lane_for(thread, stream, rule)?;
         Ok(&self.lanes[lane])
     }
 
@@ -186,12 +180,13 @@ impl Model {
 
     /// `cuStreamCreateWithPriority`. Measured: the priority is clamped.
     pub fn stream_create(&mut self, thread: ThreadId, flags: u32, priority: i32) -> Result<Stream> {
-        let context = self.context_in_use(thread)?;
+        self.ready()?;
         let kind = match flags {
             0 => LaneKind::Blocking,
             Stream::NON_BLOCKING => LaneKind::NonBlocking,
             _ => return Err(Status::INVALID_VALUE),
         };
+        let context = self.context_in_use(thread)?;
         let lane = self.new_lane(context, kind);
         let stream = self.streams.insert(lane);
         self.lanes[lane].handle = Some(stream);
@@ -202,37 +197,62 @@ impl Model {
 
     /// `cuStreamDestroy`.
     pub fn stream_destroy(&mut self, thread: ThreadId, stream: Stream) -> Result<()> {
-        let lane = self.lane(thread, stream)?;
+        require(stream != Stream::NULL, Status::INVALID_HANDLE)?;
+        let lane = self.lane_for(thread, stream, InCapture::Ignored)?;
         require(self.streams.get(stream).is_some(), Status::INVALID_HANDLE)?;
         self.retire_lane(thread, lane);
         Ok(())
     }
 
+    pub(super) fn per_thread_lane(&mut self, thread: ThreadId, context: Context) -> Lane {
+        let mut known = self.thread_mut(thread).default_lanes.iter();
+        if let Some((_, lane)) = known.find(|(owner, _)| *owner == context) {
+            return *lane;
+        }
+        // Measured: it is ordered with the legacy stream, like any blocking stream.
+        let lane = self.new_lane(context, LaneKind::Blocking);
+        self.lanes[lane].handle = Some(Stream::PER_THREAD);
+        self.thread_mut(thread).default_lanes.push((context, lane));
+        self.name_lane(lane, What::PerThreadStream);
+        lane
+    }
+
+    /// The context of a stream, whatever it is capturing.
+    pub fn stream_home(&mut self, thread: ThreadId, stream: Stream) -> Result<Context> {
+        let lane = self.lane(thread, stream)?;
+        Ok(self.lanes[lane].context)
+    }
+
     /// `cuStreamGetFlags`.
     pub fn stream_flags(&mut self, thread: ThreadId, stream: Stream) -> Result<u32> {
-        Ok((self.lane_state(thread, stream)?.kind == LaneKind::NonBlocking).into())
+        Ok(
+            (self.lane_state(thread, stream, InCapture::Refused)?.kind == LaneKind::NonBlocking)
+                .into(),
+        )
     }
 
     /// `cuStreamGetPriority`.
     pub fn stream_priority(&mut self, thread: ThreadId, stream: Stream) -> Result<i32> {
-        Ok(self.lane_state(thread, stream)?.priority)
+        Ok(self
+            .lane_state(thread, stream, InCapture::Allowed)?
+            .priority)
     }
 
     /// `cuStreamGetCtx`.
     pub fn stream_context(&mut self, thread: ThreadId, stream: Stream) -> Result<Context> {
-        Ok(self.lane_state(thread, stream)?.context)
+        Ok(self.lane_state(thread, stream, InCapture::Allowed)?.context)
     }
 
     /// `cuStreamGetId`. No two streams ever share one.
     pub fn stream_id(&mut self, thread: ThreadId, stream: Stream) -> Result<u64> {
-        Ok(self.lane_state(thread, stream)?.id)
+        Ok(self.lane_state(thread, stream, InCapture::Refused)?.id)
     }
 
     /// Measured: waiting for the legacy stream waits for the blocking streams too, but waiting
     /// for a blocking stream covers only the legacy work that its own work follows.
     fn outstanding(&mut self, thread: ThreadId, stream: Stream) -> Result<Vec<After>> {
-        let lane = self.lane(thread, stream)?;
-        self.refuse_if_capturing(lane)?;
+        let lane = self.lane_for(thread, stream, InCapture::Refused)?;
+        self.refuse_unsafe_call(thread)?;
         let state = &self.lanes[lane];
         let mut awaited = vec![After::Lane(lane)];
         if state.kind == LaneKind::Legacy {
@@ -261,7 +281,7 @@ impl Model {
         stream: Stream,
         function: HostFunction,
     ) -> Result<()> {
-        let lane = self.lane(thread, stream)?;
+        let lane = self.lane_for(thread, stream, InCapture::Allowed)?;
         self.enqueue(thread, lane, Work::Host(function), None)
             .map(drop)
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::bytes::{Pattern, paint};
 use super::memory::DEVICE_ADDRESSES;
 use super::queue::{After, Wait, Work};
-use super::stream::Lane;
-use super::{Allocation, Device, MemoryKind, Model, Result, Status, Stream, ThreadId, require};
+use super::stream::{Lane, LaneKind};
+use super::{
+    Allocation, Device, InCapture, MemoryKind, Model, Result, Status, Stream, ThreadId, require,
+};
 
 /// One end of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub struct Place {
     pub pitch: u64,
     /// Whether the caller said that this is device memory, so that it cannot be pageable.
     pub on_device: bool,
+    /// Whether the caller said that this is host memory.
+    pub on_host: bool,
 }
 
 impl Place {
@@ -26,15 +30,25 @@ impl Place {
             address,
             pitch: 0,
             on_device: true,
+            on_host: false,
         }
     }
 
-    /// An address given as host memory, or with no word on where it is.
+    /// An address given as host memory.
+    pub fn host(address: u64) -> Self {
+        Self {
+            on_host: true,
+            ..Self::any(address)
+        }
+    }
+
+    /// An address with no word on where it is.
     pub fn any(address: u64) -> Self {
         Self {
             address,
             pitch: 0,
             on_device: false,
+            on_host: false,
         }
     }
 
@@ -118,6 +132,48 @@ impl Fill {
     }
 }
 
+/// Whether a copy holds the host until its stream has done it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Blocking {
+    Never,
+    /// Not on every run, so a program cannot rely on it.
+    Usually,
+    Always,
+}
+
+/// The most pageable bytes that an asynchronous copy was seen to take without waiting.
+const STAGING_BYTES: u64 = 1 << 20;
+
+fn on_device(kind: Option<MemoryKind>) -> bool {
+    kind.is_some_and(|kind| !kind.is_on_host())
+}
+
+impl Blocking {
+    /// Measured. Pageable memory has no kind.
+    fn of(
+        copy: &Transfer,
+        from: Option<MemoryKind>,
+        to: Option<MemoryKind>,
+        synchronous: bool,
+    ) -> Self {
+        let managed = Some(MemoryKind::Managed);
+        let host_only = |kind| !on_device(kind) && kind != managed;
+        let managed_as_host =
+            from == managed && copy.from.on_host && !matches!(to, Some(MemoryKind::Pooled(_)))
+                || to == managed && copy.to.on_host;
+        if to.is_none() || host_only(from) && host_only(to) || managed_as_host {
+            Self::Always
+        } else if from.is_none() && on_device(to) {
+            let waits = synchronous || copy.width * copy.height > STAGING_BYTES;
+            if waits { Self::Usually } else { Self::Never }
+        } else if synchronous && !(on_device(from) && on_device(to)) {
+            Self::Always
+        } else {
+            Self::Never
+        }
+    }
+}
+
 /// Long runs of bytes move in pieces of this size.
 const PIECE: u64 = 1 << 16;
 
@@ -151,6 +207,37 @@ impl Model {
         require(valid, Status::INVALID_VALUE).map(|()| found)
     }
 
+    /// The allocation that a fill writes to.
+    fn check_fill(&self, fill: &Fill) -> Result<Option<Allocation>> {
+        let pitch = if fill.height > 1 { fill.to.pitch } else { 0 };
+        require(
+            (fill.to.address | pitch).is_multiple_of(fill.element_size),
+            Status::INVALID_VALUE,
+        )?;
+        self.locate(fill.to, fill.width, fill.height)
+    }
+
+    /// Memory that a graph frees itself is there for that graph's own fills.
+    pub(super) fn check_captured_fill(&self, fill: &Fill) -> Result<()> {
+        match self.memory.block(fill.to.address) {
+            Some(block) if block.of_graph && block.freed => Ok(()),
+            _ => self.check_fill(fill).map(drop),
+        }
+    }
+
+    /// Measured: a synchronous copy or fill cannot be captured.
+    fn moving_lane(&mut self, thread: ThreadId, stream: Stream, synchronous: bool) -> Result<Lane> {
+        self.lane_for(
+            thread,
+            stream,
+            if synchronous {
+                InCapture::Refused
+            } else {
+                InCapture::Allowed
+            },
+        )
+    }
+
     fn queue_fill(
         &mut self,
         thread: ThreadId,
@@ -158,24 +245,27 @@ impl Model {
         stream: Stream,
         synchronous: bool,
     ) -> Result<Wait> {
-        let lane = self.lane(thread, stream)?;
+        let lane = self.moving_lane(thread, stream, synchronous)?;
         if fill.width == 0 || fill.height == 0 {
             return Ok(Wait::NONE);
         }
-        let aligned = (fill.to.address | fill.to.pitch).is_multiple_of(fill.element_size);
-        require(aligned, Status::INVALID_VALUE)?;
-        let target = self.locate(fill.to, fill.width, fill.height)?;
-        let queued = self.enqueue(thread, lane, Work::Fill(fill), None)?;
-        let blocks = synchronous && queued.is_some() && target.is_some_and(|a| a.kind.is_on_host());
-        Ok(if blocks {
-            self.host_wait(thread, &[After::Lane(lane)])
+        let captured = self.lanes[lane].capture.is_some();
+        let target = if captured {
+            None
         } else {
-            Wait::NONE
+            self.check_fill(&fill)?
+        };
+        self.enqueue(thread, lane, Work::Fill(fill), None)?;
+        Ok(match target {
+            Some(target) if synchronous && target.kind.is_on_host() => {
+                self.host_wait(thread, &[After::Lane(lane)])
+            }
+            _ => Wait::NONE,
         })
     }
 
     /// `cuMemsetD8` and its kin, on a default stream. Measured: filling device memory does not
-    /// block the host. Docs: filling host memory does.
+    /// block the host. Filling host memory does.
     pub fn fill(&mut self, thread: ThreadId, fill: Fill, stream: Stream) -> Result<Wait> {
         self.queue_fill(thread, fill, stream, true)
     }
@@ -188,31 +278,38 @@ impl Model {
     fn queue_copy(
         &mut self,
         thread: ThreadId,
-        copy: Transfer,
+        mut copy: Transfer,
         stream: Stream,
         synchronous: bool,
     ) -> Result<Wait> {
-        let lane = self.lane(thread, stream)?;
+        self.refuse_destroyed_top(thread)?;
+        let lane = self.moving_lane(thread, stream, synchronous)?;
         if copy.width == 0 || copy.height == 0 {
             return Ok(Wait::NONE);
+        }
+        for place in [&mut copy.to, &mut copy.from] {
+            // Measured: no pitch means packed rows, and even one row must fit in its pitch.
+            if place.pitch == 0 {
+                place.pitch = copy.width;
+            }
+            require(place.pitch >= copy.width, Status::INVALID_VALUE)?;
         }
         let target = self.locate(copy.to, copy.width, copy.height)?;
         let source = self.locate(copy.from, copy.width, copy.height)?;
         let (to, from) = (target.map(|a| a.kind), source.map(|a| a.kind));
-        let on_device = |kind: Option<MemoryKind>| kind.is_some_and(|kind| !kind.is_on_host());
-        let blocks = match (from, to) {
-            // Measured: a copy to pageable memory blocks the host, for its own stream.
-            (_, None) => true,
-            // Measured: a small copy from pageable memory may or may not block, so it orders nothing.
-            (None, _) => !on_device(to),
-            // Measured: of the rest, a synchronous copy blocks unless it stays on devices.
-            _ => synchronous && !(on_device(from) && on_device(to)),
-        };
+
+        let blocking = Blocking::of(&copy, from, to, synchronous);
         // Docs: pageable bytes are taken before the call returns.
-        let deferred = !blocks && !self.is_idle() && self.lanes[lane].capture.is_none();
+        let deferred =
+            blocking == Blocking::Never && !self.is_idle() && self.lanes[lane].capture.is_none();
         let staged = (from.is_none() && deferred).then(|| self.stage(&copy));
         if !synchronous && on_device(to) && from == Some(MemoryKind::Pinned) {
             self.check_early_read(lane, &copy);
+        }
+        if synchronous {
+            for end in [source, target].into_iter().flatten() {
+                self.follow_owner(thread, lane, end);
+            }
         }
         let devices = source
             .zip(target)
@@ -230,11 +327,31 @@ impl Model {
             // Streams that are made later follow it too.
             self.check_host_wait(&[After::Lane(lane)]);
         }
-        Ok(if blocks && queued.is_some() {
-            self.host_wait(thread, &[After::Lane(lane)])
-        } else {
-            Wait::NONE
+        Ok(match (queued, blocking) {
+            (Some(_), Blocking::Always) => self.host_wait(thread, &[After::Lane(lane)]),
+            (Some(_), Blocking::Usually) => self.stall(&[After::Lane(lane)]),
+            _ => Wait::NONE,
         })
+    }
+
+    /// Measured: a synchronous copy of another context's device or managed memory also waits its
+    /// turn on that context's default stream.
+    fn follow_owner(&mut self, thread: ThreadId, lane: Lane, memory: Allocation) {
+        let foreign = memory
+            .context
+            .filter(|owner| *owner != self.lanes[lane].context);
+        let Some(owner) =
+            foreign.filter(|_| matches!(memory.kind, MemoryKind::Device | MemoryKind::Managed))
+        else {
+            return;
+        };
+        let theirs = match self.lanes[lane].kind {
+            LaneKind::Legacy => self.live_mut(owner).lanes.legacy,
+            _ => self.per_thread_lane(thread, owner),
+        };
+        let mut ahead = self.implied_by(theirs);
+        ahead.push(After::Lane(theirs));
+        self.schedule(thread, lane, Work::Marker, &ahead);
     }
 
     /// Docs: a copy between two devices on a default stream is a barrier on both.

@@ -1,4 +1,4 @@
-//! The expected values are an H100's answers (driver 580.178.04), except in `documented`.
+//! The expected values are the answers of an H100 or H200 (driver 580.178.04), except in `documented`.
 
 mod capture;
 mod contexts;

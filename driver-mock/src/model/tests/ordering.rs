@@ -101,7 +101,7 @@ fn calls_that_block_the_host() -> Result<()> {
         (device, pinned, [1, 1, 0], [0, 0, 0]),
         (pinned, device, [1, 1, 0], [0, 0, 0]),
         (device, other, [0, 0, 0], [0, 0, 0]),
-        (device, pageable, [0, 0, 0], [0, 0, 0]),
+        (device, pageable, [1, 1, 0], [0, 0, 0]),
     ] {
         let copy = Transfer::new(to, from, 256);
         assert_eq!(waits_for(&|m, _| m.copy(T, copy, legacy)), synchronous);
@@ -145,5 +145,46 @@ fn a_held_copy_reads_pageable_bytes_early_and_pinned_bytes_late() -> Result<()> 
     assert_eq!(m.bytes(device), [0, 0]);
     m.let_all_go();
     assert_eq!(m.bytes(device), [1, 2]);
+    Ok(())
+}
+
+#[test]
+fn only_a_bare_record_leaves_its_stream_free_of_the_legacy_stream() -> Result<()> {
+    let (mut m, [legacy, _, blocking, _]) = four_streams();
+    for (flags, follows) in [(0, true), (1, true), (2, false), (3, true)] {
+        let event = m.event_create(T, flags)?;
+        let record_and_wait = |m: &mut Model| {
+            m.event_record(T, event, blocking)?;
+            m.stream_synchronize(T, blocking)
+        };
+        assert_eq!(blocks(&mut m, legacy, record_and_wait), follows);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_context_runs_one_host_function_at_a_time() {
+    let (mut m, [_, _, blocking, non_blocking]) = four_streams();
+    m.hold(blocking);
+    m.hold(non_blocking);
+    let (first, _) = m.next_host_function().unwrap();
+    assert!(m.next_host_function().is_none());
+    m.finish_host_function(first);
+    assert!(m.next_host_function().is_some());
+}
+
+#[test]
+fn launches_of_one_graph_follow_each_other() -> Result<()> {
+    let (mut m, [.., first]) = four_streams();
+    let (second, memory) = (m.non_blocking(), m.buffer());
+    m.capture_begin(T, first, CaptureMode::Global)?;
+    m.try_fill(memory, first);
+    let graph = m.capture_end(T, first)?;
+    let executable = m.graph_instantiate(T, graph)?;
+    assert!(blocks(&mut m, first, |m| {
+        m.graph_launch(T, executable, first)?;
+        m.graph_launch(T, executable, second)?;
+        m.stream_synchronize(T, second)
+    }));
     Ok(())
 }

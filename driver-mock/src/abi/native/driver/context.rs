@@ -104,8 +104,10 @@ pub fn id(call: &Call, context: Context, out: Out<u64>) -> Result {
 }
 
 pub fn api_version(call: &Call, context: Context, out: Out<u32>) -> Result {
-    call.model(|m, t| m.context_id(t, context))?;
-    out.set(API_VERSION)
+    out.fill(|| match call.model(|m, t| m.context_id(t, context)) {
+        Err(Status::CONTEXT_IS_DESTROYED) => Err(Status::INVALID_CONTEXT),
+        found => found.map(|_| API_VERSION),
+    })
 }
 
 pub fn flags(call: &Call, out: Out<u32>) -> Result {

@@ -1,8 +1,8 @@
 //! Devices and their primary contexts.
 
-use crate::abi::native::Result;
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::{In, Out};
+use crate::abi::native::{Result, valid};
 use crate::{Context, Device, Model, Status};
 
 pub fn count(call: &Call, out: Out<i32>) -> Result {
@@ -74,6 +74,7 @@ pub fn reset(call: &Call, device: Device) -> Result {
 }
 
 pub fn primary_state(call: &Call, device: Device, flags: Out<u32>, alive: Out<i32>) -> Result {
+    valid(!flags.is_null() && !alive.is_null())?;
     let state = call.model(|m, _| m.primary_state(device))?;
     flags.set(state.0)?;
     alive.set(state.1.into())

@@ -3,18 +3,30 @@
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::Out;
 use crate::abi::native::{Result, valid};
-use crate::{Event, Stream};
+use crate::{CaptureStatus, Event, InCapture, Status, Stream};
 
 /// The only flag of a record or a wait makes it an event node of a graph, which is not modelled.
-pub fn refuse_external(call: &Call, flags: u32) -> Result {
-    match flags {
-        1 => Err(call.not_supported()),
-        _ => valid(flags == 0),
+pub fn check_flags(call: &Call, stream: Stream, flags: u32) -> Result {
+    if flags == 0 {
+        return Ok(());
     }
+    let stream = call.stream(stream);
+    let (status, _) = call.model(|m, t| {
+        m.stream_check(t, stream, InCapture::Allowed)
+            .and_then(|()| m.capture_status(t, stream))
+    })?;
+    valid(flags == 1)?;
+    Err(match status {
+        CaptureStatus::None => Status::ILLEGAL_STATE,
+        _ => call.not_supported(),
+    })
 }
 
 pub fn create(call: &Call, out: Out<Event>, flags: u32) -> Result {
-    out.fill(|| call.model(|m, t| m.event_create(t, flags)))
+    call.model(|m, t| {
+        m.context_in_use(t)?;
+        out.fill(|| m.event_create(t, flags))
+    })
 }
 
 pub fn create_timed(call: &Call, out: Out<Event>) -> Result {
@@ -30,7 +42,10 @@ pub fn record(call: &Call, event: Event, stream: Stream) -> Result {
 }
 
 pub fn record_with_flags(call: &Call, event: Event, stream: Stream, flags: u32) -> Result {
-    refuse_external(call, flags)?;
+    // Measured: a null event is refused before bad flags.
+    if event != Event::NULL {
+        check_flags(call, stream, flags)?;
+    }
     record(call, event, stream)
 }
 
@@ -43,5 +58,8 @@ pub fn synchronize(call: &Call, event: Event) -> Result {
 }
 
 pub fn elapsed(call: &Call, out: Out<f32>, start: Event, end: Event) -> Result {
-    out.fill(|| call.model(|m, t| m.event_elapsed(t, start, end)))
+    if out.is_null() {
+        return Err(Status::INVALID_HANDLE);
+    }
+    out.set(call.model(|m, t| m.event_elapsed(t, start, end))?)
 }

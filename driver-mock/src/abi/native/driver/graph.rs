@@ -4,7 +4,7 @@ use super::user_object;
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::Out;
 use crate::abi::native::{Result, valid};
-use crate::{CaptureMode, Graph, GraphExec, Model, Stream};
+use crate::{Graph, GraphExec, Model, Stream};
 
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
 const DEVICE_LAUNCH: u64 = 4;
@@ -40,6 +40,7 @@ pub fn capture_info(call: &Call, stream: Stream, status: Out<u32>, id: Out<u64>)
 
 /// Also returns the graph in the making, or null.
 fn describe_capture(call: &Call, stream: Stream, status: Out<u32>, id: Out<u64>) -> Result<Graph> {
+    valid(!status.is_null())?;
     call.model(|m, t| {
         let info = m.capture_status(t, call.stream(stream))?;
         status.set(info.0 as u32)?;
@@ -79,8 +80,8 @@ pub fn capture_info_v3(
 }
 
 pub fn exchange_mode(call: &Call, mode: Out<u32>) -> Result {
-    let new = CaptureMode::try_from(mode.get()?)?;
-    mode.set(call.model(|m, t| m.capture_exchange_mode(t, new))? as u32)
+    let new = mode.get()?;
+    mode.set(call.model(|m, t| m.capture_exchange_mode(t, new))?)
 }
 
 /// Only counting is modelled.
@@ -96,11 +97,15 @@ pub fn instantiate(call: &Call, out: Out<GraphExec>, graph: Graph, flags: u64) -
     let clash = AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH;
     valid(flags & !(clash | NODE_PRIORITY) == 0 && flags & clash != clash)?;
     let make = |m: &mut Model, t| {
-        let executable = m.graph_instantiate(t, graph)?;
+        // With nowhere to put it, this fails as it does for no graph.
+        let executable = m.graph_instantiate(t, if out.is_null() { Graph::NULL } else { graph })?;
+        if flags & AUTO_FREE_ON_LAUNCH != 0 {
+            m.graph_free_on_launch(executable)?;
+        }
         user_object::inherit(m, executable.0, graph.0);
         Ok(executable)
     };
-    out.fill(|| call.model(make))
+    out.set(call.model(make)?)
 }
 
 pub fn instantiate_v1(call: &Call, out: Out<GraphExec>, graph: Graph) -> Result {

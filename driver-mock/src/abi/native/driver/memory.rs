@@ -13,7 +13,7 @@ pub fn info(call: &Call, free: Out<u64>, total: Out<u64>) -> Result {
 }
 
 pub fn alloc(call: &Call, out: Out<u64>, size: u64) -> Result {
-    out.fill(|| call.model(|m, t| m.alloc(t, size)))
+    out.allocate(size, |size| call.model(|m, t| m.alloc(t, size)))
 }
 
 pub fn alloc_pitched(
@@ -35,7 +35,9 @@ pub fn alloc_managed(call: &Call, out: Out<u64>, size: u64, flags: u32) -> Resul
 }
 
 pub fn alloc_pinned_with_flags(call: &Call, out: Out<u64>, size: u64, flags: u32) -> Result {
-    out.fill(|| call.model(|m, t| m.alloc_pinned(t, size, flags)))
+    out.allocate(size, |size| {
+        call.model(|m, t| m.alloc_pinned(t, size, flags))
+    })
 }
 
 pub fn alloc_pinned(call: &Call, out: Out<u64>, size: u64) -> Result {
@@ -71,7 +73,7 @@ pub fn advise(call: &Call, address: u64, size: u64, advice: u32) -> Result {
 
 pub fn attach(call: &Call, stream: Stream, address: u64, size: u64) -> Result {
     call.model(|m, t| {
-        m.stream_context(t, call.stream(stream))?;
+        m.stream_home(t, call.stream(stream))?;
         check_managed(m, address, size)
     })
 }

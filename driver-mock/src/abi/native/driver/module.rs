@@ -71,11 +71,28 @@ pub fn of_library(call: &Call, out: Out<Module>, library: Module) -> Result {
 }
 
 pub fn unload(call: &Call, module: Module) -> Result {
+    call.wait(|m, _| m.module_drain(module))?;
     call.model(|m, t| m.module_unload(t, module))
 }
 
+/// Measured: some calls refuse a null handle even before `cuInit`.
+fn named(handle: u64) -> Result {
+    (handle != 0).then_some(()).ok_or(Status::INVALID_HANDLE)
+}
+
+pub fn unload_library(call: &Call, library: Module) -> Result {
+    named(library.0)?;
+    unload(call, library)
+}
+
+pub fn kernel(call: &Call, out: Out<Function>, library: Module, name: In<u8>) -> Result {
+    valid(!out.is_null())?;
+    named(library.0)?;
+    function(call, out, library, name)
+}
+
 pub fn function(call: &Call, out: Out<Function>, module: Module, name: In<u8>) -> Result {
-    out.fill(|| call.model(|m, _| m.module_function(module, name.text()?)))
+    out.set(call.model(|m, _| m.module_function(module, name.text()?))?)
 }
 
 pub fn variable(
@@ -92,6 +109,8 @@ pub fn variable(
 }
 
 pub fn function_of_kernel(call: &Call, out: Out<Function>, kernel: Function) -> Result {
+    valid(!out.is_null())?;
+    named(kernel.0)?;
     call.model(|m, t| {
         let kernel = resolve(call, m, kernel)?;
         out.fill(|| m.kernel_function(t, kernel))
@@ -103,7 +122,10 @@ pub fn of_function(call: &Call, out: Out<Module>, function: Function) -> Result 
 }
 
 pub fn attribute(call: &Call, out: Out<i32>, attribute: u32, function: Function) -> Result {
-    out.fill(|| call.model(|m, _| m.function_attribute(function, attribute)))
+    out.fill(|| {
+        named(function.0)
+            .and_then(|()| call.model(|m, _| m.function_attribute(function, attribute)))
+    })
 }
 
 pub fn set_attribute(call: &Call, function: Function, attribute: u32, value: i32) -> Result {

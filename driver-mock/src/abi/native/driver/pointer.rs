@@ -8,6 +8,7 @@ use crate::{Allocation, Context, MemoryKind, Pool, Status};
 /// The ordinal reported for memory that CUDA does not know.
 pub const NO_DEVICE: i32 = -2;
 
+const DEVICE_POINTER: u32 = 3;
 const HOST_POINTER: u32 = 4;
 
 /// An attribute's value, in the width that its caller expects.
@@ -38,30 +39,38 @@ fn value(call: &Call, attribute: u32, address: u64, found: Option<Allocation>) -
     Ok(match attribute {
         1 => wide(&|it| it.context.unwrap_or(Context::NULL).0),
         2 => narrow(|it| if is_pinned(it) { 1 } else { 2 }),
-        3 => wide(&|_| address),
+        // Measured: an address on the device is one in the current context.
+        DEVICE_POINTER if call.model(|m, t| m.context_in_use(t)).is_err() => Value::Wide(0),
+        DEVICE_POINTER => wide(&|_| address),
         HOST_POINTER => Value::Wide(match found {
             Some(it) if !it.kind.is_on_host() => 0,
             _ => address,
         }),
         7 => wide(&|it| it.id),
-        8 => narrow(|it| (it.kind == MemoryKind::Managed).into()),
+        6 | 8 => narrow(|it| (it.kind == MemoryKind::Managed).into()),
         9 => Value::Narrow(found.map_or(NO_DEVICE, |it| it.device.0)),
         // Measured: unknown memory has no range, not even an empty one.
         11 | 12 if found.is_none() => Value::Untouched,
         11 => wide(&|it| it.base),
         12 => wide(&|it| it.size),
+        10 | 15 | 21 => narrow(|it| (it.kind == MemoryKind::Device).into()),
         13 => narrow(|_| 1),
+        14 => Value::Wide(0),
+        16 => narrow(|_| 3),
         17 => wide(&|it| match it.kind {
             MemoryKind::Pooled(pool) => pool.0,
             _ => Pool::NULL.0,
         }),
-        5..=22 => return Err(call.not_supported()),
+        5 | 18..=20 => return Err(call.not_supported()),
         _ => return Err(Status::INVALID_VALUE),
     })
 }
 
 pub fn attribute(call: &Call, out: AnyOut, attribute: u32, address: u64) -> Result {
     let found = call.model(|m, _| m.pointer_attributes(address))?;
+    if attribute == DEVICE_POINTER {
+        call.model(|m, t| m.context_in_use(t))?;
+    }
     valid(attribute != HOST_POINTER || found.kind.is_on_host())?;
     value(call, attribute, address, Some(found))?.store(out)
 }
@@ -88,18 +97,28 @@ pub fn range(call: &Call, base: Out<u64>, size: Out<u64>, address: u64) -> Resul
     Ok(())
 }
 
-fn pinned(call: &Call, address: u64) -> Result<Allocation> {
-    let found = call.model(|m, t| m.context_in_use(t).and(m.pointer_attributes(address)))?;
-    valid(is_pinned(found)).map(|()| found)
+/// The allocation at `address`, and whether it is the current context's.
+fn in_context(call: &Call, address: u64) -> Result<(Allocation, bool)> {
+    call.model(|m, t| {
+        let (context, found) = (m.context_in_use(t)?, m.pointer_attributes(address)?);
+        Ok((found, found.context == Some(context)))
+    })
 }
 
 pub fn on_device(call: &Call, out: Out<u64>, address: u64, flags: u32) -> Result {
-    valid(flags == 0)?;
-    out.fill(|| pinned(call, address).map(|_| address))
+    let (found, _) = in_context(call, address)?;
+    valid(flags == 0 && is_pinned(found))?;
+    out.set(address)
 }
 
+/// Measured: all host memory is mapped, managed memory too, and only its own context sees it as portable.
 pub fn pinned_flags(call: &Call, out: Out<u32>, address: u64) -> Result {
-    // With one address space, all pinned memory is mapped.
+    const PORTABLE: u32 = 1;
     const MAPPED: u32 = 2;
-    out.fill(|| Ok(pinned(call, address)?.flags | MAPPED))
+    out.fill(|| match in_context(call, address)? {
+        (found, _) if found.kind == MemoryKind::Managed => Ok(MAPPED),
+        (found, true) if is_pinned(found) => Ok(found.flags | MAPPED),
+        (found, false) if is_pinned(found) => Ok(found.flags & !PORTABLE | MAPPED),
+        _ => Err(Status::INVALID_VALUE),
+    })
 }

@@ -3,7 +3,7 @@
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::{AnyOut, In, Out};
 use crate::abi::native::{Result, valid};
-use crate::{Device, Pool, Status, Stream};
+use crate::{Device, Model, Pool, Status, Stream};
 
 const PINNED: u32 = 1;
 
@@ -49,6 +49,7 @@ fn is_narrow(attribute: u32) -> bool {
 }
 
 pub fn create(call: &Call, out: Out<Pool>, properties: In<Properties>) -> Result {
+    call.model(Model::refuse_unsafe_call)?;
     let properties = properties.get()?;
     valid(properties.kind != 0)?;
     if properties.kind != PINNED {
@@ -59,6 +60,7 @@ pub fn create(call: &Call, out: Out<Pool>, properties: In<Properties>) -> Result
 }
 
 pub fn destroy(call: &Call, pool: Pool) -> Result {
+    call.model(Model::refuse_unsafe_call)?;
     call.model(|m, _| m.pool_destroy(pool))
 }
 
@@ -78,10 +80,12 @@ pub fn current_at(call: &Call, out: Out<Pool>, location: In<Location>, kind: u32
 }
 
 pub fn set_current(call: &Call, device: Device, pool: Pool) -> Result {
+    call.model(Model::refuse_unsafe_call)?;
     call.model(|m, _| m.pool_set_current(device, pool))
 }
 
 pub fn attribute(call: &Call, pool: Pool, attribute: u32, out: AnyOut) -> Result {
+    call.model(Model::refuse_unsafe_call)?;
     let value = call.model(|m, _| m.pool_attribute(pool, attribute))?;
     if is_narrow(attribute) {
         out.of().set(value as u32)
@@ -91,6 +95,7 @@ pub fn attribute(call: &Call, pool: Pool, attribute: u32, out: AnyOut) -> Result
 }
 
 pub fn set_attribute(call: &Call, pool: Pool, attribute: u32, value: In<u64>) -> Result {
+    call.model(Model::refuse_unsafe_call)?;
     let value = if is_narrow(attribute) {
         value.cast::<u32>().get()?.into()
     } else {
@@ -100,6 +105,7 @@ pub fn set_attribute(call: &Call, pool: Pool, attribute: u32, value: In<u64>) ->
 }
 
 pub fn trim(call: &Call, pool: Pool) -> Result {
+    call.model(Model::refuse_unsafe_call)?;
     call.model(|m, _| m.pool_trim(pool))
 }
 
@@ -117,11 +123,15 @@ pub fn set_access(call: &Call, pool: Pool, accesses: In<Access>, count: usize) -
 }
 
 pub fn alloc(call: &Call, out: Out<u64>, size: u64, stream: Stream) -> Result {
-    out.fill(|| call.queue(stream, |m, t, s| m.alloc_async(t, size, None, s)))
+    out.allocate(size, |size| {
+        call.queue(stream, |m, t, s| m.alloc_async(t, size, None, s))
+    })
 }
 
 pub fn alloc_from(call: &Call, out: Out<u64>, size: u64, pool: Pool, stream: Stream) -> Result {
-    out.fill(|| call.queue(stream, |m, t, s| m.alloc_async(t, size, Some(pool), s)))
+    out.allocate(size, |size| {
+        call.queue(stream, |m, t, s| m.alloc_async(t, size, Some(pool), s))
+    })
 }
 
 pub fn free(call: &Call, address: u64, stream: Stream) -> Result {

@@ -3,7 +3,7 @@
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::Out;
 use crate::abi::native::{Result, process, valid};
-use crate::{Context, Device, Event, Status, Stream};
+use crate::{Context, Device, Event, InCapture, Status, Stream};
 
 pub fn create(call: &Call, out: Out<Stream>, flags: u32) -> Result {
     create_with_priority(call, out, flags, 0)
@@ -46,7 +46,7 @@ pub fn context_v2(call: &Call, stream: Stream, out: Out<Context>, green: Out<usi
 
 pub fn device(call: &Call, stream: Stream, out: Out<Device>) -> Result {
     call.model(|m, t| {
-        let context = m.stream_context(t, call.stream(stream))?;
+        let context = m.stream_home(t, call.stream(stream))?;
         out.set(m.device_of(context).ok_or(Status::INVALID_CONTEXT)?)
     })
 }
@@ -60,7 +60,7 @@ pub fn synchronize(call: &Call, stream: Stream) -> Result {
 }
 
 pub fn wait_event(call: &Call, stream: Stream, event: Event, flags: u32) -> Result {
-    super::event::refuse_external(call, flags)?;
+    super::event::check_flags(call, stream, flags)?;
     call.queue(stream, |m, t, s| m.stream_wait_event(t, s, event))
 }
 
@@ -82,6 +82,8 @@ pub fn add_callback(
     data: usize,
     flags: u32,
 ) -> Result {
+    // Measured: unlike a host function, a callback cannot be captured.
+    call.model(|m, t| m.stream_check(t, call.stream(stream), InCapture::Refused))?;
     valid(flags == 0)?;
     let callback = callback.ok_or(Status::INVALID_VALUE)?;
     let function = process::host_function(move || callback(stream, Status::SUCCESS.0, data));

@@ -3,7 +3,7 @@
 use crate::abi::native::Result;
 use crate::abi::native::call::Call;
 use crate::abi::native::pointers::In;
-use crate::{Context, Fill, Place, Status, Stream, Transfer};
+use crate::{Context, Fill, InCapture, Place, Status, Stream, Transfer};
 
 /// One end of a `CUDA_MEMCPY2D`.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ impl End {
     fn place(self, call: &Call) -> Result<Place> {
         let offset = self.y.saturating_mul(self.pitch).saturating_add(self.x);
         let place = match self.kind {
-            1 => Place::any(self.host.saturating_add(offset)),
+            1 => Place::host(self.host.saturating_add(offset)),
             2 => Place::device(self.device.saturating_add(offset)),
             3 => return Err(call.not_supported()),
             4 => Place::any(self.device.saturating_add(offset)),
@@ -87,9 +87,9 @@ both_forms! {
     any, any_async(call, to: u64, from: u64, size: u64)
         => copy, Transfer::new(Place::any(to), Place::any(from), size);
     to_device, to_device_async(call, to: u64, from: u64, size: u64)
-        => copy, Transfer::new(Place::device(to), Place::any(from), size);
+        => copy, Transfer::new(Place::device(to), Place::host(from), size);
     to_host, to_host_async(call, to: u64, from: u64, size: u64)
-        => copy, Transfer::new(Place::any(to), Place::device(from), size);
+        => copy, Transfer::new(Place::host(to), Place::device(from), size);
     on_device, on_device_async(call, to: u64, from: u64, size: u64)
         => copy, Transfer::new(Place::device(to), Place::device(from), size);
     rectangle, rectangle_async(call, rectangle: In<Rectangle>)
@@ -111,12 +111,20 @@ both_forms! {
         => fill, Fill::u32(to, value, count).with_rows(pitch, rows);
 }
 
-/// A copy that names the two contexts.
+/// A copy that names the two contexts. Measured: they may be null, and it cannot be captured.
 pub fn copy_between(
     call: &Call,
     (contexts, transfer): ([Context; 2], Transfer),
     stream: Option<Stream>,
 ) -> Result {
-    call.model(|m, t| (contexts.iter()).try_for_each(|it| m.context_id(t, *it).map(drop)))?;
+    call.model(|m, t| {
+        m.stream_check(
+            t,
+            call.stream(stream.unwrap_or(Stream::NULL)),
+            InCapture::Refused,
+        )?;
+        let mut named = contexts.iter().filter(|it| **it != Context::NULL);
+        named.try_for_each(|it| m.context_id(t, *it).map(drop))
+    })?;
     copy(call, transfer, stream)
 }

@@ -105,8 +105,8 @@ pub fn channel_format(_: &Call, x: i32, y: i32, z: i32, w: i32, kind: i32) -> Pl
 fn directed(to: u64, from: u64, size: u64, direction: u32) -> Result<Transfer> {
     let (to, from) = match direction {
         0 | 4 => (Place::any(to), Place::any(from)),
-        1 => (Place::device(to), Place::any(from)),
-        2 => (Place::any(to), Place::device(from)),
+        1 => (Place::device(to), Place::host(from)),
+        2 => (Place::host(to), Place::device(from)),
         3 => (Place::device(to), Place::device(from)),
         _ => return Err(errors::INVALID_DIRECTION),
     };
