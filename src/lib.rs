@@ -6,6 +6,8 @@ pub mod driver;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cli")]
+mod conform;
 #[cfg(feature = "harness")]
 pub mod contract;
 #[cfg(feature = "harness")]

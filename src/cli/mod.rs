@@ -1,6 +1,7 @@
 //! The command line, with one file for each command.
 
 mod check;
+mod conform;
 mod list;
 mod output;
 mod policy;
@@ -36,6 +37,8 @@ enum Command {
     Replay(replay::Arguments),
     /// Run any command on mock GPUs
     Run(run::Arguments),
+    /// Compare the mock with a real driver, or with its recorded answers
+    Conform(conform::Arguments),
     /// List the subjects and the kinds of finding
     List(list::Arguments),
     #[command(name = cudarc::COMMAND, hide = true)]
@@ -48,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => check::execute(&arguments),
         Command::Replay(arguments) => replay::execute(&arguments),
         Command::Run(arguments) => run::execute(&arguments),
+        Command::Conform(arguments) => conform::execute(&arguments),
         Command::List(arguments) => list::execute(&arguments),
         Command::HostCudarc => cudarc::serve().map(|()| ExitCode::SUCCESS),
     };

@@ -84,6 +84,8 @@ kinds! {
     UnpoppedContext "unpopped-context" Note "A thread ended without popping a context that it had pushed",
     DriverError "driver-error" Note "A call returned an error, which the program may be expecting",
     Leak "leak" Note "Memory, a stream or an event was never given back",
+
+    ModelDiffers "model-differs" Error "The mock and a real driver answer the same call differently",
 }
 
 impl fmt::Display for Kind {

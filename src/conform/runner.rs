@@ -1,0 +1,176 @@
+//! Runs programs on one driver, in worker processes.
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+
+use super::step::{BLOCKED, Program, Step, needs_own_process};
+use super::worker::{DESCRIBE, FAILED, FIT};
+
+/// The answer of the step at which a worker crashed or hung. Later steps are dropped.
+pub(super) const LOST: &str = "crashed or hung";
+
+/// How to start a worker on a driver.
+#[derive(Clone)]
+pub(super) struct Driver {
+    pub executable: PathBuf,
+    pub environment: Vec<(&'static str, OsString)>,
+}
+
+struct Worker {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Driver {
+    fn start(&self, for_held_streams: bool) -> Result<Worker, String> {
+        let mut command = Command::new(&self.executable);
+        command
+            .args(["conform", "--worker"])
+            .envs(self.environment.iter().cloned());
+        // Streams that share a hardware queue, and code that loads at its first launch, wait for
+        // held streams that they have nothing to do with. But queues make contexts slow to make.
+        let (queues, copy_queues) = if for_held_streams {
+            ("32", "8")
+        } else {
+            ("1", "1")
+        };
+        command
+            .env("CUDA_DEVICE_MAX_CONNECTIONS", queues)
+            .env("CUDA_DEVICE_MAX_COPY_CONNECTIONS", copy_queues)
+            .env("CUDA_MODULE_LOADING", "EAGER");
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = started.map_err(|error| format!("cannot start a worker: {error}"))?;
+        let (input, output) = (child.stdin.take(), child.stdout.take());
+        let (input, output) = input.zip(output).expect("both are piped");
+        Ok(Worker {
+            child,
+            input,
+            output: BufReader::new(output),
+        })
+    }
+
+    /// The worker's answer to [`DESCRIBE`].
+    pub(super) fn describe(&self) -> Result<String, String> {
+        let mut worker = self.start(false)?;
+        worker.send(DESCRIBE);
+        worker
+            .line()?
+            .ok_or_else(|| "the driver crashed as it started".into())
+    }
+}
+
+impl Worker {
+    fn send(&mut self, text: &str) {
+        // A worker that has gone shows when its answers are read.
+        let _ = self.input.write_all(format!("{text}\n").as_bytes());
+    }
+
+    /// None if it has stopped answering.
+    fn line(&mut self) -> Result<Option<String>, String> {
+        let mut line = String::new();
+        let _ = self.output.read_line(&mut line);
+        match line.trim_end().strip_prefix(FAILED) {
+            Some(reason) => Err(reason.into()),
+            None => Ok(Some(line.trim_end().to_owned()).filter(|line| !line.is_empty())),
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Runs programs one at a time, and keeps a worker for those that can share one.
+pub(super) struct Runner<'a> {
+    driver: &'a Driver,
+    shared: Option<Worker>,
+    /// How many contexts its workers have made, to lend or in a step.
+    pub contexts: u64,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(driver: &'a Driver) -> Self {
+        Self {
+            driver,
+            shared: None,
+            contexts: 0,
+        }
+    }
+
+    /// The program with this driver's answers. Those that it came with say how long to wait.
+    pub(super) fn run(&mut self, program: &[Step]) -> Result<Program, String> {
+        let own = needs_own_process(program);
+        let mut worker = match self.shared.take_if(|_| !own) {
+            Some(worker) => worker,
+            None => {
+                self.contexts += if own { 0 } else { 2 };
+                self.driver.start(!own)?
+            }
+        };
+        worker.send(
+            &program
+                .iter()
+                .map(|step| format!("{step}\n"))
+                .collect::<String>(),
+        );
+        let mut answered = Vec::with_capacity(program.len());
+        for step in program {
+            let Some(answer) = worker.line()? else {
+                answered.push(Step {
+                    answer: LOST.into(),
+                    ..step.clone()
+                });
+                return Ok(answered);
+            };
+            answered.push(Step {
+                answer,
+                ..step.clone()
+            });
+        }
+        // Not every retain makes a context, so this is an upper bound.
+        let makes = |step: &&Step| {
+            matches!(
+                step.call.name,
+                "cuCtxCreate_v2" | "cuDevicePrimaryCtxRetain"
+            )
+        };
+        self.contexts += answered
+            .iter()
+            .filter(makes)
+            .filter(|step| step.status() == "ok")
+            .count() as u64;
+        if worker.line()?.as_deref() == Some(FIT) {
+            self.shared = Some(worker);
+        }
+        Ok(answered)
+    }
+
+    /// Asks with no answers in mind. Only time shows that a call is held, so a program where one
+    /// was is run until two runs in a row agree. None if they never do.
+    pub(super) fn ask(&mut self, program: &[Step]) -> Result<Option<Program>, String> {
+        let blank = |step: &Step| Step {
+            answer: String::new(),
+            ..step.clone()
+        };
+        let program: Program = program.iter().map(blank).collect();
+        let mut last = self.run(&program)?;
+        let timed = |step: &Step| step.answer.starts_with(BLOCKED) || step.answer == "NOT_READY";
+        if !last.iter().any(timed) || needs_own_process(&program) {
+            return Ok(Some(last));
+        }
+        for _ in 0..3 {
+            let next = self.run(&program)?;
+            if next == last {
+                return Ok(Some(next));
+            }
+            last = next;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,149 @@
+//! One line of a driver program, such as `t0: cuStreamGetCtx s1 ? -> ok primary`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::calls::{CALLS, Call, Param};
+use crate::program::text::suggestion;
+
+/// The most threads that a program may use.
+pub(super) const THREADS: usize = 3;
+/// The answer of a step that was not taken, as it could have been undefined.
+pub(super) const SKIPPED: &str = "skipped";
+/// Starts the answer of a call that did not return until the held streams were released.
+pub(super) const BLOCKED: &str = "blocked ";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Argument {
+    Null,
+    /// Somewhere to put a result: `?`.
+    Slot,
+    Number(i64),
+    /// A handle, or a buffer and an offset into it.
+    Name(String, u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Step {
+    pub thread: usize,
+    pub call: &'static Call,
+    pub arguments: Vec<Argument>,
+    /// What a driver answered: a status, then each value. Empty until it has been run.
+    pub answer: String,
+}
+
+/// A sequence of raw driver calls.
+pub(super) type Program = Vec<Step>;
+
+/// Whether a program starts before `cuInit`, in a process of its own. Others share a process,
+/// and are lent the contexts `primary` and `spare`, since a context takes 170 ms to make.
+pub(super) fn needs_own_process(program: &[Step]) -> bool {
+    program.iter().any(|step| step.call.name == "cuInit")
+}
+
+impl Step {
+    pub(super) fn pairs(&self) -> impl Iterator<Item = (Param, &Argument)> {
+        self.call.written().zip(&self.arguments)
+    }
+
+    /// The answer without its values.
+    pub(super) fn status(&self) -> &str {
+        let answer = self.answer.trim_start_matches(BLOCKED);
+        answer.split(' ').next().unwrap_or_default()
+    }
+
+    /// Whether the driver was asked.
+    pub(super) fn reached_driver(&self) -> bool {
+        self.call.is_drivers() && self.answer != SKIPPED
+    }
+}
+
+impl Argument {
+    /// A number is never taken for a handle or an address, so no text can make a wild one.
+    fn parse(word: &str, param: Param) -> Result<Self, String> {
+        use Param::*;
+        let wrong = |wanted| format!("expected {wanted}, found `{word}`");
+        let word = word.to_ascii_lowercase();
+        match param {
+            Number(..) | Swapped(..) | Size | Count(_) | Pitch | Rows => word
+                .parse()
+                .map(Self::Number)
+                .map_err(|_| wrong("a number")),
+            _ if word == "null" => Ok(Self::Null),
+            Out | Unseen if word == "?" => Ok(Self::Slot),
+            Out | Unseen => Err(wrong("`?` or `null`")),
+            _ => {
+                let (name, offset) = word.split_once('+').unwrap_or((&word, "0"));
+                let offset = offset.parse::<u16>().ok();
+                let offset = offset.filter(|_| name.starts_with(|c: char| c.is_ascii_alphabetic()));
+                Ok(Self::Name(
+                    name.into(),
+                    offset.ok_or_else(|| wrong("a name"))?.into(),
+                ))
+            }
+        }
+    }
+}
+
+impl FromStr for Step {
+    type Err = String;
+
+    fn from_str(line: &str) -> Result<Self, String> {
+        let (asked, answer) = line.split_once("->").unwrap_or((line, ""));
+        let (thread, rest) = asked
+            .split_once(':')
+            .ok_or("expected a step, such as `t0: cuInit 0`")?;
+        let number = thread
+            .trim()
+            .strip_prefix(['t', 'T'])
+            .and_then(|n| n.parse().ok());
+        let thread = number.filter(|n| *n < THREADS).ok_or_else(|| {
+            format!(
+                "expected a thread from t0 to t{}, found `{}`",
+                THREADS - 1,
+                thread.trim()
+            )
+        })?;
+        let mut words = rest.split_whitespace();
+        let name = words.next().unwrap_or_default();
+        let call = Call::named(name).ok_or_else(|| {
+            let hint = suggestion(name, CALLS.iter().map(|call| call.name));
+            format!("`{name}` is not a call that programs can make{hint}")
+        })?;
+        let (given, wanted) = (words.clone().count(), call.written().count());
+        if given != wanted {
+            return Err(format!(
+                "`{}` takes {wanted} arguments, not {given}",
+                call.name
+            ));
+        }
+        let arguments = words
+            .zip(call.written())
+            .map(|(word, param)| Argument::parse(word, param));
+        Ok(Self {
+            thread,
+            call,
+            arguments: arguments.collect::<Result<_, _>>()?,
+            answer: answer.split_whitespace().collect::<Vec<_>>().join(" "),
+        })
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "t{}: {}", self.thread, self.call.name)?;
+        for argument in &self.arguments {
+            match argument {
+                Argument::Null => f.write_str(" null"),
+                Argument::Slot => f.write_str(" ?"),
+                Argument::Number(number) => write!(f, " {number}"),
+                Argument::Name(name, 0) => write!(f, " {name}"),
+                Argument::Name(name, offset) => write!(f, " {name}+{offset}"),
+            }?;
+        }
+        match self.answer.as_str() {
+            "" => Ok(()),
+            answer => write!(f, " -> {answer}"),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Decides whether a step is defined, and its answer the same on every run. When in doubt, it is
+//! not. This is a list of what not to try; it knows nothing of what a call should answer.
+
+use super::gate;
+use super::session::{Operand, Session};
+use super::things::{Queue, Thing};
+use crate::conform::calls::{BUFFER, Group, Object, Param, Side, Space};
+use crate::conform::step::Step;
+
+/// Allocators hand out at least this much, so a wrong call that succeeds harms no neighbour.
+const GRANULE: u64 = 512;
+
+/// How many bytes a copy or fill spans from each of its addresses.
+pub(super) fn span(operands: &[Operand]) -> u64 {
+    let find = |param| operands.iter().find(|o| o.param == param).map(|o| o.value);
+    let width = operands.iter().find_map(|operand| match operand.param {
+        Param::Count(size) => Some(operand.value.saturating_mul(size)),
+        _ => None,
+    });
+    let earlier_rows = find(Param::Rows).unwrap_or(1).saturating_sub(1);
+    let pitch = find(Param::Pitch).unwrap_or(0);
+    earlier_rows
+        .saturating_mul(pitch)
+        .saturating_add(width.unwrap_or(BUFFER))
+}
+
+impl Session {
+    pub(super) fn allows(&self, step: &Step, operands: &[Operand], queue: Option<Queue>) -> bool {
+        let each = operands.iter().all(|operand| match operand.thing {
+            Some(index) => self.allows_thing(step, operand, index, span(operands), queue),
+            None => allows_unnamed(step, operand),
+        });
+        each && self.allows_call(step, operands, queue)
+    }
+
+    fn allows_call(&self, step: &Step, operands: &[Operand], queue: Option<Queue>) -> bool {
+        let things = || self.things.all.iter().filter(|thing| thing.alive);
+        let captured = queue.is_some_and(|queue| queue.capture.is_some());
+        match step.call.name {
+            _ if step.call.group == Group::Process && !self.own_process => false,
+            // Nothing that outlives a context may still be using what goes with it.
+            "cuCtxDestroy_v2" | "cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxReset_v2" => {
+                let used_elsewhere =
+                    |thing: &Thing| thing.busy.iter().any(|q| q.context != thing.context);
+                !gate::is_closed() && self.captures.is_empty() && !things().any(used_elsewhere)
+            }
+            // Programs that end contexts keep clear of graphs.
+            "cuStreamBeginCapture_v2" => {
+                !self.own_process || queue.is_none_or(|q| q.stream == Self::LEGACY)
+            }
+            "cuStreamDestroy_v2" => !captured,
+            // The driver crashes on this one.
+            "cuCtxSetFlags" => {
+                self.cuda.current() == 0 || self.cuda.get("cuMemGetInfo_v2", &[]).is_ok()
+            }
+            // Whether these wait for held streams depends on how code is loaded, and on free memory.
+            "cuModuleLoadData" | "cuLibraryLoadData" => !gate::is_closed(),
+            "cuMemAlloc_v2" => operands[1].value <= BUFFER || !gate::is_closed(),
+            "cuModuleUnload" | "cuLibraryUnload" => self.captures.is_empty(),
+            "cuGraphLaunch" => things().all(|thing| {
+                let unordered =
+                    thing.space() == Some(Space::Pooled) && !thing.is_only_busy_in(queue);
+                thing.captured_in.is_empty() || thing.only_in.is_some() || !unordered
+            }),
+            // The two ends of a copy must not overlap.
+            name if name.starts_with("cuMemcpy") => {
+                let from = operands.iter().find(|o| matches!(o.param, Param::Reads(_)));
+                let distinct = from
+                    .is_some_and(|from| from.thing.is_none() || from.thing != operands[0].thing);
+                // A peer copy names the owner of each end.
+                let mut pairs = operands
+                    .windows(2)
+                    .filter(|pair| pair[1].param == Param::Uses(Object::Context));
+                distinct
+                    && pairs.all(|pair| {
+                        pair[0].thing.is_none_or(|index| {
+                            let buffer = &self.things.all[index];
+                            buffer.space() == Some(Space::Device)
+                                && (buffer.context == pair[1].value || pair[1].value == 0)
+                        })
+                    })
+            }
+            _ => true,
+        }
+    }
+
+    fn allows_thing(
+        &self,
+        step: &Step,
+        operand: &Operand,
+        index: usize,
+        span: u64,
+        queue: Option<Queue>,
+    ) -> bool {
+        let thing = &self.things.all[index];
+        let offset = operand.value - thing.value;
+        let Some(space) = thing.space() else {
+            let fits = match operand.param {
+                Param::Uses(object) => thing.object == object,
+                Param::Ends(object) => {
+                    thing.object == object && !(thing.lent && thing.name == "spare")
+                }
+                Param::Launchable => matches!(thing.object, Object::Function | Object::Kernel),
+                _ => false,
+            };
+            return fits && offset == 0 && (thing.alive || self.outlives_itself(step, thing));
+        };
+        if !thing.alive {
+            // The driver looks device addresses up, so one that nothing has reused is just wrong.
+            let looked_up = matches!(
+                operand.param,
+                Param::Frees(Space::Device)
+                    | Param::Reads(Side::Device)
+                    | Param::Writes(Side::Device)
+            ) || step.call.group == Group::Pointer;
+            return looked_up && space == Space::Device && self.things.just_freed == Some(index);
+        }
+        if let Some(home) = thing.only_in {
+            let in_capture = matches!(
+                operand.param,
+                Param::Reads(Side::Device) | Param::Writes(Side::Device) | Param::Frees(_)
+            );
+            return in_capture && queue == Some(home) && offset.saturating_add(span) <= BUFFER;
+        }
+        let idle = thing.busy.is_empty();
+        let in_graph = !thing.captured_in.is_empty();
+        match operand.param {
+            Param::Reads(_) | Param::Writes(_) if !step.call.is_drivers() => {
+                let known = step.call.name != "look" || self.things.is_settled(index);
+                space.is_on_host() && offset == 0 && idle && known
+            }
+            Param::Reads(side) | Param::Writes(side) => {
+                offset.saturating_add(span) <= GRANULE
+                    && (side != Side::Host || space.is_on_host())
+                    // Past its end, an address of no stated side is taken for the host's.
+                    && (side == Side::Device || space == Space::Pageable || offset < BUFFER)
+                    && (space != Space::Pooled || thing.is_only_busy_in(queue))
+            }
+            Param::Frees(_) if queue.is_some_and(|queue| queue.capture.is_some()) => {
+                idle && !in_graph
+            }
+            Param::Frees(_) if step.call.name == "cuMemFreeAsync" => {
+                thing.is_only_busy_in(queue) && !in_graph
+            }
+            Param::Frees(_) => {
+                let here = |other: &Queue| {
+                    other.context == thing.context && other.context == self.cuda.current()
+                };
+                !in_graph && (idle || space != Space::Pooled && thing.busy.iter().all(here))
+            }
+            Param::About if step.call.group == Group::Allocation => {
+                idle && !in_graph
+                    && (offset == 0 || step.call.name == "cuMemHostUnregister" && offset < BUFFER)
+            }
+            Param::About => offset < BUFFER,
+            _ => false,
+        }
+    }
+
+    /// A released primary context keeps its handle, and a destroyed one can be bound again while
+    /// it is current.
+    fn outlives_itself(&self, step: &Step, thing: &Thing) -> bool {
+        let still_current = step.call.group == Group::Stack && self.cuda.current() == thing.value;
+        thing.object == Object::Context && (Some(thing.value) == self.primary || still_current)
+    }
+}
+
+fn allows_unnamed(step: &Step, operand: &Operand) -> bool {
+    match operand.param {
+        // The host would follow a null address itself.
+        Param::Reads(side) | Param::Writes(side) => side == Side::Device,
+        Param::Makes(_) => step.call.is_drivers() || operand.value != 0,
+        Param::Size => {
+            matches!(operand.value, 0 | BUFFER)
+                || step.call.name == "cuMemAlloc_v2" && operand.value >= 1 << 50
+        }
+        Param::Number(usual, unusual) if step.call.name == "cuMemHostRegister_v2" => usual
+            .iter()
+            .chain(unusual)
+            .any(|value| *value as u64 == operand.value),
+        _ => true,
+    }
+}

@@ -1,0 +1,101 @@
+//! `ctxcheck conform`, and the mock against what a real GPU answered.
+
+#![cfg(all(feature = "cli", target_os = "linux"))]
+
+use std::fs;
+use std::process::Command;
+
+const CTXCHECK: &str = env!("CARGO_BIN_EXE_ctxcheck");
+const RECORDING: &str = "tests/conform/h200.txt.gz";
+const SAMPLE: &str = "tests/formats/recording-v1.txt";
+
+/// The exit code, and all that was printed.
+fn ctxcheck(arguments: &[&str]) -> (i32, String) {
+    let output = Command::new(CTXCHECK).args(arguments).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), text)
+}
+
+fn against(text: &str) -> (i32, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    ctxcheck(&["conform", "--against", file.path().to_str().unwrap()])
+}
+
+#[test]
+fn the_mock_gives_every_recorded_answer() {
+    let (code, text) = ctxcheck(&["conform", "--against", RECORDING]);
+    assert_eq!(code, 0, "{text}");
+}
+
+#[test]
+fn another_status_value_or_wait_is_a_difference() {
+    let sample = fs::read_to_string(SAMPLE).unwrap();
+    assert_eq!(against(&sample).0, 0);
+    for (truth, lie) in [
+        ("-> NOT_READY", "-> ok"),
+        ("-> ok primary", "-> ok spare"),
+        ("-> blocked ok", "-> ok"),
+    ] {
+        let (code, text) = against(&sample.replacen(truth, lie, 1));
+        assert_eq!(code, 1, "{text}");
+        let message = format!(
+            "`{}` on the GPU and `{}` on the model",
+            &lie[3..],
+            &truth[3..]
+        );
+        assert!(
+            text.contains("error[model-differs]") && text.contains(&message),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_step_that_could_be_undefined_is_never_taken() {
+    let (code, text) = against(
+        "ctxcheck-recording 1
+         program undefined steps
+         t0: cuCtxPushCurrent_v2 primary -> ok
+         t0: cuStreamCreate s 1 -> ok
+         t0: cuMemAllocAsync m 256 s -> ok
+         t0: cuMemsetD8Async m 1 256 per-thread -> skipped
+         t0: cuMemcpyDtoH_v2 null m 8 -> skipped
+         t0: cuEventQuery s -> skipped
+         t0: cuStreamDestroy_v2 s -> ok
+         t0: cuStreamQuery s -> skipped
+         t0: cuCtxDestroy_v2 spare -> skipped",
+    );
+    assert_eq!(code, 0, "{text}");
+}
+
+#[test]
+fn comparing_nothing_is_no_pass() {
+    assert_eq!(against("ctxcheck-recording 1\n").0, 2);
+    assert_eq!(ctxcheck(&["conform", "--against", "no such file"]).0, 2);
+}
+
+#[test]
+fn the_mock_cannot_be_recorded() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("answers");
+    let (code, text) = ctxcheck(&[
+        "run",
+        "--",
+        CTXCHECK,
+        "conform",
+        "--record",
+        file.to_str().unwrap(),
+    ]);
+    assert!(
+        code == 2 && text.contains("own mock") && !file.exists(),
+        "{text}"
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_mock_agrees_with_this_gpu() {
+    let (code, text) = ctxcheck(&["conform", "--cases", "300"]);
+    assert_eq!(code, 0, "{text}");
+}
