@@ -1,0 +1,10 @@
+//! The search, the shrinker, and the commands built on them.
+
+mod command;
+mod corpus;
+mod search;
+
+/// How many seeds each specimen is searched with. `CTXCHECK_SEEDS=100` is the full measurement.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("CTXCHECK_SEEDS").map_or(5, |count| count.parse().unwrap())
+}
