@@ -25,6 +25,9 @@ mod search;
 #[cfg(feature = "harness")]
 pub mod subject;
 
+#[cfg(feature = "bench-baseline")]
+#[doc(hidden)]
+pub use run::baseline;
 #[cfg(feature = "harness")]
 pub use run::{Backend, Error};
 #[cfg(feature = "harness")]

@@ -11,6 +11,8 @@ mod tally;
 mod timeline;
 
 pub(crate) use judge::{Judge, Order};
+#[cfg(feature = "bench-baseline")]
+pub use local::baseline;
 pub(crate) use local::{Local, Start};
 pub(crate) use observation::{
     Effect, Getters, Made, Observation, Outcome, Routed, SeenContext, Stack,
