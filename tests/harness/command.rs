@@ -148,9 +148,10 @@ fn an_interrupted_search_keeps_its_finding_and_is_never_a_pass() {
                 .split(' ')
                 .nth(13)
                 .unwrap()
-                .parse()
+                .parse::<u32>()
+                .unwrap()
         };
-        while ticks() < Ok(50) {
+        while ticks() < 50 {
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
         let id = child.id().to_string();
