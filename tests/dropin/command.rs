@@ -36,6 +36,14 @@ fn a_c_program_runs_on_each_runtime() {
 }
 
 #[test]
+fn the_harness_passes_through_cudarc_and_the_c_interface() {
+    let mut command = run(&[], env!("CARGO_BIN_EXE_ctxcheck"));
+    command.args(["check", "--backend", "cuda", "--cases", "100"]);
+    let printed = stdout(&command.output().unwrap());
+    assert!(printed.contains("not a GPU (4 devices): 100 programs"));
+}
+
+#[test]
 fn children_see_the_devices_that_were_asked_for() {
     let program = Program::build("small", 13);
     let count = |devices, script| {

@@ -195,3 +195,16 @@ impl Call {
         self.model(self.queueing(stream, act))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error_and_later_calls_work() {
+        let call = Call::new(0, 0);
+        let panics = || call.model(|_, _| -> Result { panic!("under the lock") });
+        assert_eq!(enter(&call, panics), Status::UNKNOWN.0);
+        assert_eq!(enter(&call, || call.model(|model, _| model.init(0))), 0);
+    }
+}
