@@ -4,6 +4,7 @@
 
 mod command;
 mod interface;
+mod listing;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

@@ -2,7 +2,14 @@
 
 import ctypes
 
-from cuda.core import Device, LaunchConfig, LegacyPinnedMemoryResource, Program, ProgramOptions, launch
+from cuda.core import (
+    Device,
+    LaunchConfig,
+    LegacyPinnedMemoryResource,
+    Program,
+    ProgramOptions,
+    launch,
+)
 
 
 def on(ordinal):
@@ -39,7 +46,11 @@ def test_bytes_cross_devices_and_come_back():
 
 def test_a_captured_kernel_and_fill_run_at_launch():
     device, stream = on(0)
-    program = Program('extern "C" __global__ void nop() {}', "c++", ProgramOptions(arch="sm_90"))
+    program = Program(
+        'extern "C" __global__ void nop() {}',
+        "c++",
+        ProgramOptions(arch="sm_90"),
+    )
     kernel = program.compile("cubin").get_kernel("nop")
     host = LegacyPinnedMemoryResource().allocate(4)
     ctypes.memset(int(host.handle), 0, 4)

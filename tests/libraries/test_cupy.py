@@ -24,7 +24,10 @@ def test_bytes_cross_devices_and_come_back():
 
 
 def test_streams_and_events():
-    first, second = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+    first, second = (
+        cupy.cuda.Stream(non_blocking=True),
+        cupy.cuda.Stream(non_blocking=True),
+    )
     with first:
         array = cupy.asarray(np.arange(100))
     second.wait_event(first.record())

@@ -20,7 +20,10 @@ def test_bytes_cross_devices_and_come_back():
 def test_streams_events_and_pinned_memory():
     sent = torch.arange(1000).pin_memory()
     first, second = torch.cuda.Stream(), torch.cuda.Stream(priority=-1)
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start, end = (
+        torch.cuda.Event(enable_timing=True),
+        torch.cuda.Event(enable_timing=True),
+    )
     with torch.cuda.stream(first):
         start.record()
         tensor = sent.to("cuda", non_blocking=True)

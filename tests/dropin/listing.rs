@@ -1,0 +1,78 @@
+//! Keeps docs/calls.md true. With `UPDATE_DOCS=1`, this rewrites its lists.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write as _;
+use std::{env, fs, io};
+
+use driver_mock::abi::{Api, SYMBOLS};
+use flate2::read::MultiGzDecoder;
+
+const PAGE: &str = "docs/calls.md";
+const MARK: &str =
+    "<!-- The rest is written by: UPDATE_DOCS=1 cargo test --test dropin listing -->\n";
+
+/// How often each call is named in a text, in any of its forms.
+fn occurrences(text: &str) -> BTreeMap<&'static str, usize> {
+    let calls: BTreeMap<_, _> = SYMBOLS.iter().map(|it| (it.name, it.call())).collect();
+    let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let mut counts = BTreeMap::new();
+    for call in words.filter_map(|word| calls.get(word)) {
+        *counts.entry(*call).or_default() += 1;
+    }
+    counts
+}
+
+fn lists() -> String {
+    let recording = fs::File::open("tests/conform/h200.txt.gz").unwrap();
+    let generated = occurrences(&io::read_to_string(MultiGzDecoder::new(recording)).unwrap());
+    let chosen = occurrences(include_str!("programs/rules-13.txt"));
+    let modelled = SYMBOLS.iter().filter(|symbol| symbol.modelled);
+    let modelled: BTreeSet<_> = modelled.map(|symbol| symbol.call()).collect();
+    let standing = |call: &str| match call {
+        _ if !modelled.contains(call) => "Not modelled",
+        _ if generated.get(call).is_some_and(|count| *count >= 20) => "Measured",
+        _ if chosen.contains_key(call) => "Spot-checked",
+        _ => "From NVIDIA's docs",
+    };
+
+    let mut text = String::new();
+    for heading in [
+        "Measured",
+        "Spot-checked",
+        "From NVIDIA's docs",
+        "Not modelled",
+    ] {
+        writeln!(text, "\n## {heading}").unwrap();
+        for api in [Api::Driver, Api::Runtime, Api::Nvml] {
+            let calls = SYMBOLS
+                .iter()
+                .filter(|it| it.api == api)
+                .map(|it| it.call());
+            let calls: BTreeSet<_> = calls.filter(|call| standing(call) == heading).collect();
+            let name = if api == Api::Nvml {
+                "NVML".into()
+            } else {
+                format!("{api:?}")
+            };
+            if api == Api::Nvml && heading == "Not modelled" {
+                writeln!(text, "\n**{name}**: the other {}.", calls.len()).unwrap();
+            } else if !calls.is_empty() {
+                writeln!(text, "\n**{name}** ({})\n", calls.len()).unwrap();
+                for row in Vec::from_iter(calls).chunks(4) {
+                    writeln!(text, "`{}`", row.join("` `")).unwrap();
+                }
+            }
+        }
+    }
+    text
+}
+
+#[test]
+fn the_page_lists_each_call_as_it_stands() {
+    let page = fs::read_to_string(PAGE).unwrap();
+    let (prose, listed) = page.split_once(MARK).unwrap();
+    if env::var_os("UPDATE_DOCS").is_some() {
+        return fs::write(PAGE, [prose, MARK, &lists()].concat()).unwrap();
+    }
+    assert!(listed == lists(), "{PAGE} is out of date: {MARK}");
+}
