@@ -1,5 +1,6 @@
 //! Works out from PTX which of a kernel's pointer parameters it may read and may write.
 
+pub mod fatbin;
 mod flow;
 mod lexer;
 mod syntax;

@@ -4,7 +4,10 @@ use super::*;
 
 /// What the module's last kernel may do through each pointer, as in "r0 w8".
 fn uses(text: &str) -> String {
-    let kernel = kernels(text).pop().expect("a kernel");
+    uses_of(&kernels(text).pop().expect("a kernel"))
+}
+
+fn uses_of(kernel: &Kernel) -> String {
     let describe = |pointer: &Pointer| {
         format!(
             "{}{}",
@@ -121,6 +124,27 @@ fn absurd_parameters_give_no_kernel() {
         kernels(".entry k(.param .align 99999999999 .b8 p[8]) { ret; }"),
         []
     );
+}
+
+const LZ4: &[u8] = include_bytes!("samples/lz4.fatbin");
+
+#[test]
+fn reads_what_nvcc_writes() {
+    let all_uses = |image| {
+        kernels(&fatbin::text(image).unwrap())
+            .iter()
+            .map(uses_of)
+            .collect::<Vec<_>>()
+    };
+    let expected = ["r16 w24", "r0 w16", "r0 r8 w16 w24"];
+    assert_eq!(all_uses(include_bytes!("samples/none.fatbin")), expected);
+    assert_eq!(all_uses(LZ4), expected);
+    assert_eq!(fatbin::text(include_bytes!("samples/zstd.fatbin")), None);
+}
+
+#[test]
+fn a_fat_binary_that_is_cut_short_has_no_text() {
+    assert!((0..LZ4.len()).all(|end| fatbin::text(&LZ4[..end]).is_none()));
 }
 
 proptest! {

@@ -7,6 +7,7 @@ use crate::abi::native::call::Call;
 use crate::abi::native::pointers::{In, Out};
 use crate::abi::native::runtime::registry::resolve;
 use crate::abi::native::{Result, valid};
+use crate::check::ptx::fatbin;
 use crate::{Function, Module, Status};
 
 /// How a cubin, a fat binary and the compiler's wrapper round one begin.
@@ -16,10 +17,10 @@ const BINARY_MAGIC: [[u8; 4]; 3] = [
     0x4662_43b1_u32.to_le_bytes(),
 ];
 
-/// The text of an image if it is PTX, or none if it is binary.
+/// The text of an image if it is PTX or holds some that can be read, or else none.
 fn ptx(image: &[u8]) -> Result<Option<String>> {
     if BINARY_MAGIC.iter().any(|magic| image.starts_with(magic)) {
-        return Ok(None);
+        return Ok(fatbin::text(image));
     }
     let text = String::from_utf8_lossy(image);
     match text.contains(".version") {
@@ -28,9 +29,18 @@ fn ptx(image: &[u8]) -> Result<Option<String>> {
     }
 }
 
-/// No magic number holds a zero byte, so reading up to the first one is enough.
+/// No magic number holds a zero byte, so reading up to the first one tells what an image is.
 pub fn ptx_in_memory(image: In<u8>) -> Result<Option<String>> {
-    ptx(image.c_bytes()?)
+    const VERSION_1: &[u8] = &[1];
+    let start = image.c_bytes()?;
+    let fat = match start.split_first_chunk() {
+        Some((magic, VERSION_1)) if *magic == BINARY_MAGIC[1] => image,
+        // The wrapper's second word points to the fat binary.
+        Some((magic, VERSION_1)) if *magic == BINARY_MAGIC[2] => image.cast::<In<u8>>().at(1)?,
+        _ => return ptx(start),
+    };
+    let size = fat.bytes(fatbin::HEADER_SIZE).ok().and_then(fatbin::size);
+    Ok(size.and_then(|size| fatbin::text(fat.bytes(size).ok()?)))
 }
 
 fn ptx_in_file(path: In<u8>) -> Result<Option<String>> {

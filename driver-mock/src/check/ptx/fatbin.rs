@@ -1,0 +1,74 @@
+//! Finds the PTX in a fat binary. The layout was read off nvcc's output.
+
+const START: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
+const PTX: u64 = 1;
+const LZ4: u64 = 0x2000;
+const ZSTD: u64 = 0x8000;
+/// Larger text is left alone, as if there were none.
+const MAX_TEXT: usize = 64 << 20;
+
+/// How many bytes tell a fat binary's size.
+pub const HEADER_SIZE: usize = 16;
+
+/// The little-endian number in `size` bytes at `offset`.
+fn field(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
+    let bytes = bytes.get(offset..offset + size)?.iter().rev();
+    Some(bytes.fold(0, |value, &byte| value << 8 | u64::from(byte)))
+}
+
+/// The size of the whole fat binary that starts with `header`, if it is one.
+pub fn size(header: &[u8]) -> Option<usize> {
+    let body = field(header, 8, 8).filter(|_| header.starts_with(&START))?;
+    HEADER_SIZE.checked_add(body.try_into().ok()?)
+}
+
+/// The first PTX in `image` that is stored plain or with LZ4. Zstandard is not read.
+pub fn text(image: &[u8]) -> Option<String> {
+    let mut entries = image.get(HEADER_SIZE..size(image)?)?;
+    loop {
+        let (header, rest) = entries.split_at_checked(field(entries, 4, 4)? as usize)?;
+        let payload;
+        (payload, entries) = rest.split_at_checked(field(header, 8, 8)?.try_into().ok()?)?;
+        let flags = field(header, 40, 8)?;
+        if field(header, 0, 2)? != PTX || flags & ZSTD != 0 {
+            continue;
+        }
+        let bytes = match flags & LZ4 {
+            0 => payload.to_vec(),
+            _ => expand(payload.get(..field(header, 16, 4)? as usize)?)?,
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        return text
+            .contains(".version")
+            .then(|| text.trim_end_matches('\0').into());
+    }
+}
+
+/// Expands one LZ4 block: runs of literal bytes, each followed by a repeat of earlier output.
+fn expand(mut block: &[u8]) -> Option<Vec<u8>> {
+    fn length(block: &mut &[u8], nibble: u8) -> Option<usize> {
+        let (mut length, mut goes_on) = (usize::from(nibble), nibble == 15);
+        while goes_on {
+            let more = *block.split_off_first()?;
+            (length, goes_on) = (length + usize::from(more), more == u8::MAX);
+        }
+        Some(length)
+    }
+    let mut out = Vec::new();
+    loop {
+        let token = *block.split_off_first()?;
+        let literals = length(&mut block, token >> 4)?;
+        out.extend_from_slice(block.split_off(..literals)?);
+        if block.is_empty() {
+            return Some(out);
+        }
+        let distance = field(block.split_off(..2)?, 0, 2)? as usize;
+        let start = out.len().checked_sub(distance).filter(|_| distance > 0)?;
+        let count = 4 + length(&mut block, token & 15)?;
+        if out.len() + count > MAX_TEXT {
+            return None;
+        }
+        // The repeat may run on into its own output.
+        (start..start + count).for_each(|from| out.push(out[from]));
+    }
+}
