@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod generate;
+mod hardware;
 mod on_model;
 mod oracle;
 mod program;

@@ -162,6 +162,33 @@ fn pinned_memory_changed_under_a_copy_is_noticed_at_the_wait() -> Result<()> {
     Ok(())
 }
 
+/// On an H100, these copies got stale bytes when the legacy stream was held up, and the others not.
+#[test]
+fn a_small_copy_from_pinned_memory_outruns_the_legacy_stream() -> Result<()> {
+    for (size, stream_is_busy, expected) in [
+        (1, false, 1),
+        (24_576, false, 1),
+        (24_577, false, 0),
+        (1, true, 0),
+    ] {
+        let Setup {
+            mut model, buffer, ..
+        } = setup()?;
+        let blocking = model.stream_create(T, 0, 0)?;
+        let (pinned, large) = (model.alloc_pinned(T, size, 0)?, model.alloc(T, size)?);
+        copy(&mut model, pinned, large, size, Stream::LEGACY)?;
+        if stream_is_busy {
+            fill(&mut model, buffer, blocking)?;
+        }
+        copy(&mut model, large, pinned, size, blocking)?;
+        assert_eq!(
+            found(&mut model),
+            vec![format!("Write then ReadEarly at 0..{size}"); expected]
+        );
+    }
+    Ok(())
+}
+
 #[test]
 fn later_work_of_the_stream_may_change_pinned_memory() -> Result<()> {
     let Setup {

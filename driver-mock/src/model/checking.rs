@@ -8,7 +8,7 @@ use super::stream::{Lane, LaneKind};
 use super::{Allocation, Kernel, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
 use crate::check::{Action, Call, Queued, Source, Touch, Violation, What};
 
-const LARGEST_EARLY_READ: u64 = 32;
+const LARGEST_EARLY_READ: u64 = 24 << 10;
 
 /// How many launches there were of each sort, by what is known of their accesses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -230,7 +230,7 @@ impl Model {
         }
     }
 
-    /// Measured: if its own stream is idle, a small copy from pinned memory to a device takes its
+    /// Measured: if its own stream is idle, a small asynchronous copy from pinned memory takes its
     /// bytes during the call, ahead of what the legacy stream would make it wait for.
     pub(super) fn check_early_read(&mut self, lane: Lane, copy: &Transfer) {
         let state = &self.lanes[lane];

@@ -303,7 +303,10 @@ impl Model {
         let deferred =
             blocking == Blocking::Never && !self.is_idle() && self.lanes[lane].capture.is_none();
         let staged = (from.is_none() && deferred).then(|| self.stage(&copy));
-        if !synchronous && on_device(to) && from == Some(MemoryKind::Pinned) {
+        if !synchronous
+            && on_device(to)
+            && matches!(from, Some(MemoryKind::Pinned | MemoryKind::Registered))
+        {
             self.check_early_read(lane, &copy);
         }
         if synchronous {
