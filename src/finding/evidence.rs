@@ -20,7 +20,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// The innermost frame that is in neither cudarc, Rust's library nor a Python package.
+    /// The innermost frame that is in none of cudarc, a standard library and a Python package.
     pub fn caller(&self) -> Option<&Frame> {
         // Under Python, the interpreter's native frames say nothing.
         let is_python = |frame: &Frame| frame.address.is_none();
@@ -56,9 +56,13 @@ impl Frame {
             .as_deref()
             .unwrap_or_default()
             .trim_start_matches('<');
-        ["cudarc::", "core::", "alloc::", "std::"]
+        ["cudarc::", "core::", "alloc::", "std::", "test::"]
             .iter()
             .any(|prefix| function.starts_with(prefix))
+            || self
+                .library
+                .as_ref()
+                .is_some_and(|path| path.contains("/libc.so"))
             || self.file.as_ref().is_some_and(|file| {
                 ["/cudarc-", "/rustc/", "-packages/"]
                     .iter()
@@ -83,10 +87,27 @@ impl fmt::Display for Frame {
             ),
         };
         match &self.function {
-            Some(function) => write!(f, "{function} ({place})"),
+            Some(function) => write!(f, "{} ({place})", without_parameters(function)),
             None => f.write_str(&place),
         }
     }
+}
+
+/// A C++ function's parameters can run to many lines.
+pub(super) fn without_parameters(function: &str) -> &str {
+    let signature = function
+        .split(" [clone")
+        .next()
+        .unwrap_or_default()
+        .trim_end_matches(" const");
+    let mut depth = 0;
+    let opening = signature.rfind(|c| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    });
+    opening
+        .filter(|_| signature.ends_with(')'))
+        .map_or(function, |at| &function[..at])
 }
 
 /// Two accesses that nothing orders.

@@ -9,6 +9,7 @@
 use std::path::Path;
 use std::str::FromStr;
 
+use super::evidence::without_parameters;
 use super::{Finding, Kind};
 use crate::program::{ParseError, text};
 
@@ -107,7 +108,10 @@ impl Field {
 /// A pattern may leave out a name's folders and modules, and a function's or a test's parameters.
 fn names(pattern: &str, value: &str) -> bool {
     let value = value.to_lowercase();
-    let bare = value.split(['(', '[']).next().unwrap_or_default();
+    let bare = without_parameters(&value)
+        .split('[')
+        .next()
+        .unwrap_or_default();
     [value.as_str(), bare].into_iter().any(|value| {
         let tails = value
             .match_indices(['/', ':'])

@@ -3,7 +3,7 @@ use super::*;
 
 fn finding(kind: Kind, test: &str, line: u64) -> Finding {
     let frame = Frame {
-        function: Some("c10::cuda::copy(void*, int)".into()),
+        function: Some("c10::(anonymous namespace)::copy(void (*)(), int)".into()),
         library: Some("/opt/my libs/libc10_cuda.so".into()),
         line: Some(line),
         ..Frame::default()
@@ -38,7 +38,7 @@ fn a_rule_covers_a_finding_when_all_its_conditions_hold() {
         "leak call=cuMem*",
         "leak function=copy",
         "leak function=c10::*",
-        "leak function='c10::cuda::copy(void*, int)'",
+        "leak function='c10::(anonymous namespace)::copy(void (*)(), int)'",
         "leak library=libc10*.so",
         "leak library = \"my libs/*\"",
         "leak test=test_copy",

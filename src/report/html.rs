@@ -2,7 +2,7 @@
 
 use super::junit::xml as escaped;
 use super::{Report, text};
-use crate::finding::{Finding, Moment, Race};
+use crate::finding::{Finding, Race};
 
 const STYLE: &str = include_str!("html.css");
 
@@ -49,9 +49,16 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn of(timeline: &'a [Moment]) -> Self {
-        let (mut lanes, mut points, mut y) = (Vec::new(), Vec::new(), TOP);
-        for moment in timeline {
+    /// The racing streams come first, side by side.
+    fn of(race: &'a Race) -> Self {
+        let mut lanes: Vec<_> = race
+            .accesses
+            .iter()
+            .map(|access| access.stream.as_str())
+            .collect();
+        lanes.dedup();
+        let (mut points, mut y) = (Vec::new(), TOP);
+        for moment in &race.timeline {
             let lane = lanes
                 .iter()
                 .position(|lane| *lane == moment.stream)
@@ -82,7 +89,7 @@ impl<'a> Layout<'a> {
 }
 
 fn picture(race: &Race) -> String {
-    let layout = Layout::of(&race.timeline);
+    let layout = Layout::of(race);
     let (width, height) = (
         layout.lanes.len() * LANE,
         layout.points.last().map_or(TOP, |(_, y)| y + ROW),
@@ -138,7 +145,7 @@ fn picture(race: &Race) -> String {
         );
     }
     format!(
-        "<figure><svg role=\"img\" aria-label=\"The streams around the race\" width=\"{width}\" height=\"{height}\">\n\
+        "<figure><svg role=\"img\" aria-label=\"The streams around the race\" width=\"{width}\" viewBox=\"0 0 {width} {height}\">\n\
          <marker id=\"head\" viewBox=\"0 0 8 8\" refX=\"8\" refY=\"4\" markerWidth=\"6\" markerHeight=\"6\" orient=\"auto\">\
          <path d=\"M0 0 8 4 0 8z\"/></marker>\n{lines}{boxes}</svg>\n\
          <figcaption>Calls run down the page. An arrow leads to a wait from what it waits for. \

@@ -44,12 +44,15 @@ impl History {
 
     /// The moments near either access, with the accesses themselves however old they are.
     pub fn around(&self, accesses: [&Access; 2]) -> Vec<Moment> {
+        let [first, second] = accesses.map(|access| access.number);
+        let start = first.saturating_sub(AROUND / 2);
         let is_near = |moment: &&Moment| {
-            accesses
-                .iter()
-                .any(|access| access.number.abs_diff(moment.number) <= AROUND)
+            (start..=first + AROUND).contains(&moment.number)
+                || second.abs_diff(moment.number) <= AROUND
         };
-        let mut moments: Vec<_> = self.moments.iter().filter(is_near).cloned().collect();
+        let is_loose_end = |moment: &&Moment| moment.number < first && moment.waits_for.is_some();
+        let near = self.moments.iter().filter(is_near).skip_while(is_loose_end);
+        let mut moments: Vec<_> = near.cloned().collect();
         for &Access {
             number,
             stream,
