@@ -65,7 +65,8 @@ const CALLS: &[(&str, &str)] = &[
 /// On the platforms that have the library, a function ignores integer arguments past its own.
 type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u32;
 
-static PTX: LazyLock<CString> = LazyLock::new(|| CString::new(include_str!("../../tests/races/copy.ptx")).unwrap());
+static PTX: LazyLock<CString> =
+    LazyLock::new(|| CString::new(include_str!("../../tests/races/copy.ptx")).unwrap());
 
 static LIBRARY: LazyLock<libloading::Library> = LazyLock::new(|| {
     let path = DropIn::new(2).unwrap().libraries().join("libcuda.so.1");
@@ -77,9 +78,11 @@ static LIBRARY: LazyLock<libloading::Library> = LazyLock::new(|| {
 });
 
 fn call(name: &str, arguments: &[u64]) -> Status {
-    let [a, b, c, d, e, f, g, h, i, j, k] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    let [a, b, c, d, e, f, g, h, i, j, k] =
+        std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     // SAFETY: each host pointer is to enough live bytes. Handles and device addresses may be anything.
-    let status = Status(unsafe { LIBRARY.get::<Function>(name).unwrap()(a, b, c, d, e, f, g, h, i, j, k) });
+    let status =
+        Status(unsafe { LIBRARY.get::<Function>(name).unwrap()(a, b, c, d, e, f, g, h, i, j, k) });
     assert_ne!(status, Status::UNKNOWN, "{name} panicked");
     status
 }
@@ -126,20 +129,39 @@ impl Run<'_> {
             'A'..='Z' => &raw mut result as u64,
             'a' => {
                 pointers = [self.argument('m'), self.argument('m')];
-                each = pointers.each_ref().map(|pointer| std::ptr::from_ref(pointer) as u64);
+                each = pointers
+                    .each_ref()
+                    .map(|pointer| std::ptr::from_ref(pointer) as u64);
                 each.as_ptr() as u64
             }
             _ => self.argument(letter),
         });
         let status = call(name, &arguments.collect::<Vec<_>>());
-        if let Some(letter) = letters.chars().find(char::is_ascii_uppercase).filter(|_| status == Status::SUCCESS) {
-            self.made.entry(letter.to_ascii_lowercase()).or_default().push(result);
+        if let Some(letter) = letters
+            .chars()
+            .find(char::is_ascii_uppercase)
+            .filter(|_| status == Status::SUCCESS)
+        {
+            self.made
+                .entry(letter.to_ascii_lowercase())
+                .or_default()
+                .push(result);
         }
     }
 
     fn clear_up(&self) {
-        let enders = [('x', "cuGraphExecDestroy"), ('g', "cuGraphDestroy"), ('c', "cuCtxDestroy_v2")];
-        let end_all = |(letter, name)| self.made.get(&letter).into_iter().flatten().for_each(|&handle| _ = call(name, &[handle]));
+        let enders = [
+            ('x', "cuGraphExecDestroy"),
+            ('g', "cuGraphDestroy"),
+            ('c', "cuCtxDestroy_v2"),
+        ];
+        let end_all = |(letter, name)| {
+            self.made
+                .get(&letter)
+                .into_iter()
+                .flatten()
+                .for_each(|&handle| _ = call(name, &[handle]))
+        };
         enders.into_iter().for_each(end_all);
         for device in 0..2 {
             while call("cuDevicePrimaryCtxRelease_v2", &[device]) == Status::SUCCESS {}
@@ -150,7 +172,10 @@ impl Run<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut run = Run { choices: bytes.iter(), made: HashMap::new() };
+    let mut run = Run {
+        choices: bytes.iter(),
+        made: HashMap::new(),
+    };
     call("cuInit", &[]);
     run.step(("cuCtxCreate_v2", "C00"));
     while let Some(&choice) = run.choices.next() {

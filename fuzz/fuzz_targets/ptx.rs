@@ -7,10 +7,17 @@ use driver_mock::check::ptx::{self, fatbin};
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = fatbin::text(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes).into());
     for kernel in ptx::kernels(&text) {
-        assert!(kernel.parameters.is_sorted_by(|one, next| one.end <= next.start));
+        assert!(
+            kernel
+                .parameters
+                .is_sorted_by(|one, next| one.end <= next.start)
+        );
         for pointer in kernel.pointers {
             let mut parameters = kernel.parameters.iter();
-            assert!(parameters.any(|bytes| bytes.start <= pointer.offset && pointer.offset + 8 <= bytes.end));
+            assert!(
+                parameters
+                    .any(|bytes| bytes.start <= pointer.offset && pointer.offset + 8 <= bytes.end)
+            );
         }
     }
 });

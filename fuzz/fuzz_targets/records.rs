@@ -9,7 +9,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let (record, rules) = text.split_once('\n').unwrap_or((text, text));
     let rules = rules.parse::<Suppressions>();
     if let Ok(violation) = Violation::decode(record) {
-        assert_eq!(Violation::decode(&violation.encode()).as_ref(), Ok(&violation));
+        assert_eq!(
+            Violation::decode(&violation.encode()).as_ref(),
+            Ok(&violation)
+        );
         let finding = Finding::from(&violation);
         assert!(finding.to_string().contains(finding.kind.name()));
         rules.unwrap_or_default().line_covering(&finding, text);
