@@ -10,6 +10,7 @@ use cudarc::driver::sys::{self, CUresult};
 use crate::program::{At, BUFFER_SIZE, EVENTS, Op, PINNED, PITCH, Program, StreamKind, Work};
 use crate::{generate, on_model};
 
+const RECORDING: &str = include_str!("recorded-gpu.txt");
 const HEADER: &str = "ctxcheck races 1";
 const PROGRAMS_OF_EACH_SORT: usize = 1_000;
 const HOLD: Duration = Duration::from_millis(2);
@@ -292,6 +293,11 @@ fn assert_agreement(recording: &str) {
         "{confirmed} of {PROGRAMS_OF_EACH_SORT} racy programs gave wrong bytes, and no race-free one did"
     );
     assert!(confirmed * 5 >= PROGRAMS_OF_EACH_SORT * 4);
+}
+
+#[test]
+fn verdicts_agree_with_a_recorded_gpu() {
+    assert_agreement(RECORDING);
 }
 
 /// Set `CTXCHECK_RECORD` to a file's name to keep the answers.
