@@ -21,7 +21,7 @@ fn scopes<D: Driver + 'static>(criterion: &mut Criterion, backend: &str, driver:
     let own = a.context().handle();
     let _scope = ambient.enter(a).unwrap();
 
-    let driver: &D = driver;
+    let (shared, driver): (_, &D) = (Arc::new(()), driver);
     let get = || black_box(driver.current_context().unwrap());
     let set = |context| driver.set_context(Some(context)).unwrap();
     let mut group = criterion.benchmark_group(backend);
@@ -44,6 +44,7 @@ fn scopes<D: Driver + 'static>(criterion: &mut Criterion, backend: &str, driver:
 
         "raw get" => get(),
         "current_stream_handle" => ambient.current_stream_handle().unwrap(),
+        "raw get, Arc clone and drop" => (get(), drop(black_box(shared.clone()))),
         "current_stream" => ambient.current_stream().unwrap(),
         "current_context" => ambient.current_context().unwrap(),
 

@@ -21,6 +21,9 @@ fn overlap(criterion: &mut Criterion) {
         return eprintln!("overlap: not measured: {error}");
     }
     let gpu = Gpu::take();
+    if gpu.driver.is_mock() {
+        return eprintln!("overlap: not measured: the mock runs no kernels");
+    }
     let (ambient, pipeline) = (&gpu.ambient, Pipeline::new(&gpu, WORDS, ROUNDS));
     let routed = pipeline.operations(CHUNKS as usize);
     let single = routed

@@ -7,5 +7,5 @@ build=$(mktemp -d)
 trap 'rm -r "$build"' EXIT
 g++ -std=c++20 -O2 -pthread -o "$build/torch_guards" "$(dirname "$0")/torch_guards.cpp" \
     -isystem "$torch/include" -isystem "$cuda/include" -L "$torch/lib" -L "$cuda/lib64" \
-    -Wl,-rpath,"$torch/lib:$cuda/lib64" -lc10_cuda -lc10 -lcudart
+    -Wl,-rpath,"$torch/lib:$cuda/lib64" -Wl,--no-as-needed -ltorch_cuda -ltorch_cpu -lc10_cuda -lc10 -lcudart
 "$build/torch_guards"

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::io::Write;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::route::StreamCache;
@@ -25,6 +25,8 @@ pub(super) struct Backend {
     pub(super) driver: Arc<dyn Driver>,
     /// The same driver, if it is the real one.
     cuda: Option<Arc<Cuda>>,
+    /// Whether the instance has been dropped.
+    pub(super) retired: AtomicBool,
     handler: Handler,
 }
 
@@ -209,6 +211,7 @@ impl Builder {
             backend: Arc::new(Backend {
                 driver,
                 cuda,
+                retired: AtomicBool::new(false),
                 handler,
             }),
             private_contexts: self.private_contexts,

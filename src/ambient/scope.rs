@@ -79,7 +79,7 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     /// Ends the scope. On an error it is closed all the same, and the streams are restored.
-    #[inline]
+    #[inline(always)]
     pub fn end(self) -> Result<(), Error> {
         let scope = ManuallyDrop::new(self);
         let closed = scope.ambient.close(scope.id, Backend::restore);
@@ -244,7 +244,7 @@ impl Ambient {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn close(
         &self,
         id: ScopeId,

@@ -5,6 +5,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::choices::Choices;
 use super::instance::{Backend, InstanceId};
@@ -130,10 +131,18 @@ pub(super) fn update<T>(
 #[cold]
 fn sweep(instance: InstanceId) {
     drop(read(instance, |choices| Some(choices.leases.sweep())));
+    // What is left of instances that other threads dropped.
+    let is_over = |state: &mut ThreadState| {
+        let is_retired = |backend: &Arc<Backend>| backend.retired.load(Relaxed);
+        state.choices.is_empty() && state.backend.as_ref().is_some_and(is_retired)
+    };
+    let over = borrow().map(|mut states| Vec::from_iter(states.older.extract_if(.., is_over)));
+    drop(over);
 }
 
 /// Closes this thread's state for an instance that is being dropped.
 pub(super) fn retire(ambient: &Ambient) {
+    ambient.backend.retired.store(true, Relaxed);
     let Some(mut states) = borrow() else { return };
     let mut state = std::mem::replace(states.select(ambient), ThreadState::VACANT);
     drop(states);

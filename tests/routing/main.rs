@@ -2,6 +2,7 @@
 
 mod allocations;
 mod futures;
+mod lifetimes;
 mod plans;
 #[cfg(feature = "harness")]
 mod specimens;
