@@ -115,6 +115,12 @@ impl Choices {
         })
     }
 
+    pub(super) fn has_stream_on(&self, device: Device) -> bool {
+        self.stack
+            .iter()
+            .any(|choice| choice.device == device && choice.stream.is_some())
+    }
+
     /// The context, if `ambient` has bound it.
     pub(super) fn held(&mut self, instance: InstanceId, handle: ContextHandle) -> Option<Context> {
         let mut stack = self.stack.iter();

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::OnceLock;
 
-use super::{Ambient, Error};
+use super::{Ambient, Error, state};
 use crate::driver::{Attribute, ContextHandle, Device, DriverError, StreamHandle};
 
 /// NPP's `NppStreamContext`, to be passed by value. The layout is that of NPP 12.3 to 13.2.
@@ -45,7 +45,7 @@ impl Ambient {
         self.npp_context_in(self.device_of_top(top)?, Some(top))
     }
 
-    /// The NPP context for a device, on any thread. It binds and starts no context.
+    /// The NPP context for a device, on any thread. It binds no context.
     ///
     /// The stream is that of the current context if that is on the device, and otherwise that of
     /// the instance's own context there. NPP launches in the current context, so call it in a
@@ -58,9 +58,21 @@ impl Ambient {
         let own = own.get().map(|own| own.handle);
         let context = match self.backend.current_context()? {
             Some(top) if Some(top) == own || self.device_of_top(top)? == device => Some(top),
+            _ if own.is_none() => self.primary_with_a_stream(device)?,
             _ => own,
         };
         self.npp_context_in(device, context)
+    }
+
+    /// An adopted stream may be in the primary context before the instance has retained that,
+    /// and only retaining it tells.
+    #[cold]
+    fn primary_with_a_stream(&self, device: Device) -> Result<Option<ContextHandle>, Error> {
+        let has_stream = state::read(self.id, |choices| Some(choices.has_stream_on(device)));
+        if self.private_contexts || has_stream != Some(true) {
+            return Ok(None);
+        }
+        Ok(Some(self.context(device)?.handle))
     }
 
     #[inline]

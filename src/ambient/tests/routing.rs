@@ -64,6 +64,21 @@ fn an_npp_context_on_a_new_thread_needs_a_device_and_starts_nothing() {
 }
 
 #[test]
+fn an_npp_context_finds_a_stream_adopted_before_the_primary_was_retained() {
+    let adopt = [StreamContext(PRIMARY), Push(PRIMARY), GetDevice, Pop];
+    let calls = [Get(PRIMARY), Get(NONE), Retain];
+    run(
+        &[&adopt, &calls, ATTRIBUTES, &[Flags(A), Release]],
+        |ambient| {
+            // SAFETY: the mock takes any handle.
+            let adopted = unsafe { ambient.adopt_stream(StreamHandle::from_raw(A)) }.unwrap();
+            ambient.use_(&adopted).unwrap();
+            assert_eq!(ambient.npp_context_on(GPU0).unwrap().stream.raw(), A);
+        },
+    );
+}
+
+#[test]
 fn device_fields_that_could_not_all_be_read_are_not_cached() {
     let failing = [Get(NONE), ATTRIBUTES[0], Failing, ATTRIBUTES[1]];
     run(&[&failing, &[Get(NONE)], ATTRIBUTES], |ambient| {
