@@ -82,6 +82,8 @@ kinds! {
     PossibleUseAfterFree "possible-use-after-free" Note "A kernel was given freed memory, and its PTX may use it",
     IdleContext "idle-context" Note "A context was made on a device that did no work",
     UnpoppedContext "unpopped-context" Note "A thread ended without popping a context that it had pushed",
+    UncapturedWork "uncaptured-work" Note "A capturing thread queued work outside its capture, so the graph will not repeat it",
+    ForkAfterInit "fork-after-init" Note "A call failed because the process was forked after the driver had started",
     DriverError "driver-error" Note "A call returned an error, which the program may be expecting",
     Leak "leak" Note "Memory, a stream or an event was never given back",
 

@@ -92,6 +92,8 @@ impl Finding {
             MisuseKind::UnpoppedContext => Kind::UnpoppedContext,
             MisuseKind::Leak => Kind::Leak,
             MisuseKind::DriverError => Kind::DriverError,
+            MisuseKind::UncapturedWork => Kind::UncapturedWork,
+            MisuseKind::ForkAfterInit => Kind::ForkAfterInit,
         };
         let mut finding = Self::new(kind, &misuse.summary);
         // For what was left behind, the call is the one that made it.

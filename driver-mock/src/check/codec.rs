@@ -129,7 +129,7 @@ enums! {
     Action { Read, ReadEarly, Write, Allocate, Free, Reuse, Change }
     MisuseKind {
         UseAfterFree, PossibleUseAfterFree, UseAfterDestroy, DoubleFree, UnmatchedRelease, WrongContext, IdleContext,
-        UnpoppedContext, Leak, DriverError
+        UnpoppedContext, Leak, DriverError, UncapturedWork, ForkAfterInit
     }
     What {
         Context, PrimaryContext, Stream, LegacyStream, PerThreadStream, GraphBranch, Event, Module,

@@ -36,6 +36,8 @@ struct DeviceUse {
 pub(crate) struct Ledger {
     /// The call that is being made.
     pub call: Call,
+    /// The call that started the driver.
+    started_by: Call,
     /// In a cell, since the model finds stale handles while it only looks.
     violations: RefCell<Vec<Violation>>,
     made: [u64; What::COUNT],
@@ -274,6 +276,26 @@ impl Ledger {
             None,
             format_args!("returned {error}"),
         );
+    }
+
+    /// The current call queues work on `device`, outside its thread's capture on `capturing`.
+    pub fn uncaptured_work(&self, device: u64, capturing: u64) {
+        let did = format_args!(
+            "queues work on gpu{device}, outside the capture that its thread began on gpu{capturing}"
+        );
+        self.blame(MisuseKind::UncapturedWork, None, did);
+    }
+
+    pub fn failed_after_fork(&self) {
+        let did = format_args!(
+            "fails, as the process was forked after {} had started the driver",
+            self.started_by.name_or_default()
+        );
+        self.blame(MisuseKind::ForkAfterInit, None, did);
+    }
+
+    pub fn started(&mut self) {
+        self.started_by = self.call.clone();
     }
 
     pub fn pushed(&mut self, thread: u64, depth: usize) {

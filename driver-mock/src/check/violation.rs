@@ -157,6 +157,10 @@ pub enum MisuseKind {
     Leak,
     /// A call returned an error.
     DriverError,
+    /// A thread that was capturing queued work on a stream outside the capture.
+    UncapturedWork,
+    /// A call failed because the process was forked after `cuInit`.
+    ForkAfterInit,
 }
 
 /// One call into the driver.

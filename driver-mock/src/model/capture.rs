@@ -137,6 +137,15 @@ impl Model {
         self.lane_for(thread, stream, rule).map(drop)
     }
 
+    /// Tells the checker if a thread that is capturing queues work on `lane`, which is not.
+    pub(super) fn check_uncaptured(&self, thread: ThreadId, lane: Lane) {
+        if let Some(capture) = self.captures.iter().find(|one| one.thread == thread) {
+            let device = |lane: Lane| self.contexts[self.lanes[lane].context].device.0 as u64;
+            let ledger = &self.checker.ledger;
+            ledger.uncaptured_work(device(lane), device(capture.origin));
+        }
+    }
+
     /// For an error that also spoils the capture that `lane` may be in.
     pub(super) fn spoil_on(&mut self, lane: Lane, status: Status) -> Status {
         if let Some(index) = self.capture_on(lane) {

@@ -110,6 +110,9 @@ impl Model {
             Some(&top) if status == Status::CONTEXT_IS_DESTROYED && !self.context_is_alive(top) => {
                 self.checker.ledger.stale_handle(top.0);
             }
+            _ if self.phase == super::Phase::ForkedAfterInit => {
+                self.checker.ledger.failed_after_fork();
+            }
             _ => self.checker.ledger.call_failed(error),
         }
     }

@@ -128,6 +128,7 @@ impl Model {
         if self.phase == Phase::Fresh {
             self.hide_devices()?;
             self.phase = Phase::Initialized;
+            self.checker.ledger.started();
         }
         self.ready()
     }

@@ -113,6 +113,9 @@ impl Model {
         if self.lanes[lane].capture.is_some() {
             return self.capture_work(lane, work).map(|()| None);
         }
+        if matches!(work, Work::Fill(_) | Work::Copy(..) | Work::Launch(_)) {
+            self.check_uncaptured(thread, lane);
+        }
         let mut after = std::mem::take(&mut self.queue.scratch);
         after.clear();
         after.extend(waited);
