@@ -24,7 +24,7 @@ pub(super) struct SubjectFlags {
     /// Hold a library to the default contract, without the options that its adapter names
     #[arg(long)]
     strict: bool,
-    /// How long a library in another process may take over a step before that is a hang
+    /// How long a library may take over a step before that is a hang
     #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().timeout.as_secs())]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
     timeout: u64,

@@ -70,14 +70,18 @@ calls! {
     cuStreamGetPriority(CUstream, *mut c_int);
     cuStreamGetCtx(CUstream, *mut CUcontext);
     cuStreamSynchronize(CUstream);
+    cuStreamQuery(CUstream);
     cuStreamWaitEvent(CUstream, CUevent, c_uint);
     cuLaunchHostFunc(CUstream, extern "C" fn(*mut c_void), *mut c_void);
     cuEventCreate(*mut CUevent, c_uint);
     cuEventDestroy "_v2" (CUevent);
     cuEventRecord(CUevent, CUstream);
     cuEventSynchronize(CUevent);
+    cuEventQuery(CUevent);
     cuMemAlloc "_v2" (*mut CUdeviceptr, usize);
     cuMemFree "_v2" (CUdeviceptr);
+    cuMemAllocAsync(*mut CUdeviceptr, usize, CUstream);
+    cuMemFreeAsync(CUdeviceptr, CUstream);
     cuMemAllocHost "_v2" (*mut *mut c_void, usize);
     cuMemFreeHost(*mut c_void);
     cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
@@ -277,6 +281,10 @@ impl Driver for Cuda {
         call!(self.cuStreamSynchronize(stream.as_ptr().cast()))
     }
 
+    fn query_stream(&self, stream: StreamHandle) -> Result<(), DriverError> {
+        call!(self.cuStreamQuery(stream.as_ptr().cast()))
+    }
+
     fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<(), DriverError> {
         call!(self.cuStreamWaitEvent(stream.as_ptr().cast(), event.as_ptr().cast(), 0))
     }
@@ -310,6 +318,10 @@ impl Driver for Cuda {
         call!(self.cuEventSynchronize(event.as_ptr().cast()))
     }
 
+    fn query_event(&self, event: EventHandle) -> Result<(), DriverError> {
+        call!(self.cuEventQuery(event.as_ptr().cast()))
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Address, DriverError> {
         let mut memory = 0;
         call!(self.cuMemAlloc(&mut memory, bytes))?;
@@ -318,6 +330,16 @@ impl Driver for Cuda {
 
     fn free(&self, memory: Address) -> Result<(), DriverError> {
         call!(self.cuMemFree(memory.0))
+    }
+
+    fn allocate_async(&self, bytes: usize, stream: StreamHandle) -> Result<Address, DriverError> {
+        let mut memory = 0;
+        call!(self.cuMemAllocAsync(&mut memory, bytes, stream.as_ptr().cast()))?;
+        Ok(Address(memory))
+    }
+
+    fn free_async(&self, memory: Address, stream: StreamHandle) -> Result<(), DriverError> {
+        call!(self.cuMemFreeAsync(memory.0, stream.as_ptr().cast()))
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Address, DriverError> {

@@ -74,6 +74,8 @@ pub trait Driver: sealed::Sealed + std::any::Any + Send + Sync {
     fn stream_context(&self, stream: StreamHandle) -> Result<ContextHandle, DriverError>;
     /// `cuStreamSynchronize`.
     fn synchronize_stream(&self, stream: StreamHandle) -> Result<(), DriverError>;
+    /// `cuStreamQuery`. Fails with [`Status::NOT_READY`] while work is left.
+    fn query_stream(&self, stream: StreamHandle) -> Result<(), DriverError>;
     /// `cuStreamWaitEvent`.
     fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<(), DriverError>;
     /// `cuLaunchHostFunc`.
@@ -91,11 +93,17 @@ pub trait Driver: sealed::Sealed + std::any::Any + Send + Sync {
     fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<(), DriverError>;
     /// `cuEventSynchronize`.
     fn synchronize_event(&self, event: EventHandle) -> Result<(), DriverError>;
+    /// `cuEventQuery`. Fails with [`Status::NOT_READY`] while work is left.
+    fn query_event(&self, event: EventHandle) -> Result<(), DriverError>;
 
     /// `cuMemAlloc`, in the current context.
     fn allocate(&self, bytes: usize) -> Result<Address, DriverError>;
     /// `cuMemFree`.
     fn free(&self, memory: Address) -> Result<(), DriverError>;
+    /// `cuMemAllocAsync`, on the stream's device. The memory belongs to no context.
+    fn allocate_async(&self, bytes: usize, stream: StreamHandle) -> Result<Address, DriverError>;
+    /// `cuMemFreeAsync`.
+    fn free_async(&self, memory: Address, stream: StreamHandle) -> Result<(), DriverError>;
     /// `cuMemAllocHost`, in the current context.
     fn allocate_pinned(&self, bytes: usize) -> Result<Address, DriverError>;
     /// `cuMemFreeHost`.

@@ -253,6 +253,10 @@ impl Driver for Model {
         })
     }
 
+    fn query_stream(&self, of: StreamHandle) -> Result<(), DriverError> {
+        self.call("cuStreamQuery", |m, t| m.stream_query(t, stream(of)))
+    }
+
     fn wait_event(&self, on: StreamHandle, awaited: EventHandle) -> Result<(), DriverError> {
         self.call("cuStreamWaitEvent", |m, t| {
             m.stream_wait_event(t, stream(on), event(awaited))
@@ -297,12 +301,29 @@ impl Driver for Model {
         })
     }
 
+    fn query_event(&self, of: EventHandle) -> Result<(), DriverError> {
+        self.call("cuEventQuery", |m, t| m.event_query(t, event(of)))
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Address, DriverError> {
         self.call("cuMemAlloc", |m, t| m.alloc(t, bytes as u64).map(Address))
     }
 
     fn free(&self, memory: Address) -> Result<(), DriverError> {
         self.wait("cuMemFree", |m, t| m.free(t, memory.0))
+    }
+
+    fn allocate_async(&self, bytes: usize, on: StreamHandle) -> Result<Address, DriverError> {
+        self.call("cuMemAllocAsync", |m, t| {
+            m.alloc_async(t, bytes as u64, None, stream(on))
+                .map(Address)
+        })
+    }
+
+    fn free_async(&self, memory: Address, on: StreamHandle) -> Result<(), DriverError> {
+        self.call("cuMemFreeAsync", |m, t| {
+            m.free_async(t, memory.0, stream(on))
+        })
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Address, DriverError> {

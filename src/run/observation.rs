@@ -111,6 +111,13 @@ pub(crate) struct Observation {
     pub(crate) effects: Option<Vec<Effect>>,
 }
 
+impl Observation {
+    pub(crate) fn has_error_in_driver(&self) -> bool {
+        let mut effects = self.effects.iter().flatten();
+        effects.any(|effect| matches!(effect, Effect::Violation(finding) if finding.is_error()))
+    }
+}
+
 impl From<Outcome> for Observation {
     fn from(outcome: Outcome) -> Self {
         Self {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use super::Programs;
 use super::generate::Shape;
@@ -177,6 +178,12 @@ impl Check {
         Self { faults, ..self }
     }
 
+    /// How long a step may take before it counts as hung. The default is 20 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
     /// Whether to stop at the first error. The default is to go on, and report each distinct one.
     pub fn fail_fast(self, fail_fast: bool) -> Self {
         Self { fail_fast, ..self }
@@ -227,6 +234,7 @@ impl Check {
                 start.clone(),
                 self.backend,
                 self.devices,
+                self.settings.timeout,
             )?)),
         }
     }

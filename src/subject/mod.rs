@@ -18,7 +18,7 @@ pub use operation::Operation;
 pub use routing::{Launcher, Plan, Router};
 
 use crate::contract::Options;
-use crate::driver::{ContextHandle, Device, DriverError, StreamHandle, StreamOptions};
+use crate::driver::{Address, ContextHandle, Device, DriverError, StreamHandle, StreamOptions};
 
 /// Why a subject did not take a step. Any error converts into it with `?`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +55,7 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 pub struct Held<H> {
     handle: H,
     value: Box<dyn Any + Send + Sync>,
+    pub(crate) memory: Option<(Address, Device)>,
 }
 
 /// The library's stream.
@@ -68,7 +69,11 @@ impl<H: Copy> Held<H> {
     /// Wraps the library's object.
     pub fn new(handle: H, value: impl Any + Send + Sync) -> Self {
         let value = Box::new(value);
-        Self { handle, value }
+        Self {
+            handle,
+            value,
+            memory: None,
+        }
     }
 
     /// The driver's handle.
@@ -80,6 +85,17 @@ impl<H: Copy> Held<H> {
     pub fn get<T: Any>(&self) -> Result<&T> {
         let wrong_type = || Error::Failed(format!("the object is no {}", type_name::<T>()));
         self.value.downcast_ref().ok_or_else(wrong_type)
+    }
+}
+
+impl Object {
+    /// Says that the object has device memory at this address, and on which device the library
+    /// takes it to be. It must be there, and that must be the current device if the operation took
+    /// no argument.
+    #[must_use]
+    pub fn with_memory(self, address: Address, device: Device) -> Self {
+        let memory = Some((address, device));
+        Self { memory, ..self }
     }
 }
 
@@ -230,6 +246,11 @@ pub trait Subject: Send + Sync {
     fn router(&self) -> Option<&dyn Router> {
         None
     }
+
+    /// Waits until the library's own threads are idle. It is called after each step, so that what
+    /// they do counts towards the step that asked for it. A library needs this if a step can
+    /// return while one of its threads still has driver calls to make.
+    fn settle(&self) {}
 
     /// An error that the library has reported since the last step other than by returning it, as
     /// a guard's destructor must. Without this, such a failure counts as silent.

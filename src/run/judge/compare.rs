@@ -44,6 +44,8 @@ impl Judge {
                 "did not return in time; see --timeout".into(),
                 Expectation::Returns,
             ),
+            // The cause says more. A remote program can go on after the error, but not after that.
+            Outcome::Failed(_) if seen.has_error_in_driver() && !self.profile.is_remote() => return,
             Outcome::Failed(cause) if refusal.is_none() && seen.fault.is_none() => {
                 let error = cause.clone();
                 (

@@ -234,6 +234,9 @@ impl Judge {
             (Order::Start, Outcome::Failed(cause) | Outcome::Panicked(cause)) => {
                 self.give_up(format!("the subject would not start: {cause}"));
             }
+            (Order::Start, Outcome::Hung) => {
+                self.give_up("the subject did not start in time".into())
+            }
             (Order::Step(step), _) => self.observe_step(step, role, seen),
             (Order::Declare(made), _) => self.observe_declaration(made, seen),
             (Order::Start, _) => {
@@ -372,7 +375,7 @@ impl Judge {
     }
 
     /// What the current order is called in a finding's `operation`.
-    fn operation(&self) -> String {
+    pub(crate) fn operation(&self) -> String {
         match &self.current {
             (Order::Start, _) => "start-up".into(),
             (Order::Declare(made), _) => operation_of(&Action::Make(*made)),

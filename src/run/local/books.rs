@@ -9,7 +9,7 @@ use crate::finding::{Finding, Kind};
 use crate::program::Gpu;
 use crate::run::{Effect, SeenContext, plural};
 
-/// Something that lives in a context and dies with it.
+/// Something that is made in a context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
     Stream(StreamHandle),
@@ -32,6 +32,8 @@ pub(super) struct ResourceEntry {
     pub(super) context: SeenContext,
     /// Whether the subject must give it back. It need not once its attempt has been made to fail.
     pub(super) owed: bool,
+    /// Stream-ordered memory does. Its context is that of the stream on which it was allocated.
+    pub(super) outlives_context: bool,
     pub(super) options: Option<StreamOptions>,
 }
 
@@ -101,11 +103,28 @@ impl Books {
         let inside = self
             .resources
             .iter()
-            .filter(|(_, entry)| entry.context == seen);
+            .filter(|(_, entry)| entry.context == seen && !entry.outlives_context);
         let inside: Vec<_> = inside.map(|(resource, _)| *resource).collect();
         self.report_leaks(&inside);
         inside.iter().for_each(|&resource| self.remove(resource));
         inside
+    }
+
+    pub(super) fn is_anything_owed(&self) -> bool {
+        self.resources.values().any(|one| one.owed)
+            || self
+                .contexts
+                .values()
+                .any(|one| one.subjects > one.forgiven)
+    }
+
+    /// Whether the context has one reference left, and the subject still has something made in it.
+    pub(super) fn would_take_subjects_along(&self, context: ContextHandle) -> bool {
+        let is_inside = |one: &ResourceEntry| one.owed && one.context.handle == context.raw();
+        self.contexts
+            .get(&context)
+            .is_some_and(|one| one.references == 1)
+            && self.resources.values().any(is_inside)
     }
 
     pub(super) fn add(&mut self, resource: Resource, entry: ResourceEntry) {

@@ -4,6 +4,8 @@
 pub mod baseline;
 mod books;
 mod confirm;
+mod lent;
+mod patience;
 mod perform;
 mod pool;
 mod recorder;
@@ -12,8 +14,10 @@ mod slab;
 mod stage;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
+use patience::Patience;
 use pool::Pool;
 use recorder::Recorder;
 
@@ -32,45 +36,64 @@ pub(crate) struct Local {
     profile: Arc<Profile>,
     /// `None` on the model.
     hardware: Option<Arc<Pool>>,
+    patience: Patience,
 }
 
 impl Local {
-    pub(crate) fn new(start: Start, backend: Backend, devices: u32) -> Result<Self, Error> {
+    pub(crate) fn new(
+        start: Start,
+        backend: Backend,
+        devices: u32,
+        timeout: Duration,
+    ) -> Result<Self, Error> {
         let hardware = match backend {
             Backend::Model => None,
             Backend::Cuda => Some(Arc::new(Pool::load()?)),
         };
-        let profile = Arc::new(ask_profile(&start, devices)?);
+        let profile = Arc::new(ask_profile(start.clone(), devices, timeout)?);
         Ok(Self {
             start,
             profile,
             hardware,
+            patience: Patience::new(timeout),
         })
     }
 
     fn run_on(&self, recorder: &Recorder, program: &Program) -> Result<Run, Error> {
         let judge = Judge::new(program, self.profile.clone());
-        stage::run(judge, recorder.clone(), self.start.clone())
+        stage::run(judge, recorder.clone(), self.start.clone(), &self.patience)
     }
 }
 
 /// Asks an instance on a model and a thread of its own, which nothing else will meet.
-fn ask_profile(start: &Start, devices: u32) -> Result<Profile, Error> {
-    let ask = || {
-        let started = catch_unwind(AssertUnwindSafe(|| start(Arc::new(Model::new(devices)))));
-        let subject = started.map_err(|panic| perform::panic_message(&*panic))?;
+fn ask_profile(start: Start, devices: u32, timeout: Duration) -> Result<Profile, Error> {
+    let ask = move || {
+        let subject = start(Arc::new(Model::new(devices)));
         let subject = subject.map_err(|error| error.to_string())?;
         let answers = (
             subject.contract(),
             subject.operations(),
             subject.router().is_some(),
         );
-        // A panic while shutting down is a finding, which the first program will show.
-        drop(catch_unwind(AssertUnwindSafe(|| drop(subject))));
-        Ok::<_, String>(answers)
+        Ok::<_, String>((answers, subject))
     };
-    let asked = std::thread::scope(|threads| threads.spawn(ask).join());
-    match asked.unwrap_or_else(|panic| Err(perform::panic_message(&*panic))) {
+    let (answer, answered) = mpsc::channel();
+    let asking = stage::spawn(move || {
+        let asked = catch_unwind(AssertUnwindSafe(ask));
+        match asked.unwrap_or_else(|panic| Err(perform::panic_message(&*panic))) {
+            Ok((answers, _subject)) => drop(answer.send(Ok(answers))),
+            Err(cause) => drop(answer.send(Err(cause))),
+        }
+    });
+    let asking = asking.map_err(Error)?;
+    let asked = answered.recv_timeout(timeout);
+    // A panic or a hang while shutting down is a finding, which the first program will show.
+    if asked.is_ok()
+        && answered.recv_timeout(timeout).err() == Some(mpsc::RecvTimeoutError::Disconnected)
+    {
+        drop(asking.join());
+    }
+    match asked.unwrap_or_else(|_| Err("it did not return in time".into())) {
         Ok((options, operations, has_router)) => Ok(Profile {
             has_router,
             ..Profile::new(options, operations)?

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::lent::{Lent, Loan};
 use super::{Recorder, Start};
 use crate::driver::{ContextHandle, Device, Driver, DriverError, StreamHandle, StreamOptions};
+use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Foreign, Gpu, Name, Object, Place, Target};
-use crate::run::{Getters, Made, Observation, Outcome, Stack};
+use crate::run::{Effect, Getters, Made, Observation, Outcome, Stack};
 use crate::subject::{self, Error, Subject, Work};
 
 /// The subject's side of a named object.
@@ -50,6 +52,7 @@ pub(super) struct World {
     pub(super) foreign: Recorder,
     start: Start,
     things: Mutex<Things>,
+    pub(super) loan: Loan,
 }
 
 pub(super) fn panic_message(panic: &(dyn Any + Send)) -> String {
@@ -92,6 +95,7 @@ impl World {
             recorder,
             start,
             things: Mutex::default(),
+            loan: Loan::default(),
         }
     }
 
@@ -120,7 +124,11 @@ impl World {
 
     /// Adds the driver's view, and any error that the subject reported on the side.
     pub(super) fn witness(&self, mut outcome: Outcome) -> Observation {
-        let (fault, effects) = self.recorder.end_step();
+        let settled = attempt(|| self.subject().map(|subject| subject.settle()));
+        if let (Outcome::Done, Outcome::Panicked(_)) = (&outcome, &settled) {
+            outcome = settled;
+        }
+        let (fault, mut effects) = self.recorder.end_step();
         let reported = self
             .subject()
             .ok()
@@ -128,12 +136,26 @@ impl World {
         if let (Outcome::Done, Some(error)) = (&outcome, reported) {
             outcome = Outcome::Failed(error);
         }
+        effects.extend(self.swallowed_error(&outcome));
         Observation {
             fault,
             effects: Some(effects),
             stack: self.recorder.stack(),
             ..outcome.into()
         }
+    }
+
+    /// Only a note, as a library may try a call and then go another way.
+    fn swallowed_error(&self, outcome: &Outcome) -> Option<Effect> {
+        let error = self
+            .recorder
+            .take_refusal()
+            .filter(|_| *outcome == Outcome::Done)?;
+        let message = format!("{error}, and the library reported nothing");
+        Some(Effect::Violation(Box::new(Finding::new(
+            Kind::DriverError,
+            message,
+        ))))
     }
 
     pub(super) fn witness_exit(&self, stack: Stack) -> Observation {
@@ -143,7 +165,7 @@ impl World {
 
     pub(super) fn start(&self) -> Observation {
         self.witness(attempt(|| {
-            let subject = (self.start)(Arc::new(self.recorder.clone()))?;
+            let subject = (self.start)(Arc::new(Lent::new(self.recorder.clone(), &self.loan)))?;
             self.things().subject = Some(subject.into());
             Ok(())
         }))
@@ -166,9 +188,9 @@ impl World {
         };
         let mut seen = self.witness(outcome);
         (seen.getters, seen.routed) = (getters, routed);
-        if let Action::Make(made) = action {
-            seen.made = self.as_the_driver_knows(made.name);
-        }
+        seen.made = action
+            .makes()
+            .and_then(|name| self.as_the_driver_knows(name));
         seen
     }
 
@@ -274,6 +296,7 @@ impl World {
         let handle = match self.held(name).as_deref() {
             Ok(Held::Stream(stream)) => Raw::Stream(stream.handle()),
             Ok(Held::Context(context)) => Raw::Context(context.handle()),
+            Ok(Held::Object(object)) => return self.recorder.describe_memory(object.memory?),
             _ => raw?,
         };
         Some(match handle {
@@ -320,6 +343,8 @@ impl World {
     fn destroy_raw(&self, raw: Raw) -> Result<(), DriverError> {
         match raw {
             Raw::Stream(stream) => self.foreign.destroy_stream(stream),
+            // The subject cannot keep a foreign context alive, so it lasts until the program ends.
+            Raw::Context(context) if self.recorder.would_take_subjects_along(context) => Ok(()),
             Raw::Context(context) => self.foreign.destroy_context(context),
         }
     }
@@ -360,6 +385,11 @@ impl World {
             Foreign::Push(place) => self.foreign.push_context(self.raw_context(place)?),
             Foreign::Pop => self.foreign.pop_context(),
             Foreign::Release(gpu) => {
+                // What the subject made in the caller's context is the caller's to outlast.
+                let context = self.raw_context(Place::Device(gpu))?;
+                if self.recorder.would_take_subjects_along(context) {
+                    return Ok(());
+                }
                 self.things().primaries.remove(&gpu);
                 self.foreign.release_primary(device(gpu))
             }
@@ -384,8 +414,10 @@ impl World {
 
     /// Says what the subject left behind, and clears it away along with all that is foreign.
     pub(super) fn close(&self, outcome: Outcome) -> Observation {
+        let mut effects = self.recorder.close();
+        effects.extend(self.swallowed_error(&outcome));
         Observation {
-            effects: Some(self.recorder.close()),
+            effects: Some(effects),
             ..outcome.into()
         }
     }

@@ -220,14 +220,18 @@ impl Driver for Emulated {
         stream_priority(stream: StreamHandle) -> i32;
         stream_context(stream: StreamHandle) -> ContextHandle;
         synchronize_stream(stream: StreamHandle) -> ();
+        query_stream(stream: StreamHandle) -> ();
         wait_event(stream: StreamHandle, event: EventHandle) -> ();
         launch_host_function(stream: StreamHandle, function: HostFunction) -> ();
         create_event() -> EventHandle;
         destroy_event(event: EventHandle) -> ();
         record_event(event: EventHandle, stream: StreamHandle) -> ();
         synchronize_event(event: EventHandle) -> ();
+        query_event(event: EventHandle) -> ();
         allocate(bytes: usize) -> Address;
         free(memory: Address) -> ();
+        allocate_async(bytes: usize, stream: StreamHandle) -> Address;
+        free_async(memory: Address, stream: StreamHandle) -> ();
         allocate_pinned(bytes: usize) -> Address;
         free_pinned(memory: Address) -> ();
         fill(memory: Address, value: u8, bytes: usize, stream: StreamHandle) -> ();

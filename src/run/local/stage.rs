@@ -6,11 +6,12 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use super::perform::{World, outcome, panic_message};
-use super::{Recorder, Start};
+use super::{Patience, Recorder, Start};
 use crate::program::{Action, Exit, Step, Target, Thread};
 use crate::run::{Error, Judge, Observation, Order, Outcome, Run, Stack};
 use crate::subject::{self, Body};
@@ -41,6 +42,8 @@ struct PlannedPanic;
 
 struct Turns {
     judge: Judge,
+    /// How many orders have been carried out.
+    headway: u64,
     baton: Option<(Who, Message)>,
     set_up: Option<thread::Thread>,
     workers: BTreeMap<Thread, JoinHandle<driver_mock::ThreadId>>,
@@ -51,29 +54,47 @@ struct Stage {
     world: World,
 }
 
-fn spawn<T: Send + 'static>(
+pub(super) fn spawn<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>, String> {
     let spawned = thread::Builder::new().stack_size(STACK_BYTES).spawn(body);
     spawned.map_err(|error| format!("cannot start a thread: {error}"))
 }
 
-pub(super) fn run(judge: Judge, recorder: Recorder, start: Start) -> Result<Run, Error> {
+pub(super) fn run(
+    judge: Judge,
+    recorder: Recorder,
+    start: Start,
+    patience: &Patience,
+) -> Result<Run, Error> {
+    patience.allows_another_program()?;
     let stage = Arc::new(Stage {
         turns: Mutex::new(Turns {
             judge,
+            headway: 0,
             baton: None,
             set_up: None,
             workers: BTreeMap::new(),
         }),
         world: World::new(recorder, start),
     });
-    let shared = stage.clone();
-    let joined = spawn(move || shared.set_up_and_clear_away())
-        .map_err(Error)?
-        .join();
+    let (shared, (running, ended)) = (stage.clone(), mpsc::sync_channel(0));
+    let set_up = spawn(move || {
+        let _running = running;
+        shared.set_up_and_clear_away()
+    });
+    let set_up = set_up.map_err(Error)?;
+    if let Some(mut turns) = stage.await_end_or_hang(&ended, patience) {
+        stage.world.recorder.shut_out_subject();
+        turns.judge.observe(Outcome::Hung.into());
+        return turns.judge.finish();
+    }
+    let joined = set_up.join();
     let outcome = joined.unwrap_or_else(|panic| Outcome::Broken(panic_message(&*panic)));
     // Only now have the set-up thread's own thread-locals let go.
+    if stage.world.recorder.subject_owes_anything() {
+        patience.await_return(&stage.world.loan);
+    }
     let seen = stage.world.close(outcome);
     let mut turns = stage.turns();
     turns.judge.observe(seen);
@@ -83,6 +104,24 @@ pub(super) fn run(judge: Judge, recorder: Recorder, start: Start) -> Result<Run,
 impl Stage {
     fn turns(&self) -> MutexGuard<'_, Turns> {
         self.turns.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the turns, locked at the order that hung, if one does.
+    fn await_end_or_hang(
+        &self,
+        ended: &Receiver<()>,
+        patience: &Patience,
+    ) -> Option<MutexGuard<'_, Turns>> {
+        let (mut headway, mut glances) = (None, 0);
+        while ended.recv_timeout(patience.glance()) == Err(RecvTimeoutError::Timeout) {
+            let turns = self.turns();
+            let is_stuck = headway.replace(turns.headway) == Some(turns.headway);
+            glances = if is_stuck { glances + 1 } else { 0 };
+            if is_stuck && patience.gives_up(turns.judge.operation(), glances) {
+                return Some(turns);
+            }
+        }
+        None
     }
 
     fn set_up_and_clear_away(self: &Arc<Self>) -> Outcome {
@@ -129,6 +168,7 @@ impl Stage {
     /// Tells the judge what was seen, and passes on its next order.
     fn submit(self: &Arc<Self>, seen: Observation) {
         let mut turns = self.turns();
+        turns.headway += 1;
         turns.judge.observe(seen);
         let order = turns.judge.next();
         let who = match &order {
