@@ -14,7 +14,7 @@ use super::policy::PolicyFlags;
 use crate::dropin::{DropIn, findings, run_forwarding_signals};
 use crate::finding::Policy;
 use crate::program::text::suggestion;
-use crate::report::{Report, shell_word};
+use crate::report::{Report, Verdict, shell_word};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -87,32 +87,22 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
     let (sightings, unreadable) = records.sightings();
     report.findings = findings(&sightings, policy, &report.subject, arguments.backtrace);
     report.details.extend(policy.summary());
-    let accesses = records.accesses;
-    for (name, count) in [
-        ("declared", accesses.declared),
-        ("from PTX", accesses.inferred),
-        ("unknown", accesses.unknown),
-    ] {
-        if count > 0 {
-            report.count("kernel accesses", name, count);
-        }
-    }
-    if accesses.unknown > 0 {
+    if !arguments.backtrace && report.verdict() == Verdict::Failed {
         report.add(
-            "not checked",
-            "races with kernels whose accesses are unknown",
+            "more",
+            "add --backtrace for whole stacks, and --html FILE for a picture of each race",
         );
     }
+    count_kernel_accesses(&mut report, records);
     let injected = records
         .lines
         .iter()
         .filter(|line| line.kind == records::INJECTED);
-    injected.for_each(|line| report.count("injected", &line.text, 1));
-    let missed = arguments.fail.iter().find(|fault| {
-        !texts(records, records::INJECTED)
-            .lines()
-            .any(|line| line == fault.to_string())
-    });
+    injected
+        .clone()
+        .for_each(|line| report.count("injected", &line.text, 1));
+    let has_struck = |fault: &Fault| injected.clone().any(|line| line.text == fault.to_string());
+    let missed = arguments.fail.iter().find(|fault| !has_struck(fault));
     // The private tables are never given, and who asked for them is told below.
     for usage in records.usage.iter().filter(|usage| usage.refusals > 0) {
         if usage.symbol.name != "cuGetExportTable" {
@@ -155,6 +145,23 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         );
     }
     report
+}
+
+fn count_kernel_accesses(report: &mut Report, Records { accesses, .. }: &Records) {
+    let counts = [
+        ("declared", accesses.declared),
+        ("from PTX", accesses.inferred),
+        ("unknown", accesses.unknown),
+    ];
+    for (name, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
+        report.count("kernel accesses", name, count);
+    }
+    if accesses.unknown > 0 {
+        report.add(
+            "not checked",
+            "races with kernels whose accesses are unknown",
+        );
+    }
 }
 
 const STATIC_RUNTIME: &str = "a statically linked CUDA runtime cannot run on the mock\n\

@@ -1,8 +1,9 @@
 //! Turns a run's records into findings.
 
 use driver_mock::abi::sightings::Sighting;
+use driver_mock::check::Violation;
 
-use super::symbols::Symbols;
+use super::symbols::{Symbols, demangled};
 use crate::finding::{Finding, Frame, Policy, Stacks, fold};
 
 /// Judged one by one and then folded, so that a rule for one test cannot hide another's finding.
@@ -18,7 +19,8 @@ pub(crate) fn findings(
             name: &mut |call| symbols.stack(call),
             whole: whole_stacks,
         };
-        let mut finding = Finding::of_violation(&sighting.violation, stacks);
+        let mut finding =
+            Finding::of_violation(&with_readable_kernels(&sighting.violation), stacks);
         finding.count = sighting.count;
         finding.tests.extend(match sighting.test.as_str() {
             "" => cargo_test(
@@ -29,6 +31,19 @@ pub(crate) fn findings(
         });
         policy.judge(finding, subject)
     }))
+}
+
+fn with_readable_kernels(violation: &Violation) -> Violation {
+    let mut violation = violation.clone();
+    if let Violation::Race(race) = &mut violation {
+        for name in [&mut race.first.kernel, &mut race.second.kernel]
+            .into_iter()
+            .flatten()
+        {
+            *name = demangled(name).into();
+        }
+    }
+    violation
 }
 
 /// Rust's test harness names a thread after its test, but the system keeps only the start of that

@@ -64,11 +64,19 @@ impl Symbols {
         }
         // Line tables alone name functions without their modules; a symbol has the whole name.
         let mut outermost = frames.pop().unwrap_or(bare);
-        let symbol = loader
+        outermost.function = loader
             .find_symbol(call)
-            .map(|name| addr2line::demangle_auto(name.into(), None));
-        outermost.function = symbol.map(String::from).or(outermost.function);
+            .map(demangled)
+            .or(outermost.function);
         frames.push(outermost);
         frames
+    }
+}
+
+/// Without the prefix, a C function called `f` would pass for the mangled type `float`.
+pub(super) fn demangled(name: &str) -> String {
+    match name.starts_with("_Z") || name.starts_with("_R") {
+        true => addr2line::demangle_auto(name.into(), None).into(),
+        false => name.into(),
     }
 }

@@ -20,7 +20,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// The innermost frame that is in none of cudarc, a standard library and a Python package.
+    /// The innermost frame outside the bindings to CUDA, standard libraries and Python packages.
     pub fn caller(&self) -> Option<&Frame> {
         // Under Python, the interpreter's native frames say nothing.
         let is_python = |frame: &Frame| frame.address.is_none();
@@ -50,24 +50,24 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// Whether it only passes a call on to the driver, or started the thread.
     fn is_binding(&self) -> bool {
-        let function = self
-            .function
-            .as_deref()
-            .unwrap_or_default()
-            .trim_start_matches('<');
-        ["cudarc::", "core::", "alloc::", "std::", "test::"]
+        const FUNCTIONS: [&str; 5] = ["cudarc::", "core::", "alloc::", "std::", "test::"];
+        const FILES: [&str; 6] = [
+            "/cudarc-",
+            "/rustc/",
+            "-packages/",
+            "/include/cuda_",
+            "/include/crt/",
+            ".stub.c",
+        ];
+        let [function, file, library] = [&self.function, &self.file, &self.library]
+            .map(|text| text.as_deref().unwrap_or_default());
+        FUNCTIONS
             .iter()
-            .any(|prefix| function.starts_with(prefix))
-            || self
-                .library
-                .as_ref()
-                .is_some_and(|path| path.contains("/libc.so"))
-            || self.file.as_ref().is_some_and(|file| {
-                ["/cudarc-", "/rustc/", "-packages/"]
-                    .iter()
-                    .any(|part| file.contains(part))
-            })
+            .any(|prefix| function.trim_start_matches('<').starts_with(prefix))
+            || FILES.iter().any(|part| file.contains(part))
+            || library.contains("/libc.so")
     }
 }
 

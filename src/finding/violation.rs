@@ -2,7 +2,7 @@
 
 use driver_mock::check::{self, Action, Call, Misuse, MisuseKind, Name, Object, Violation, What};
 
-use super::evidence::{Access, Frame, Moment, Race, Site};
+use super::evidence::{Access, Frame, Moment, Race, Site, without_parameters};
 use super::{Finding, Kind};
 
 /// How stacks get their names, and how much of them is shown.
@@ -173,7 +173,7 @@ fn lane(stream: Option<Name>) -> String {
 
 fn actor(access: &check::Access) -> String {
     match (&access.kernel, access.stream) {
-        (Some(kernel), _) => format!("the kernel `{kernel}`"),
+        (Some(kernel), _) => format!("the kernel `{}`", without_parameters(kernel)),
         (None, None) => "the host".into(),
         (None, Some(_)) if access.action == Action::Reuse => "a pool".into(),
         (None, Some(_)) => access.call.name_or_default().into(),

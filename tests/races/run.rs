@@ -203,6 +203,29 @@ fn a_fault_that_cannot_strike_is_no_pass() {
 }
 
 #[test]
+fn only_a_mangled_name_is_demangled() {
+    for (name, shown) in [
+        ("_Z5scalePfi", "the kernel `scale` reads"),
+        ("f", "the kernel `f` reads"),
+    ] {
+        let report = run(&[], &SCENARIOS, &["declared", name]).report;
+        assert!(report.contains(shown), "{report}");
+    }
+}
+
+#[test]
+fn the_ptx_of_a_fat_binary_is_read() {
+    let image = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/driver-mock/src/check/ptx/samples/lz4.fatbin"
+    );
+    assert_eq!(
+        run(&[], &SCENARIOS, &["fat-binary", image]).titles(),
+        ["note[possible-race]"]
+    );
+}
+
+#[test]
 fn a_kernel_of_unknown_accesses_is_counted() {
     let report = scenario(&["--format=json"], "unknown-kernel").json();
     assert_eq!(

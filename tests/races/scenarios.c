@@ -43,6 +43,18 @@ static void launch(const char *name, Handle stream) {
     cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL);
 }
 
+/* Loads a fat binary through the wrapper that nvcc puts round one. */
+static void launch_saxpy(const char *path, Handle stream) {
+    static char image[4096];
+    struct { int magic, version; char *image; } wrapper = {0x466243b1, 1, image};
+    size_t count = 1;
+    Handle module, kernel;
+    if (!fread(image, 1, sizeof image, fopen(path, "rb"))) abort();
+    cuModuleLoadData(&module, &wrapper);
+    cuModuleGetFunction(&kernel, module, "saxpy");
+    cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&count, &count, &frame, &output}, NULL);
+}
+
 static void *push(void *unused) {
     cuCtxPushCurrent_v2(context);
     return unused;
@@ -70,6 +82,7 @@ int main(int count, char **words) {
     if (IS("host-read")) cuMemcpyAsync(pinned, frame, 256, a), declare(HOST_READS, pinned, 8, NULL);
     if (IS("reuse")) decode(), declare(POOL_REUSES, frame, 256, b);
     if (IS("unknown-kernel")) decode(), launch("opaque", b);
+    if (IS("fat-binary")) decode(), launch_saxpy(words[2], b);
     if (IS("declared")) decode(), declare(KERNEL_READS, frame, 16, NULL), launch(words[2], b);
     if (IS("use-after-free")) cuMemFree_v2(frame), decode(), frame = NULL;
     if (IS("double-free")) cuMemFree_v2(frame);
