@@ -13,13 +13,13 @@ use proptest::test_runner::TestRunner;
 use proptest_state_machine::ReferenceStateMachine;
 
 use super::perform::World;
-use super::{Recorder, Start, stage};
+use super::{Patience, Recorder, Start, stage};
 use crate::contract::{Contract, Taken};
 use crate::driver::Model;
 use crate::program::{
     Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Step, Target, Thread,
 };
-use crate::run::{Judge, Observation, Order, Outcome};
+use crate::run::{Judge, Observation, Order, Outcome, Settings};
 use crate::subject::registry::BUILT_IN;
 use crate::subject::{self, Body};
 
@@ -146,7 +146,9 @@ fn ambient() -> (Recorder, Start) {
 /// Runs a program on `ambient` as `check` does, and says whether it passed.
 pub fn passes_in_the_harness(program: &Program) -> bool {
     let (recorder, start) = ambient();
-    let run = stage::run(Judge::new(program, Arc::default()), recorder, start);
+    let judge = Judge::new(program, Arc::default());
+    let patience = Patience::new(Settings::default().timeout);
+    let run = stage::run(judge, recorder, start, &patience);
     run.is_ok_and(|run| run.findings.is_empty())
 }
 
