@@ -1,6 +1,9 @@
 //! The calls that a driver program may make: their signatures, and the values worth trying.
 //! Nothing here says what a call should answer.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use Group as G;
 use Object::*;
 use Param::*;
@@ -120,9 +123,13 @@ pub(super) struct Call {
 
 impl Call {
     pub(super) fn named(name: &str) -> Option<&'static Self> {
-        CALLS
-            .iter()
-            .find(|call| call.name.eq_ignore_ascii_case(name))
+        static INDEX: LazyLock<HashMap<String, &Call>> = LazyLock::new(|| {
+            CALLS
+                .iter()
+                .map(|call| (call.name.to_lowercase(), call))
+                .collect()
+        });
+        INDEX.get(&name.to_lowercase()).copied()
     }
 
     /// The parameters that a program spells out.

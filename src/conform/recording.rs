@@ -129,6 +129,13 @@ impl Recording {
     /// as it did.
     pub(super) fn thin(&mut self, times: u64) {
         let mut counts = self.outcomes();
+        // Those with the fewest rare outcomes for their length go first.
+        self.programs.sort_by_cached_key(|(_, program)| {
+            let rarity = program
+                .iter()
+                .map(|step| 1_000_000 / counts[&outcome(step)]);
+            rarity.sum::<u64>() / program.len().max(1) as u64
+        });
         self.programs.retain(|(_, program)| {
             let own = count_outcomes(program.iter());
             let needed = own

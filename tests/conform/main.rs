@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 
 const CTXCHECK: &str = env!("CARGO_BIN_EXE_ctxcheck");
-const RECORDING: &str = "tests/conform/h200.txt.gz";
+const RECORDING: &str = "tests/conform/answers.txt.gz";
 const SAMPLE: &str = "tests/formats/recording-v1.txt";
 
 /// The exit code, and all that was printed.

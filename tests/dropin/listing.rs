@@ -7,6 +7,7 @@ use std::{env, fs, io};
 use driver_mock::abi::{Api, SYMBOLS};
 use flate2::read::MultiGzDecoder;
 
+const RECORDING: &str = "tests/conform/answers.txt.gz";
 const PAGE: &str = "docs/calls.md";
 const MARK: &str =
     "<!-- The rest is written by: UPDATE_DOCS=1 cargo test --test dropin listing -->\n";
@@ -23,7 +24,7 @@ fn occurrences(text: &str) -> BTreeMap<&'static str, usize> {
 }
 
 fn lists() -> String {
-    let recording = fs::File::open("tests/conform/h200.txt.gz").unwrap();
+    let recording = fs::File::open(RECORDING).unwrap();
     let generated = occurrences(&io::read_to_string(MultiGzDecoder::new(recording)).unwrap());
     let chosen = occurrences(include_str!("programs/rules-13.txt"));
     let modelled = SYMBOLS.iter().filter(|symbol| symbol.modelled);
@@ -75,4 +76,22 @@ fn the_page_lists_each_call_as_it_stands() {
         return fs::write(PAGE, [prose, MARK, &lists()].concat()).unwrap();
     }
     assert!(listed == lists(), "{PAGE} is out of date: {MARK}");
+}
+
+#[test]
+fn each_measured_call_gives_each_of_its_statuses_twenty_times() {
+    let recording =
+        io::read_to_string(MultiGzDecoder::new(fs::File::open(RECORDING).unwrap())).unwrap();
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (asked, answer) in recording.lines().filter_map(|line| line.split_once(" -> ")) {
+        let status = answer.trim_start_matches("blocked ").split(' ').next();
+        *counts
+            .entry((asked.split(' ').nth(1).unwrap(), status.unwrap()))
+            .or_default() += 1;
+    }
+    assert!(counts.len() > 600, "only {} outcomes", counts.len());
+    counts.retain(|_, count| *count < 20);
+    // The GPU gave this one only twice; docs/conform.md says so.
+    let rare: Vec<_> = counts.into_keys().collect();
+    assert_eq!(rare, [("cuCtxGetApiVersion", "CONTEXT_IS_DESTROYED")]);
 }

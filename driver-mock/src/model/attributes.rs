@@ -13,7 +13,7 @@ pub(super) const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 pub(super) const COMPUTE_CAPABILITY_MINOR: u32 = 76;
 pub(super) const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
 
-/// An H100's attributes, from number 1 on, ten to a row.
+/// An H100's attributes, from number 1 on, ten to a row. Measured, but for its place on the bus.
 #[rustfmt::skip]
 const H100: [i32; 147] = [
     1024, 1024, 1024, 64, 2147483647, 65535, 65535, 49152, 65536, 32,
@@ -27,10 +27,10 @@ const H100: [i32; 147] = [
     233472, 65536, 1, 0, 0, 0, 2, 0, 1, 1,
     1, 0, 0, 0, 1, 1, 232448, 0, 1, 0,
     0, 1, 1, 0, 0, 32, 1, 32768000, 134217728, 1,
-    1024, 1, 1, 1, 1, 1, 1, 100, 1, 1,
-    1, 1, 1, 0, 1, 4, 1, 0, 1, 0,
-    -1, 0, 0, 0, 0, 0, 0, 0, 0, 0,
-    1, 1, 0, 0, 0, 0, 0,
+    1024, 1, 1, 1, 1, 1, 1, 100, 9, 1,
+    1, 1, 1, 1, 1, 4, 1, 1, 1, 0,
+    -1, 0, 0, 0, 0, 0, 0, 0, 590352606, 381751518,
+    1, 1, 0, 1, 1, 0, 0,
 ];
 
 impl DeviceSpec {

@@ -335,13 +335,14 @@ impl Model {
     ) -> Result<Graph> {
         let may_end = capture.thread == thread || capture.mode == CaptureMode::Relaxed;
         require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)?;
-        require(may_end, Status::STREAM_CAPTURE_WRONG_THREAD)?;
+
         let mut followed = vec![false; capture.nodes.len()];
         let inner = capture.nodes.iter().flat_map(|node| &node.after);
         for node in inner.chain(ends.iter().flatten()) {
             followed[*node] = true;
         }
         require(!followed.contains(&false), Status::STREAM_CAPTURE_UNJOINED)?;
+        require(may_end, Status::STREAM_CAPTURE_WRONG_THREAD)?;
         let made = GraphBody::new(capture.nodes);
         *self
             .graphs

@@ -120,8 +120,9 @@ impl Model {
         after.clear();
         after.extend(waited);
         // Measured: on the legacy stream, even a record or a wait is a barrier. On a blocking
-        // stream, a wait is no work, and nor is the record of a bare event.
+        // stream, a wait within the context is no work, and nor is the record of a bare event.
         let on_legacy = self.lanes[lane].kind == LaneKind::Legacy;
+        let waits_at_home = matches!(waited, Some(After::Event(event)) if self.events[event].context == self.lanes[lane].context);
         match work {
             Work::Record(event) if on_legacy || !self.events[event].is_bare() => {
                 self.add_implicit_order(lane, false, &mut after);
@@ -131,7 +132,7 @@ impl Model {
                 }
             }
             Work::Record(_) => self.add_implicit_order(lane, true, &mut after),
-            _ if matches!(waited, Some(After::Event(_))) && !on_legacy => {}
+            _ if waits_at_home && !on_legacy => {}
             _ => self.add_implicit_order(lane, false, &mut after),
         }
         let op = self.schedule(thread, lane, work, &after);

@@ -250,16 +250,18 @@ impl Model {
 
     /// Measured: waiting for the legacy stream waits for the blocking streams too, but waiting
     /// for a blocking stream covers only the legacy work that its own work follows.
+    pub(super) fn outstanding_on(&self, lane: Lane) -> Vec<After> {
+        let mut awaited = vec![After::Lane(lane)];
+        if self.lanes[lane].kind == LaneKind::Legacy {
+            awaited.extend(self.implied_by(lane));
+        }
+        awaited
+    }
+
     fn outstanding(&mut self, thread: ThreadId, stream: Stream) -> Result<Vec<After>> {
         let lane = self.lane_for(thread, stream, InCapture::Refused)?;
-        self.refuse_unsafe_call(thread)?;
-        let state = &self.lanes[lane];
-        let mut awaited = vec![After::Lane(lane)];
-        if state.kind == LaneKind::Legacy {
-            let ahead = &self.live(state.context)?.lanes.ahead_of_legacy;
-            awaited.extend(ahead.iter().copied().map(After::Lane));
-        }
-        Ok(awaited)
+        self.refuse_unsafe_call(thread)
+            .map(|()| self.outstanding_on(lane))
     }
 
     /// `cuStreamSynchronize`.

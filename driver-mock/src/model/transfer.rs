@@ -138,6 +138,8 @@ enum Blocking {
     Never,
     /// Not on every run, so a program cannot rely on it.
     Usually,
+    /// Until what was on the stream before it is done.
+    ForEarlierWork,
     Always,
 }
 
@@ -158,11 +160,10 @@ impl Blocking {
     ) -> Self {
         let managed = Some(MemoryKind::Managed);
         let host_only = |kind| !on_device(kind) && kind != managed;
-        let managed_as_host =
-            from == managed && copy.from.on_host && !matches!(to, Some(MemoryKind::Pooled(_)))
-                || to == managed && copy.to.on_host;
-        if to.is_none() || host_only(from) && host_only(to) || managed_as_host {
+        if to.is_none() || host_only(from) && host_only(to) || to == managed && copy.to.on_host {
             Self::Always
+        } else if from == managed && copy.from.on_host && !synchronous {
+            Self::ForEarlierWork
         } else if from.is_none() && on_device(to) {
             let waits = synchronous || copy.width * copy.height > STAGING_BYTES;
             if waits { Self::Usually } else { Self::Never }
@@ -187,7 +188,6 @@ impl Model {
     /// The allocation that holds the rows, or none if they are pageable. Measured: they must end
     /// inside the allocation that they start in, which may be of any context.
     fn locate(&self, place: Place, width: u64, height: u64) -> Result<Option<Allocation>> {
-        require(height == 1 || place.pitch >= width, Status::INVALID_VALUE)?;
         let span = place
             .pitch
             .checked_mul(height - 1)
@@ -207,21 +207,11 @@ impl Model {
         require(valid, Status::INVALID_VALUE).map(|()| found)
     }
 
-    /// The allocation that a fill writes to.
-    fn check_fill(&self, fill: &Fill) -> Result<Option<Allocation>> {
-        let pitch = if fill.height > 1 { fill.to.pitch } else { 0 };
-        require(
-            (fill.to.address | pitch).is_multiple_of(fill.element_size),
-            Status::INVALID_VALUE,
-        )?;
-        self.locate(fill.to, fill.width, fill.height)
-    }
-
     /// Memory that a graph frees itself is there for that graph's own fills.
     pub(super) fn check_captured_fill(&self, fill: &Fill) -> Result<()> {
         match self.memory.block(fill.to.address) {
             Some(block) if block.of_graph && block.freed => Ok(()),
-            _ => self.check_fill(fill).map(drop),
+            _ => self.locate(fill.to, fill.width, fill.height).map(drop),
         }
     }
 
@@ -249,11 +239,18 @@ impl Model {
         if fill.width == 0 || fill.height == 0 {
             return Ok(Wait::NONE);
         }
+        let pitch = if fill.height > 1 {
+            fill.to.pitch
+        } else {
+            fill.width
+        };
+        let aligned = (fill.to.address | pitch).is_multiple_of(fill.element_size);
+        require(aligned && pitch >= fill.width, Status::INVALID_VALUE)?;
         let captured = self.lanes[lane].capture.is_some();
         let target = if captured {
             None
         } else {
-            self.check_fill(&fill)?
+            self.locate(fill.to, fill.width, fill.height)?
         };
         self.enqueue(thread, lane, Work::Fill(fill), None)?;
         Ok(match target {
@@ -309,11 +306,8 @@ impl Model {
         {
             self.check_early_read(lane, &copy);
         }
-        if synchronous {
-            for end in [source, target].into_iter().flatten() {
-                self.follow_owner(thread, lane, end);
-            }
-        }
+        let shared_with = [source, target]
+            .map(|end| self.follow_owner(thread, lane, end.filter(|_| synchronous)?));
         let devices = source
             .zip(target)
             .map(|(from, to)| [from.device, to.device]);
@@ -324,7 +318,13 @@ impl Model {
             let all: Vec<_> = fenced.iter().copied().map(After::Lane).collect();
             self.schedule(thread, lane, Work::Marker, &all);
         }
+        let waits_first =
+            blocking == Blocking::ForEarlierWork && self.lanes[lane].capture.is_none();
+        let earlier = waits_first.then(|| self.host_wait(thread, &self.outstanding_on(lane)));
         let queued = self.enqueue(thread, lane, Work::Copy(copy, staged), None)?;
+        for theirs in shared_with.into_iter().flatten() {
+            self.schedule(thread, theirs, Work::Marker, &[After::Lane(lane)]);
+        }
         for other in fenced {
             self.schedule(thread, other, Work::Marker, &[After::Lane(lane)]);
             // Streams that are made later follow it too.
@@ -333,28 +333,25 @@ impl Model {
         Ok(match (queued, blocking) {
             (Some(_), Blocking::Always) => self.host_wait(thread, &[After::Lane(lane)]),
             (Some(_), Blocking::Usually) => self.stall(&[After::Lane(lane)]),
-            _ => Wait::NONE,
+            _ => earlier.unwrap_or(Wait::NONE),
         })
     }
 
-    /// Measured: a synchronous copy of another context's device or managed memory also waits its
-    /// turn on that context's default stream.
-    fn follow_owner(&mut self, thread: ThreadId, lane: Lane, memory: Allocation) {
-        let foreign = memory
+    /// Measured: a synchronous copy of another context's device or managed memory takes its turn on
+    /// that context's default stream as well. Returns that stream.
+    fn follow_owner(&mut self, thread: ThreadId, lane: Lane, memory: Allocation) -> Option<Lane> {
+        let owner = memory
             .context
-            .filter(|owner| *owner != self.lanes[lane].context);
-        let Some(owner) =
-            foreign.filter(|_| matches!(memory.kind, MemoryKind::Device | MemoryKind::Managed))
-        else {
-            return;
-        };
-        let theirs = match self.lanes[lane].kind {
-            LaneKind::Legacy => self.live_mut(owner).lanes.legacy,
+            .filter(|owner| *owner != self.lanes[lane].context)?;
+        let theirs = match (memory.kind, self.lanes[lane].kind) {
+            (MemoryKind::Pinned | MemoryKind::Registered, _) => return None,
+            (_, LaneKind::Legacy) => self.live_mut(owner).lanes.legacy,
             _ => self.per_thread_lane(thread, owner),
         };
         let mut ahead = self.implied_by(theirs);
         ahead.push(After::Lane(theirs));
         self.schedule(thread, lane, Work::Marker, &ahead);
+        Some(theirs)
     }
 
     /// Docs: a copy between two devices on a default stream is a barrier on both.

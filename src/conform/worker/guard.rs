@@ -161,7 +161,9 @@ impl Session {
     /// it is current.
     fn outlives_itself(&self, step: &Step, thing: &Thing) -> bool {
         let still_current = step.call.group == Group::Stack && self.cuda.current() == thing.value;
-        thing.object == Object::Context && (Some(thing.value) == self.primary || still_current)
+        thing.object == Object::Context
+            && step.call.group != Group::Move
+            && (Some(thing.value) == self.primary || still_current)
     }
 }
 

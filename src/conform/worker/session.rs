@@ -84,11 +84,12 @@ impl Session {
             std::thread::sleep(Duration::from_micros(200));
             status = self.call(step, &operands);
         }
-        if step.call.name == "cuCtxGetFlags" {
-            // The driver sets this flag by itself, on a context that earlier programs have used.
-            const KEEPS_LOCAL_MEMORY: u64 = 16;
-            slots[0] &= !KEEPS_LOCAL_MEMORY;
-        }
+        // The driver sets these flags by itself: one that keeps local memory, and "portable".
+        slots[0] &= match step.call.name {
+            "cuCtxGetFlags" => !16,
+            "cuMemHostGetFlags" => !1,
+            _ => !0,
+        };
         let mut answer = self.cuda.status_name(status);
         if status == SUCCESS {
             for ((operand, argument), slot) in operands.iter().zip(&step.arguments).zip(slots) {
@@ -312,7 +313,9 @@ impl Session {
         }
         if let (Some(queue), Some(to)) = (queue, thing(|p| matches!(p, Param::Writes(_)))) {
             let from = thing(|p| matches!(p, Param::Reads(_)));
-            let whole = span(operands) == BUFFER && !step.call.params.contains(&Param::Rows);
+            let from_start = operands[0].value == self.things.all[to].value;
+            let whole =
+                from_start && span(operands) == BUFFER && !step.call.params.contains(&Param::Rows);
             self.things.note_write(queue, to, from, whole);
         }
         match (step.call.name, queue) {

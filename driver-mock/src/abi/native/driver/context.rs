@@ -103,10 +103,15 @@ pub fn id(call: &Call, context: Context, out: Out<u64>) -> Result {
     out.fill(|| call.model(|m, t| m.context_id(t, context)))
 }
 
+/// Measured: a destroyed context that is named is an invalid one.
 pub fn api_version(call: &Call, context: Context, out: Out<u32>) -> Result {
-    out.fill(|| match call.model(|m, t| m.context_id(t, context)) {
-        Err(Status::CONTEXT_IS_DESTROYED) => Err(Status::INVALID_CONTEXT),
-        found => found.map(|_| API_VERSION),
+    call.model(|m, t| {
+        m.ready()?;
+        if context == Context::NULL {
+            m.context_in_use(t)?;
+        }
+        let alive = m.context_id(t, context).or(Err(Status::INVALID_CONTEXT));
+        out.fill(|| alive.map(|_| API_VERSION))
     })
 }
 
@@ -119,7 +124,7 @@ pub fn set_flags(call: &Call, flags: u32) -> Result {
 }
 
 pub fn limit(call: &Call, out: Out<u64>, limit: u32) -> Result {
-    out.fill(|| call.model(|m, t| m.context_limit(t, limit)))
+    out.set(call.model(|m, t| m.context_limit(t, limit))?)
 }
 
 pub fn set_limit(call: &Call, limit: u32, value: u64) -> Result {
@@ -127,7 +132,7 @@ pub fn set_limit(call: &Call, limit: u32, value: u64) -> Result {
 }
 
 pub fn cache_preference(call: &Call, out: Out<u32>) -> Result {
-    out.fill(|| call.model(|m, t| m.context_cache_preference(t)))
+    out.set(call.model(|m, t| m.context_cache_preference(t))?)
 }
 
 pub fn set_cache_preference(call: &Call, preference: u32) -> Result {

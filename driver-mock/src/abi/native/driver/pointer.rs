@@ -69,7 +69,8 @@ fn value(call: &Call, attribute: u32, address: u64, found: Option<Allocation>) -
 pub fn attribute(call: &Call, out: AnyOut, attribute: u32, address: u64) -> Result {
     let found = call.model(|m, _| m.pointer_attributes(address))?;
     if attribute == DEVICE_POINTER {
-        call.model(|m, t| m.context_in_use(t))?;
+        call.model(|m, t| m.context_in_use(t))
+            .or(Err(Status::INVALID_CONTEXT))?;
     }
     valid(attribute != HOST_POINTER || found.kind.is_on_host())?;
     value(call, attribute, address, Some(found))?.store(out)
@@ -90,7 +91,11 @@ pub fn attributes(
 }
 
 pub fn range(call: &Call, base: Out<u64>, size: Out<u64>, address: u64) -> Result {
+    if base.is_null() && size.is_null() {
+        return call.model(|m, _| m.ready());
+    }
     let found = call.model(|m, t| m.context_in_use(t).map(|_| m.allocation_at(address)))?;
+
     let found = found.ok_or(Status::NOT_FOUND)?;
     base.offer(found.base);
     size.offer(found.size);

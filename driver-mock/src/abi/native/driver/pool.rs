@@ -65,7 +65,7 @@ pub fn destroy(call: &Call, pool: Pool) -> Result {
 }
 
 pub fn default(call: &Call, out: Out<Pool>, device: Device) -> Result {
-    out.fill(|| call.model(|m, _| m.pool_default(device)))
+    out.set(call.model(|m, _| m.pool_default(device))?)
 }
 
 pub fn current(call: &Call, out: Out<Pool>, device: Device) -> Result {

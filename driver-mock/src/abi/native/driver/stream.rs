@@ -82,9 +82,9 @@ pub fn add_callback(
     data: usize,
     flags: u32,
 ) -> Result {
+    valid(flags == 0)?;
     // Measured: unlike a host function, a callback cannot be captured.
     call.model(|m, t| m.stream_check(t, call.stream(stream), InCapture::Refused))?;
-    valid(flags == 0)?;
     let callback = callback.ok_or(Status::INVALID_VALUE)?;
     let function = process::host_function(move || callback(stream, Status::SUCCESS.0, data));
     call.queue(stream, |m, t, s| m.launch_host_function(t, s, function))
