@@ -52,6 +52,15 @@ fn another_status_value_or_wait_is_a_difference() {
 }
 
 #[test]
+fn the_listed_differences_still_differ() {
+    let (code, text) = ctxcheck(&["conform", "--against", "tests/conform/differences.txt"]);
+    assert!(
+        code == 1 && text.contains("in 4 programs, of which 4 differ"),
+        "{text}"
+    );
+}
+
+#[test]
 fn a_step_that_could_be_undefined_is_never_taken() {
     let (code, text) = against(
         "ctxcheck-recording 1

@@ -10,11 +10,13 @@ mod library;
 mod session;
 mod things;
 
+use std::fs;
 use std::io::{self, BufRead, Write};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::calls::Object;
 use super::step::{BLOCKED, Step, THREADS, needs_own_process};
@@ -102,13 +104,18 @@ struct Actor {
     jobs: Sender<Job>,
     results: Receiver<String>,
     thread: JoinHandle<()>,
+    /// Its folder under `/proc`.
+    task: Arc<OnceLock<PathBuf>>,
 }
 
 impl Actor {
     fn new(session: Arc<Mutex<Session>>) -> Self {
         let (jobs, inbox) = mpsc::channel::<Job>();
         let (outbox, results) = mpsc::channel();
+        let task = Arc::new(OnceLock::new());
+        let own_task = Arc::clone(&task);
         let thread = thread::spawn(move || {
+            own_task.get_or_init(|| fs::canonicalize("/proc/thread-self").unwrap_or_default());
             for job in inbox {
                 let result = job(&mut session.lock().unwrap_or_else(PoisonError::into_inner));
                 let _ = outbox.send(result);
@@ -118,11 +125,23 @@ impl Actor {
             jobs,
             results,
             thread,
+            task,
         }
     }
 
     fn start(&self, job: impl FnOnce(&mut Session) -> String + Send + 'static) {
         let _ = self.jobs.send(Box::new(job));
+    }
+
+    /// Whether it is running, or would be if it had a core.
+    fn is_runnable(&self) -> bool {
+        let Some(task) = self.task.get() else {
+            return true;
+        };
+        let stat = fs::read_to_string(task.join("stat")).unwrap_or_default();
+        stat.rsplit(") ")
+            .next()
+            .is_some_and(|rest| rest.starts_with(['R', 'D']))
     }
 
     /// None if it hangs.
@@ -141,6 +160,7 @@ impl Actor {
             _ => PATIENCE_IF_FREE,
         };
         let polls = step.call.name.ends_with("Query") || step.call.name == "cuEventElapsedTime";
+        let meant_to_block = step.answer.starts_with(BLOCKED);
         self.start(move |session| session.take(&step, patience));
         if !held {
             return self.finish();
@@ -150,10 +170,19 @@ impl Actor {
         } else {
             patience
         };
-        self.results.recv_timeout(limit).ok().or_else(|| {
-            gate::release();
-            self.finish().map(|answer| format!("{BLOCKED}{answer}"))
-        })
+        let start = Instant::now();
+        loop {
+            // The mock sleeps when it blocks, so a thread that is only short of a core does not count.
+            let starved =
+                meant_to_block && self.is_runnable() && start.elapsed() < PATIENCE_IF_FREE;
+            match self.results.recv_timeout(limit) {
+                Ok(answer) => return Some(answer),
+                Err(_) if starved => {}
+                Err(_) => break,
+            }
+        }
+        gate::release();
+        self.finish().map(|answer| format!("{BLOCKED}{answer}"))
     }
 }
 
