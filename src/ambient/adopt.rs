@@ -57,8 +57,8 @@ impl Ambient {
     /// means that of the current context.
     ///
     /// # Safety
-    /// The stream and its context are alive, and stay so while the result exists or any thread
-    /// has it current or saved.
+    /// The stream and its context are alive, and stay so while any thread has it current or
+    /// saved, or a [`Stream`] for it exists, be it the result or one from a getter.
     pub unsafe fn adopt_stream(&self, handle: StreamHandle) -> Result<Stream, Error> {
         let context = self.driver().stream_context(handle)?;
         // SAFETY: the caller keeps the stream's context alive.

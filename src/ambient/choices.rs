@@ -41,6 +41,8 @@ pub(super) struct Binding<'a> {
     pub(super) stream: Option<StreamHandle>,
     pub(super) device: Device,
     pub(super) keep: Option<&'a Keep>,
+    /// The instance keeps its own contexts alive, so one that is already current needs no lease.
+    pub(super) is_own_context: bool,
 }
 
 /// What one scope has chosen about one context.
@@ -106,8 +108,13 @@ impl Choices {
     pub(super) fn stream(&mut self, instance: InstanceId, top: ContextHandle) -> Option<Stream> {
         let choice = self.with_stream(top)?;
         let (handle, device, lease) = (choice.stream?, choice.device, choice.lease);
+        let is_borrowed = lease == LeaseId::NONE && handle.is_default();
         Some(Stream {
-            instance,
+            instance: if is_borrowed {
+                instance.borrowed()
+            } else {
+                instance
+            },
             handle,
             context: top,
             device,
@@ -121,16 +128,17 @@ impl Choices {
             .any(|choice| choice.device == device && choice.stream.is_some())
     }
 
-    /// The context, if `ambient` has bound it.
+    /// The context, if a choice keeps it alive.
     pub(super) fn held(&mut self, instance: InstanceId, handle: ContextHandle) -> Option<Context> {
         let mut stack = self.stack.iter();
-        let choice = stack.find(|choice| choice.context == Some(handle) && choice.bound > 0)?;
+        let choice =
+            stack.find(|choice| choice.context == Some(handle) && choice.lease != LeaseId::NONE)?;
         let (device, lease) = (choice.device, choice.lease);
         Some(Context {
             instance,
             handle,
             device,
-            keep: self.leases.share_context(lease),
+            keep: Some(self.leases.share_context(lease)?),
         })
     }
 
@@ -147,9 +155,7 @@ impl Choices {
         found: Option<ContextHandle>,
     ) -> ScopeId {
         let switched = !same(found, Some(binding.context));
-        let keep = binding
-            .keep
-            .filter(|_| switched || binding.stream.is_some());
+        let keep = binding.keep.filter(|_| switched || !binding.is_own_context);
         let lease = self.leases.acquire(keep);
         let scope = self.next_scope(closer);
         self.stack.push(Choice {
@@ -185,13 +191,14 @@ impl Choices {
     #[inline(always)]
     pub(super) fn choose(&mut self, binding: Binding<'_>, found: Option<ContextHandle>) {
         let switched = !same(found, Some(binding.context));
-        if switched || binding.stream.is_some() {
+        if switched || !binding.is_own_context {
             self.add(binding, switched.into());
         }
         if let Some(index) = found.filter(|_| switched).and_then(|it| self.in_scope(it)) {
             let replaced = &mut self.stack[index];
             replaced.bound = replaced.bound.saturating_sub(1);
-            if replaced.bound == 0 && replaced.stream.is_none() {
+            let will_be_restored = same(replaced.found, replaced.context);
+            if replaced.bound == 0 && replaced.stream.is_none() && !will_be_restored {
                 self.leases
                     .release(std::mem::replace(&mut replaced.lease, LeaseId::NONE));
                 if replaced.scope == ScopeId::NONE {
@@ -214,6 +221,8 @@ impl Choices {
         });
         let choice = &mut self.stack[index];
         choice.bound += bound;
+        // The handle may have been that of a context which has since been destroyed.
+        choice.device = binding.device;
         if binding.stream.is_some() || choice.lease == LeaseId::NONE {
             let lease = self.leases.acquire(binding.keep);
             choice.stream = binding.stream.or(choice.stream);
@@ -293,6 +302,7 @@ impl Choices {
                     stream: None,
                     device: choice.device,
                     keep: keep.as_ref(),
+                    is_own_context: false,
                 };
                 self.add(binding, choice.bound);
             }

@@ -128,6 +128,7 @@ impl Ambient {
     }
 
     /// The context on top of this thread's stack, whoever bound it. Binds nothing.
+    /// Another library's is only [borrowed](Error::Borrowed).
     #[inline]
     pub fn current_context(&self) -> Result<Option<Context>, Error> {
         let top = self.backend.current_context()?;
@@ -146,7 +147,10 @@ impl Ambient {
     fn wrap_other(&self, top: ContextHandle) -> Result<Context, DriverError> {
         match super::state::read(self.id, |choices| choices.held(self.id, top)) {
             Some(context) => Ok(context),
-            None => Ok(self.wrap_context(top, self.driver().current_device()?, None)),
+            None => Ok(Context {
+                instance: self.id.borrowed(),
+                ..self.wrap_context(top, self.driver().current_device()?, None)
+            }),
         }
     }
 

@@ -36,6 +36,11 @@ pub enum Error {
     /// The stream or context belongs to another [`Ambient`](super::Ambient). Adopt its handle.
     #[error("the stream or context belongs to another Ambient instance")]
     OtherInstance,
+    /// The stream or context came from a getter while another library's context was current.
+    /// Nothing keeps it alive, so it is good only while that context is current, and nothing
+    /// lasting can be made of it.
+    #[error("the stream or context is only borrowed from another library: adopt it first")]
+    Borrowed,
     /// The call came from a thread-local destructor, after the thread's state was closed.
     #[error("this thread is exiting, and its state is already closed")]
     ThreadExiting,

@@ -33,8 +33,8 @@ impl Ambient {
     /// Makes later work on `waiter` wait for all that has been queued on `other` so far. The two
     /// may be on different devices. The host does not block, and the thread is left as it was.
     pub fn wait_for(&self, waiter: &Stream, other: &Stream) -> Result<(), Error> {
-        self.check_owns(waiter.instance)?;
-        self.check_owns(other.instance)?;
+        self.check_usable(waiter.instance, waiter.context)?;
+        self.check_usable(other.instance, other.context)?;
         if waiter == other {
             return Ok(());
         }

@@ -44,7 +44,13 @@ impl Ambient {
         target: impl Into<Target<'a>>,
         future: F,
     ) -> Result<Carry<'_, F::IntoFuture>, Error> {
-        let binding = self.resolve(target.into())?;
+        let target = target.into();
+        match target {
+            Target::Stream(stream) => self.check_owns(stream.instance)?,
+            Target::Context(context) => self.check_owns(context.instance)?,
+            Target::Device(_) => {}
+        }
+        let binding = self.resolve(target)?;
         let mut luggage = Luggage {
             context: binding.context,
             choices: Choices::NEW,

@@ -18,6 +18,12 @@ pub(super) struct InstanceId(u64);
 
 impl InstanceId {
     pub(super) const NONE: Self = Self(0);
+
+    /// Marks an object in a context that a getter found current, and that nothing keeps alive.
+    #[inline]
+    pub(super) fn borrowed(self) -> Self {
+        Self(self.0 | 1 << 63)
+    }
 }
 
 /// What an object needs in order to clean up, perhaps after its instance is gone.
@@ -141,13 +147,29 @@ impl Ambient {
         &*self.backend.driver
     }
 
-    #[inline]
+    /// For a call that keeps the object, or makes something of it that lasts.
     pub(super) fn check_owns(&self, instance: InstanceId) -> Result<(), Error> {
-        if instance == self.id {
-            Ok(())
-        } else {
-            Err(Error::OtherInstance)
+        match instance {
+            _ if instance == self.id => Ok(()),
+            _ if instance == self.id.borrowed() => Err(Error::Borrowed),
+            _ => Err(Error::OtherInstance),
         }
+    }
+
+    /// For any other call: a borrowed object is good while its context is current.
+    #[inline]
+    pub(super) fn check_usable(
+        &self,
+        instance: InstanceId,
+        context: ContextHandle,
+    ) -> Result<(), Error> {
+        if instance == self.id {
+            return Ok(());
+        }
+        seldom(move || match self.check_owns(instance) {
+            Err(Error::Borrowed) if self.driver().current_context()? == Some(context) => Ok(()),
+            refused => refused,
+        })
     }
 
     #[cold]

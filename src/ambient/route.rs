@@ -187,6 +187,7 @@ impl Ambient {
 
     /// Makes `stream` the communicator's stream on its device, in place of one that routing would make.
     pub fn supply_communicator(&self, ring: Ring, stream: &Stream) -> Result<(), Error> {
+        self.check_owns(stream.instance)?;
         if stream.handle == StreamHandle::PER_THREAD {
             return Err(Error::PerThreadRoute);
         }

@@ -270,16 +270,17 @@ impl Ambient {
         let context = match target {
             Target::Device(device) => self.context(device)?,
             Target::Context(context) => {
-                self.check_owns(context.instance)?;
+                self.check_usable(context.instance, context.handle)?;
                 context
             }
             Target::Stream(stream) => {
-                self.check_owns(stream.instance)?;
+                self.check_usable(stream.instance, stream.context)?;
                 return Ok(Binding {
                     context: stream.context,
                     stream: Some(stream.handle),
                     device: stream.device,
                     keep: stream.keep.as_ref(),
+                    is_own_context: false,
                 });
             }
         };
@@ -288,6 +289,7 @@ impl Ambient {
             stream: None,
             device: context.device,
             keep: context.keep.as_ref(),
+            is_own_context: matches!(target, Target::Device(_)),
         })
     }
 }

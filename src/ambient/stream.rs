@@ -126,7 +126,8 @@ impl Ambient {
     }
 
     /// The current stream of the current context, or `None` on a thread with no context.
-    /// Binds nothing.
+    /// Binds nothing. A default stream of another library's context is only
+    /// [borrowed](Error::Borrowed).
     #[inline]
     pub fn current_stream(&self) -> Result<Option<Stream>, Error> {
         let Some(top) = self.backend.current_context()? else {
@@ -177,7 +178,7 @@ impl Ambient {
         stream: &Stream,
         call: impl FnOnce(&dyn Driver) -> Result<T, DriverError>,
     ) -> Result<T, Error> {
-        self.check_owns(stream.instance)?;
+        self.check_usable(stream.instance, stream.context)?;
         if stream.handle.is_default() {
             self.backend.bound(stream.context, call)
         } else {

@@ -3,6 +3,7 @@
 use std::sync::Barrier;
 use std::thread;
 
+use ctxcheck::ambient::{Error, Ring};
 use ctxcheck::driver::Driver;
 
 use super::*;
@@ -55,4 +56,94 @@ fn two_instances_on_one_thread_keep_their_own_streams() {
     second.pop().unwrap();
     outer.end().unwrap();
     assert_eq!(current(&second), None);
+}
+
+#[test]
+fn a_context_that_was_already_current_lives_until_its_scope_ends() {
+    for opens_on_it in [true, false] {
+        let (model, ambient) = start();
+        let context = ambient.make_context(GPU0).unwrap();
+        let handle = context.handle();
+        let lives = || model.synchronize_context().is_ok();
+        let outer = ambient.enter(GPU1).unwrap();
+        model.set_context(Some(handle)).unwrap();
+        if opens_on_it {
+            ambient.push(&context).unwrap();
+            drop(context);
+            ambient.use_(GPU1).unwrap();
+            model.set_context(Some(handle)).unwrap();
+        } else {
+            ambient.use_(&context).unwrap();
+            drop(context);
+        }
+        assert_eq!(model.stack(), [handle]);
+        assert!(lives());
+        outer.end().unwrap();
+        assert!(model.push_context(handle).is_err() || !lives());
+    }
+}
+
+#[test]
+fn what_getters_borrow_from_a_foreign_context_is_good_only_while_that_is_current() {
+    let (model, ambient) = start();
+    let foreign = model.create_context(GPU0).unwrap();
+    let (context, stream) = (
+        ambient.current_context().unwrap().unwrap(),
+        current(&ambient).unwrap(),
+    );
+    ambient.synchronize(&stream).unwrap();
+    let chosen = ambient
+        .with(&stream, || current(&ambient))
+        .unwrap()
+        .unwrap();
+    let refused = Err(Error::Borrowed);
+    assert_eq!(
+        ambient
+            .make_stream_in(&context, Default::default())
+            .map(drop),
+        refused
+    );
+    assert_eq!(ambient.supply_communicator(Ring(0), &stream), refused);
+    assert_eq!(ambient.carry(&stream, async {}).map(drop), refused);
+
+    model.destroy_context(foreign).unwrap();
+    assert_eq!(ambient.use_(&context), refused);
+    let own = super::stream(&ambient, GPU0);
+    for stale in [stream, chosen, context.per_thread_stream()] {
+        assert_eq!(ambient.push(&stale), refused);
+        assert_eq!(ambient.synchronize(&stale), refused);
+        assert_eq!(ambient.wait_for(&own, &stale), refused);
+    }
+}
+
+#[test]
+fn a_destroyed_contexts_handle_can_come_back_on_another_device() {
+    let model = Model::varied(2);
+    let ambient = Ambient::new(model.clone()).unwrap();
+    let devices = || {
+        (
+            ambient.current_context().unwrap().unwrap().device(),
+            current(&ambient).unwrap().device(),
+        )
+    };
+
+    let first = ambient.make_context(GPU0).unwrap();
+    let handle = first.handle();
+    ambient.push(&{ first }).unwrap();
+    ambient.use_(GPU0).unwrap();
+    let second = ambient.make_context(GPU1).unwrap();
+    assert_eq!(second.handle(), handle);
+    ambient.use_(&second).unwrap();
+    assert_eq!(devices(), (GPU1, GPU1));
+
+    let foreign = model.create_context(GPU0).unwrap();
+    model.pop_context().unwrap();
+    // SAFETY: it is destroyed only once it is no longer current.
+    ambient
+        .use_(&unsafe { ambient.adopt_context(foreign) }.unwrap())
+        .unwrap();
+    model.set_context(Some(handle)).unwrap();
+    model.destroy_context(foreign).unwrap();
+    assert_eq!(model.create_context(GPU1), Ok(foreign));
+    assert_eq!(devices(), (GPU1, GPU1));
 }
