@@ -4,7 +4,6 @@
 
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
-use std::time::Instant;
 
 use ctxcheck::dropin::DropIn;
 use cudarc::driver::sys::{self, CUresult};
@@ -155,16 +154,27 @@ fn resident_kib() -> String {
     line.unwrap().trim().trim_end_matches(" kB").to_owned()
 }
 
-/// Each million is timed in a hundred parts, and their median shrugs off a busy machine.
+/// The processor time that this thread has had, which other load on the machine leaves alone.
+fn nanoseconds() -> u64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: it writes only to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Each million is timed in a hundred parts, and gives their median.
 fn measure(name: &str, workload: Workload, millions: u64) {
     let (mut state, mut round) = (State::new(), 0);
     let mut part = || {
-        let (start, mut calls) = (Instant::now(), 0);
+        let (start, mut calls) = (nanoseconds(), 0);
         while calls < MILLION / 100 {
             calls += workload(&mut state, round);
             round += 1;
         }
-        start.elapsed().as_nanos() / u128::from(calls)
+        (nanoseconds() - start) / calls
     };
     let figures = (0..millions).map(|_| {
         let mut parts = [(); 100].map(|()| part());

@@ -15,6 +15,13 @@ pub(super) struct Epoch {
     count: u64,
 }
 
+impl Epoch {
+    /// Operations in one slot are ordered.
+    pub fn is_in_slot_of(self, other: Epoch) -> bool {
+        self.slot == other.slot
+    }
+}
+
 /// For each slot, how many of its operations are known to come earlier.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Clock(Vec<u64>);

@@ -35,17 +35,45 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug)]
+/// Reads are kept apart, as there can be one for each stream and other reads need not see them.
+#[derive(Clone, Debug, Default)]
 struct Segment {
     end: u64,
-    entries: Vec<Entry>,
+    writes: Vec<Entry>,
+    reads: Vec<Entry>,
 }
 
 impl Segment {
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.writes.iter().chain(&self.reads)
+    }
+
     fn holds_the_same_as(&self, other: &Segment) -> bool {
-        let same = |(own, other): (&Entry, &Entry)| Arc::ptr_eq(&own.access, &other.access);
-        self.entries.len() == other.entries.len()
-            && self.entries.iter().zip(&other.entries).all(same)
+        let identity = |entry: &Entry| Arc::as_ptr(&entry.access);
+        self.entries()
+            .map(identity)
+            .eq(other.entries().map(identity))
+    }
+
+    fn forget(&mut self, is_obsolete: impl Fn(&Entry) -> bool) {
+        self.writes.retain(|entry| !is_obsolete(entry));
+        self.reads.retain(|entry| !is_obsolete(entry));
+    }
+
+    fn add(&mut self, new: &Entry, (order, clock): (&Order, &Clock)) {
+        let is_own = |old: &&mut Entry| old.epoch.is_in_slot_of(new.epoch) && new.replaces(old);
+        if !new.writes
+            && let Some(old) = self.reads.iter_mut().find(is_own)
+        {
+            return old.clone_from(new);
+        }
+        self.forget(|old| {
+            order.is_done(old.epoch) || (clock.covers(old.epoch) && new.replaces(old))
+        });
+        match new.writes {
+            true => self.writes.push(new.clone()),
+            false => self.reads.push(new.clone()),
+        }
     }
 }
 
@@ -67,8 +95,9 @@ impl Shadow {
     ) {
         let overlapping = self.segments.range(..bytes.end).rev();
         for (&start, segment) in overlapping.take_while(|(_, segment)| segment.end > bytes.start) {
-            for entry in &segment.entries {
-                if (writes || entry.writes) && !order.is_before(entry.epoch, clock) {
+            let reads = if writes { &segment.reads[..] } else { &[] };
+            for entry in segment.writes.iter().chain(reads) {
+                if !order.is_before(entry.epoch, clock) {
                     found(entry, start.max(bytes.start)..segment.end.min(bytes.end));
                 }
             }
@@ -76,20 +105,13 @@ impl Shadow {
     }
 
     /// Notes an access to `bytes`, which must not be empty, queued at `clock`.
-    pub fn record(&mut self, bytes: Range<u64>, new: &Entry, (order, clock): (&Order, &Clock)) {
-        let update = |segment: &mut Segment| {
-            let is_obsolete = |old: &Entry| {
-                order.is_done(old.epoch) || (clock.covers(old.epoch) && new.replaces(old))
-            };
-            segment.entries.retain(|old| !is_obsolete(old));
-            segment.entries.push(new.clone());
-        };
+    pub fn record(&mut self, bytes: Range<u64>, new: &Entry, clocks: (&Order, &Clock)) {
         if let Some(exact) = self
             .segments
             .get_mut(&bytes.start)
             .filter(|segment| segment.end == bytes.end)
         {
-            return update(exact);
+            return exact.add(new, clocks);
         }
         self.split(bytes.start);
         self.split(bytes.end);
@@ -99,10 +121,10 @@ impl Shadow {
                 let next = self.segments.range(start..bytes.end).next();
                 Segment {
                     end: next.map_or(bytes.end, |(&next, _)| next),
-                    entries: Vec::new(),
+                    ..Segment::default()
                 }
             });
-            update(&mut segment);
+            segment.add(new, clocks);
             let end = segment.end;
             match self.segments.range_mut(bytes.start..start).next_back() {
                 Some((_, previous)) if previous.holds_the_same_as(&segment) => previous.end = end,
@@ -111,7 +133,7 @@ impl Shadow {
             start = end;
         }
         if self.segments.len() > self.prune_above {
-            self.prune(order);
+            self.prune(clocks.0);
         }
     }
 
@@ -130,12 +152,12 @@ impl Shadow {
 
     fn prune(&mut self, order: &Order) {
         self.segments.retain(|_, segment| {
-            segment.entries.retain(|entry| !order.is_done(entry.epoch));
-            !segment.entries.is_empty()
+            segment.forget(|entry| order.is_done(entry.epoch));
+            segment.entries().next().is_some()
         });
         if self.segments.len() > MAX_SEGMENTS {
             let newest =
-                |segment: &Segment| segment.entries.last().map(|entry| entry.access.number);
+                |segment: &Segment| segment.entries().map(|entry| entry.access.number).max();
             let mut ages: Vec<_> = self
                 .segments
                 .iter()
