@@ -110,9 +110,9 @@ impl Contract {
             return self.thread_mut(step.thread).stack.clear();
         }
         let Some(top) = top else { return };
-        let is_allowed = match expected {
+        let is_allowed = match self.thread(step.thread).current() {
             _ if options.calls_bind && is_primary && !chooses => true,
-            None => options.default_device && top == DEFAULT_CONTEXT,
+            None => false,
             Some(expected) => {
                 !self.distinguishes(expected, top) && (is_primary || before == Some(top))
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::shrink::{Shrinker, bold_cuts};
 use crate::finding::{Finding, Kind};
-use crate::program::Program;
+use crate::program::{Action, Exit, Program};
 use crate::run::{Error, Runner, plural};
 
 /// What makes a finding distinct.
@@ -71,7 +71,17 @@ impl<'a> Findings<'a> {
         sighting.tries += 1;
         let (tries, mut cause) = (sighting.tries, sighting.cause);
         let is_settled = cause.is_some_and(|cause| signature(&self.distinct[cause]) == shown_as);
-        if !is_settled && tries <= TRIES_FOR_A_SYMPTOM {
+        // Where each attempt costs a process, there is time for one.
+        let most_tries = if self.runner.profile().is_remote() {
+            1
+        } else {
+            TRIES_FOR_A_SYMPTOM
+        };
+        if !is_settled && tries <= most_tries {
+            let plainer = self.with_plain_ends(program, &seen)?;
+            if let Some((program, finding)) = plainer {
+                return self.add_for(shown_as, &program, finding, origin);
+            }
             match self.minimal(program, &shown_as)? {
                 Some(minimal) => cause = Some(self.keep(minimal, program, origin)),
                 None => self.unrepeatable.push((seen, origin.into())),
@@ -81,6 +91,43 @@ impl<'a> Findings<'a> {
         if let Some(cause) = cause {
             self.distinct[cause].count += 1;
         }
+        Ok(())
+    }
+
+    /// The same finding, if it does not need its scopes to be left by an error or a panic. This
+    /// spares a subject in another process two more rounds of shrinking for each scope's fault.
+    fn with_plain_ends(
+        &self,
+        program: &Program,
+        seen: &Finding,
+    ) -> Result<Option<(Program, Finding)>, Error> {
+        let operation = seen.operation.as_deref().unwrap_or_default();
+        if !self.runner.profile().is_remote() || !operation.starts_with("end by ") {
+            return Ok(None);
+        }
+        let mut plain = program.clone();
+        for step in &mut plain.steps {
+            if let Action::End(exit) = &mut step.action {
+                *exit = Exit::Normal;
+            }
+        }
+        let operation = operation.replace(" by error", "").replace(" by panic", "");
+        let wanted = (seen.kind, Some(operation));
+        let failure = self.attempt(plain, &|finding| signature(finding) == wanted)?;
+        Ok(failure.map(|failure| (failure.program, failure.finding)))
+    }
+
+    /// Adds a finding in place of one that showed otherwise, and has the same cause.
+    fn add_for(
+        &mut self,
+        shown_as: Signature,
+        program: &Program,
+        seen: Finding,
+        origin: &str,
+    ) -> Result<(), Error> {
+        let plain = signature(&seen);
+        self.add(program, seen, origin)?;
+        self.sightings.entry(shown_as).or_default().cause = self.sightings[&plain].cause;
         Ok(())
     }
 

@@ -63,6 +63,7 @@ pub(super) struct Generator<'a> {
     /// Whether to keep to devices and plain streams, which is all that some libraries have.
     plain: bool,
     named: usize,
+    last_scope_object: Option<Name>,
 }
 
 pub(crate) fn generate(shape: &Shape, rng: &mut TestRng) -> Program {
@@ -87,6 +88,7 @@ pub(super) fn generator<'a>(shape: &'a Shape, rng: &'a mut TestRng) -> Generator
         plain: rng.random_bool(0.3),
         contract: Contract::new(shape.profile.options),
         named: 0,
+        last_scope_object: None,
         rng,
         shape,
     }
@@ -149,6 +151,17 @@ impl Generator<'_> {
                 thread = self.thread();
             }
         }
+        // Only written ends are judged, and these programs are too few to waste any.
+        for thread in (0..self.threads)
+            .map(Thread)
+            .filter(|_| self.shape.profile.is_remote())
+        {
+            while let Some(action) = self.contract.closing_action(thread) {
+                let step = Step::new(thread, action);
+                self.contract.apply(steps.len(), &step, Taken::Done);
+                steps.push(step);
+            }
+        }
         steps
     }
 
@@ -204,8 +217,11 @@ impl Generator<'_> {
     /// Only libraries in other languages have them: a Rust guard is used up by its one scope.
     fn scope_object(&mut self) -> Option<Target> {
         let wanted = self.shape.profile.is_remote() && self.one_in(2);
-        let name = wanted.then(|| self.pick(|entry| matches!(entry.thing, Thing::Scope(_))));
-        name.flatten().map(Target::Named)
+        // The same one again, often, so that it is re-entered and shared.
+        if wanted && (self.last_scope_object.is_none() || self.one_in(3)) {
+            self.last_scope_object = self.pick(|entry| matches!(entry.thing, Thing::Scope(_)));
+        }
+        self.last_scope_object.filter(|_| wanted).map(Target::Named)
     }
 
     /// There is one: any subject can meet a foreign context.
@@ -224,7 +240,7 @@ impl Generator<'_> {
 
     fn object(&mut self) -> Declaration {
         if self.shape.profile.is_remote()
-            && self.one_in(4)
+            && self.one_in(3)
             && let Some(target) = self.target()
         {
             return Declaration {

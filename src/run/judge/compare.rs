@@ -4,8 +4,8 @@ use super::Judge;
 use super::history::{Aspect, Change, or_none};
 use crate::contract::{Chosen, ContextId, StreamId, Thing};
 use crate::finding::{Finding, Kind};
-use crate::program::{Action, Declaration, Object, Step, Target, Thread};
-use crate::run::{Effect, Getters, Made, Observation, Outcome, SeenContext, Stack};
+use crate::program::{Action, Declaration, Gpu, Object, Step, Target, Thread};
+use crate::run::{Effect, Getters, Made, Observation, Order, Outcome, SeenContext, Stack};
 use crate::subject::process::protocol::Expectation;
 
 fn show_stack(stack: &[ContextId]) -> String {
@@ -392,7 +392,7 @@ impl Judge {
     pub(super) fn compare_effects(&mut self, effects: Option<Vec<Effect>>) {
         for effect in effects.into_iter().flatten() {
             match effect {
-                Effect::ContextBorn(context) if !self.named_devices.contains(&context.gpu) => {
+                Effect::ContextBorn(context) if !self.is_named(context.gpu) => {
                     let (doing, gpu) = (self.doing(), context.gpu);
                     let message = format!(
                         "{doing} started a context on {gpu}, which the program never names"
@@ -407,6 +407,25 @@ impl Judge {
                 Effect::ContextBorn(_) | Effect::Queued(..) => {}
             }
         }
+    }
+
+    /// Where a thread with no context is on device 0, asking about its device names that one.
+    fn is_named(&self, gpu: Gpu) -> bool {
+        let is_scope = |made: &Declaration| matches!(made.object, Object::Scope(_));
+        let means_current_device = match &self.current.0 {
+            Order::Declare(made) => is_scope(made),
+            Order::Step(step) => match &step.action {
+                Action::Make(made) => is_scope(made),
+                Action::Look | Action::Call { .. } => {
+                    let current = self.contract.thread(step.thread).current();
+                    current.is_some_and(|context| context.gpu() == gpu)
+                }
+                _ => false,
+            },
+            _ => false,
+        };
+        let is_default = self.profile.options.default_device && gpu == Gpu(0);
+        self.named_devices.contains(&gpu) || is_default && means_current_device
     }
 
     fn context_gone(&mut self, seen: SeenContext) {

@@ -328,7 +328,7 @@ impl Judge {
             self.history.note_unwritten(step, role == Role::Closing);
             return self.contract.apply(self.stepped, step, taken);
         };
-        if self.profile.is_remote() {
+        if self.profile.is_remote() && taken != Taken::Skipped {
             let qualifier = self.qualifier(index, step);
             self.qualifiers.extend(qualifier.map(|text| (index, text)));
         }

@@ -262,7 +262,7 @@ impl Runner for Remote {
     }
 
     fn default_cases(&self) -> u64 {
-        let cases = self.hello.cases.unwrap_or(300).max(1);
+        let cases = self.hello.cases.unwrap_or(200).max(1);
         // A real context takes about a fifth of a second to start.
         if self.hardware.is_some() {
             cases.min(100)

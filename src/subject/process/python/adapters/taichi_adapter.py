@@ -1,5 +1,6 @@
 """Taichi. It runs on device 0, and has neither scopes nor streams to choose."""
 
+import itertools
 import os
 from importlib.metadata import version
 
@@ -9,12 +10,14 @@ os.environ["TI_SKIP_VERSION_CHECK"] = "ON"
 import taichi as ti
 
 LIBRARY = f"taichi {version('taichi')}"
-# Starting it takes most of a second.
-CASES = 30
+# Starting it takes most of a second, so there are few cases, with two starts at most.
+CASES = 16
 CONTRACT = [
     # It shares device 0's primary context on purpose, and binds it as the runtime API would.
     "default-device",
 ]
+
+starts = itertools.count()
 
 
 def started() -> bool:
@@ -23,7 +26,7 @@ def started() -> bool:
 
 
 def init(device: int) -> None:
-    if device != 0:
+    if device != 0 or next(starts) >= 2:
         raise NotImplementedError
     ti.init(arch=ti.cuda, offline_cache=False)
     if ti.lang.impl.current_cfg().arch != ti.cuda:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import Message, describe, raw, witness
+from . import Message, raw, summarize, witness
 from .adapter import Adapter
 from .steps import EXITS, Steps
 
@@ -24,7 +24,7 @@ class Case:
         self._streams: list[int] = []
         self._destructor_errors: list[str] = []
         sys.unraisablehook = lambda it: self._destructor_errors.append(
-            describe(it.exc_value or RuntimeError())
+            summarize(it.exc_value or RuntimeError())
         )
         # A destructor must run in the step that drops its object, or findings would not repeat.
         gc.disable()
@@ -67,7 +67,7 @@ class Case:
         except NotImplementedError:
             reply = {"outcome": "unsupported"}
         except BaseException as error:
-            reply = {"outcome": "failed", "error": describe(error)}
+            reply = {"outcome": "failed", "error": summarize(error)}
         if request["do"] == "drop":
             gc.collect()
         if self._destructor_errors:

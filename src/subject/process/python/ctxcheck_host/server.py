@@ -6,17 +6,19 @@ import gc
 import json
 import os
 import resource
+import select
 import signal
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NoReturn
 
 from . import PROTOCOL, Message, describe
 
 PR_SET_PDEATHSIG = 1
+
+_ending: list[int] = []
 
 
 class Channel:
@@ -65,26 +67,31 @@ def serve(path: str) -> None:
         channel.send({"protocol": PROTOCOL, "error": describe(error), "missing": missing})
         return
 
-    def run_case() -> NoReturn:
+    def run_case() -> int:
         case = Case(adapter, channel.send)
         channel.send({"outcome": "done"})
         for request in channel:
             if request["do"] == "finish":
                 break
             case.dispatch(request)
-        os._exit(0)
+        return 0
 
+    if forks and os.getpgrp() == os.getpid():
+        # If ctxcheck is killed outright, what the library has started must end too.
+        signal.signal(signal.SIGHUP, lambda *_: os.killpg(0, signal.SIGKILL))
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGHUP)
     # Children then neither scan nor copy the pages of what was imported.
     gc.freeze()
     for request in channel:
         if request["do"] == "begin" and not forks:
-            run_case()
+            os._exit(run_case())
         elif request["do"] == "begin":
             channel.send({"exited": _in_child(run_case)})
         elif request["do"] == "script":
             text, confirmed = script.best(adapter, request, _in_child if forks else None)
             channel.send({"outcome": "done", "script": text, "confirmed": confirmed})
-    os._exit(0)
+    if os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
 
 
 def _restart_with_wheels(channel: Channel) -> None:
@@ -99,14 +106,30 @@ def _restart_with_wheels(channel: Channel) -> None:
 
 def _in_child(body: Callable[[], int]) -> int:
     """Gives the exit code, or minus the signal that ended the child."""
+    # A large process takes long to end, so one that has returned says so and is reaped later.
+    _ending[:] = [child for child in _ending if not os.waitpid(child, os.WNOHANG)[0]]
+    reading, writing = os.pipe()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         child = os.fork()
     if child == 0:
         try:
             ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-            os._exit(body())
+            os.write(writing, bytes([body()]))
         except BaseException:
             traceback.print_exc()
         os._exit(1)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os.close(writing)
+    with os.fdopen(reading, "rb", buffering=0) as pipe:
+        # The child's own children may keep the pipe open after it has died.
+        while not select.select([pipe], [], [], 0.1)[0]:
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended and select.select([pipe], [], [], 0)[0] and (returned := pipe.read(1)):
+                return returned[0]
+            if ended:
+                return os.waitstatus_to_exitcode(status)
+        returned = pipe.read(1)
+    if not returned:
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    _ending.append(child)
+    return returned[0]

@@ -1,0 +1,236 @@
+//! Subjects that crash, hang, print, spawn, or are not there.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use crate::{PYTHON, Toy, detail, findings, signatures, steps, text};
+
+/// Notes the ids of the host, of each case's process and of a process that the library starts.
+const SPAWNS: &str = "
+import subprocess, time
+note_pid(os.getpid())
+note_pid(subprocess.Popen(['sleep', '600']).pid)
+";
+
+fn pids(toy: &Toy) -> Vec<String> {
+    let pids = fs::read_to_string(toy.path("pids")).unwrap_or_default();
+    pids.lines().map(Into::into).collect()
+}
+
+#[track_caller]
+fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "{what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+fn assert_all_ended(toy: &Toy) {
+    let runs = |pid: &String| {
+        fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"))
+    };
+    assert!(pids(toy).len() >= 2);
+    eventually("a process is left", || !pids(toy).iter().any(runs));
+}
+
+#[test]
+fn a_crash_is_a_finding_that_shrinks() {
+    let toy = Toy::with(
+        "
+def work():
+    if current_stream():
+        print('last words')
+        ctypes.string_at(0)
+    fill(None)",
+    );
+    let report = toy.check("--cases 40 --fail-fast");
+    assert_eq!(signatures(&report), ["subject-crashed at work"]);
+    let finding = &findings(&report)[0];
+    assert_eq!(steps(finding), "t0: use a; t0: work");
+    assert!(finding["message"].as_str().unwrap().ends_with("SIGSEGV"));
+    assert!(
+        detail(finding, "printed").contains("in work"),
+        "{finding:#}"
+    );
+    assert!(toy.path(detail(finding, "script")).is_file());
+}
+
+#[test]
+fn a_hang_is_a_finding_that_shrinks_and_leaves_no_process() {
+    let hangs = "def init(device):\n    note_pid(os.getpid())\n    time.sleep(600)";
+    let toy = Toy::with(&format!("{SPAWNS}{hangs}"));
+    let report = toy.check("--cases 20 --fail-fast --timeout 3");
+    assert_eq!(signatures(&report), ["subject-hung at init"]);
+    assert_eq!(steps(&findings(&report)[0]), "t0: init gpu0");
+    assert_all_ended(&toy);
+}
+
+#[test]
+fn a_signal_leaves_no_process() {
+    let hangs = "def init(device):\n    note_pid(os.getpid())\n    time.sleep(600)";
+    for signal in [libc::SIGINT, libc::SIGKILL] {
+        let toy = Toy::with(&format!("{SPAWNS}{hangs}"));
+        let mut command = toy.command("check toy.py --jobs 1 --timeout 600 --python");
+        command.arg(&*PYTHON).env("TMPDIR", toy.path(""));
+        let mut child = command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        eventually("no case hangs", || pids(&toy).len() == 3);
+        // SAFETY: the child is not yet reaped, so the id is its.
+        unsafe { libc::kill(child.id() as libc::pid_t, signal) };
+        assert_ne!(child.wait().unwrap().code(), Some(0));
+        assert_all_ended(&toy);
+    }
+}
+
+#[test]
+fn printing_and_reading_cannot_break_the_protocol() {
+    let toy = Toy::with(
+        r#"
+import sys
+def init(device=0):
+    for descriptor in (1, 2):
+        os.write(descriptor, b'{"outcome": "failed"}\n\xff' * 10_000)
+    assert sys.stdin.read() == ""
+init()"#,
+    );
+    let report = toy.check("--cases 10");
+    assert_eq!(report["verdict"], "passed", "{report:#}");
+    assert!(report["counts"]["steps"]["init"].as_u64() > Some(0));
+}
+
+#[test]
+fn each_case_has_a_fresh_process_even_if_importing_starts_the_driver() {
+    for import in ["", "primary(0)"] {
+        let once =
+            "calls = []\ndef init(device):\n    assert not calls\n    calls.append(primary(0))";
+        let toy = Toy::with(&format!("{import}\n{once}"));
+        toy.write_program("1.ctx", "", "init gpu0");
+        toy.write_program("2.ctx", "", "init gpu0");
+        assert_eq!(toy.report("replay . --subject toy.py")["verdict"], "passed");
+    }
+}
+
+#[test]
+fn a_missing_library_or_python_says_what_to_try() {
+    let toy = Toy::with("import no_such_library");
+    let refusal = toy.refusal("check toy.py");
+    assert!(refusal.contains("pip install no_such_library"), "{refusal}");
+    assert!(toy.refusal("check gone.py").contains("no adapter file"));
+    assert!(toy.refusal("check cupi").contains("did you mean `cupy`"));
+    let output = toy.command("check cupy --python ./gone").output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(text(&output.stderr).contains("--python"));
+}
+
+#[test]
+fn a_call_that_the_mock_lacks_is_no_finding() {
+    let toy = Toy::with(
+        "def init(device):\n    primary(0)\n    ok(driver.cuGraphicsUnregisterResource(None))",
+    );
+    toy.write_program("1.ctx", "", "init gpu0");
+    let refusal = toy.refusal("replay 1.ctx --subject toy.py");
+    assert!(
+        refusal.contains("does not model cuGraphicsUnregisterResource"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn a_program_cannot_choose_the_adapter_file() {
+    let toy = Toy::with("note_pid(os.getpid())");
+    for name in ["toy.py", "./toy.py", "TOY.PY", "/bin/true"] {
+        toy.write_program("1.ctx", &format!("subject {name}"), "use gpu0");
+        assert!(toy.refusal("replay 1.ctx").contains("--subject"));
+    }
+    assert_eq!(pids(&toy), [""; 0]);
+}
+
+#[test]
+fn any_program_can_be_a_host() {
+    let toy = Toy::with("");
+    toy.write(
+        "host",
+        r#"#!/bin/sh
+echo '{"protocol":1,"library":"sh","mock":true,"abilities":["use device"]}' >&0
+while read -r request; do
+    case $request in *finish*) exit ;; esac
+    echo '{"outcome":"done","driver":{"stack":[],"whole":true,"contexts":[]}}' >&0
+done"#,
+    );
+    fs::set_permissions(toy.path("host"), fs::Permissions::from_mode(0o755)).unwrap();
+    toy.write_program("1.ctx", "", "use gpu0");
+    let report = toy.report("replay 1.ctx --subject ./host");
+    assert_eq!(signatures(&report), ["wrong-context at use device"]);
+}
+
+#[test]
+fn on_a_driver_with_one_device_larger_programs_are_skipped_and_counted() {
+    let toy = Toy::with("");
+    toy.write_program("1.ctx", "", "use gpu0");
+    toy.write_program("2.ctx", "", "use gpu1");
+    let mut command = toy.command("run --devices 1 --");
+    command.args([
+        env!("CARGO_BIN_EXE_ctxcheck"),
+        "replay",
+        ".",
+        "--backend",
+        "cuda",
+    ]);
+    let output = command
+        .args(["--subject", "toy.py", "--python", &PYTHON])
+        .output()
+        .unwrap();
+    let report = text(&output.stdout);
+    assert!(output.status.success(), "{report}{}", text(&output.stderr));
+    assert!(
+        report.contains("1 program, for want of more devices"),
+        "{report}"
+    );
+    assert!(report.contains("mock"), "{report}");
+}
+
+#[test]
+fn the_witness_for_real_gpus_sees_the_top_at_once_and_the_rest_at_exit() {
+    let toy = Toy::with(
+        "
+from ctxcheck_host import witness
+witness.ON_MOCK = False
+def init(device):
+    ok(driver.cuCtxPushCurrent_v2(primary(device)))",
+    );
+    toy.write_program(
+        "1.ctx",
+        "stream a on gpu0; foreign context f on gpu0",
+        "foreign set f; with a; work; end",
+    );
+    toy.write_program("2.ctx", "", "use gpu1; init gpu0");
+    toy.write_program("3.ctx", "", "use gpu0; init gpu0");
+    let mut command = toy.command("run --allow-unused --");
+    command.args([
+        env!("CARGO_BIN_EXE_ctxcheck"),
+        "replay",
+        ".",
+        "--backend",
+        "cuda",
+    ]);
+    command.args([
+        "--format",
+        "json",
+        "--subject",
+        "toy.py",
+        "--python",
+        &PYTHON,
+    ]);
+    let report = serde_json::from_slice(&command.output().unwrap().stdout).unwrap();
+    assert_eq!(
+        signatures(&report),
+        ["context-changed at init", "context-changed at exit"]
+    );
+}
