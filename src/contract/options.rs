@@ -1,7 +1,7 @@
 //! Where libraries rightly differ, and what each difference allows.
 
-use super::{ContextId, Contract, StreamId};
-use crate::program::{Action, Gpu, Step, text};
+use super::{Chosen, ContextId, Contract, StreamId};
+use crate::program::{Action, Foreign, Gpu, Object, Step, text};
 
 macro_rules! options {
     ($($(#[$doc:meta])* $field:ident $name:literal,)*) => {
@@ -77,6 +77,28 @@ impl Contract {
         self.options.refuses_private_contexts && {
             let top = self.thread(step.thread).top();
             step.action.calls_subject() && !matches!(top, None | Some(ContextId::Primary(_)))
+        }
+    }
+
+    /// Whether the options leave the state after the step unknown, so that it must be skipped.
+    pub(crate) fn leaves_open(&self, step: &Step) -> bool {
+        let state = self.thread(step.thread);
+        let in_private = || !matches!(state.top(), None | Some(ContextId::Primary(_)));
+        match step.action {
+            // After its pop, the runtime API would be on whichever device was last chosen.
+            Action::Foreign(Foreign::Push(_)) => {
+                self.options.default_device && state.top().is_none()
+            }
+            // CUDA does not let one context's streams and events mix with another's.
+            Action::Make(made) => {
+                let is_stream = matches!(made.object, Object::Stream { .. });
+                self.options.by_device && is_stream && !made.foreign && in_private()
+            }
+            Action::Work(_) | Action::Call { .. } => {
+                let is_named = |chosen: Chosen| matches!(chosen.stream, StreamId::Named(_));
+                self.options.by_device && in_private() && state.stream().is_some_and(is_named)
+            }
+            _ => false,
         }
     }
 

@@ -145,15 +145,10 @@ impl ThreadState {
 
     /// How many entries at the bottom of the driver's stack stand for no context at all.
     pub(crate) fn leftovers(&self, mut seen: impl ExactSizeIterator<Item = ContextId>) -> usize {
-        let pushed = || {
-            self.scope_kinds()
-                .filter(|&kind| kind == ScopeKind::Foreign)
-                .count()
-        };
         usize::from(
             self.options.lazy_return
-                && self.stack.len() == pushed()
-                && seen.len() == self.stack.len() + 1
+                && self.stack.is_empty()
+                && seen.len() == 1
                 && matches!(seen.next(), Some(ContextId::Primary(_))),
         )
     }
@@ -262,22 +257,34 @@ impl ThreadState {
         opened_at: usize,
         entered: Option<(ContextId, Option<StreamId>)>,
     ) {
-        let saves = entered.is_some();
-        self.scopes.push(Scope {
+        let saved_stack = entered.map_or_else(Vec::new, |_| self.stack.clone());
+        let mut scope = Scope {
             kind,
             opened_at,
             entered,
-            saved_stack: if saves {
-                self.stack.clone()
-            } else {
-                Vec::new()
-            },
-            saved_streams: if saves {
-                self.streams.clone()
-            } else {
-                Vec::new()
-            },
-        });
+            saved_stack,
+            saved_streams: Vec::new(),
+        };
+        let streams = self.streams.iter().copied();
+        scope.saved_streams = streams
+            .filter(|chosen| self.restores(&scope, chosen))
+            .collect();
+        self.scopes.push(scope);
+    }
+
+    /// Whether a scope puts back the stream of that choice's context.
+    fn restores(&self, scope: &Scope, chosen: &Chosen) -> bool {
+        match scope.entered {
+            None => false,
+            Some(_) if !self.options.separate_scopes => true,
+            Some((_, None)) => false,
+            Some((entered, Some(_))) => {
+                let found = scope.saved_stack.last().map_or(DEFAULT_CONTEXT, |&top| top);
+                [entered, found]
+                    .map(|context| self.stream_key(context))
+                    .contains(&chosen.context)
+            }
+        }
     }
 
     pub(super) fn end(&mut self) {
@@ -294,21 +301,15 @@ impl ThreadState {
         if scope.kind == ScopeKind::With {
             self.scopes.truncate(position);
         }
-        let Some((entered, stream)) = scope.entered else {
+        let Some((_, stream)) = scope.entered else {
             return;
         };
-        let found = scope.saved_stack.last().map_or(DEFAULT_CONTEXT, |&top| top);
+        let mut streams = std::mem::take(&mut self.streams);
+        streams.retain(|chosen| !self.restores(&scope, chosen));
+        streams.extend(scope.saved_streams);
+        self.streams = streams;
         if stream.is_none() || !self.options.streams_need_their_device {
             self.stack = scope.saved_stack;
-        }
-        if !self.options.separate_scopes {
-            self.streams = scope.saved_streams;
-        } else if stream.is_some() {
-            let restored = [entered, found].map(|context| self.stream_key(context));
-            let is_restored = |chosen: &Chosen| restored.contains(&chosen.context);
-            self.streams.retain(|chosen| !is_restored(chosen));
-            self.streams
-                .extend(scope.saved_streams.into_iter().filter(is_restored));
         }
     }
 

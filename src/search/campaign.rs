@@ -17,7 +17,7 @@ impl Check {
         let runner = &*self.runner()?;
         let mut report = Report::new("check", self.title(runner, self.devices));
         let saved = self.run_saved(runner, &mut report)?;
-        let mut findings = Findings::new(runner, self.devices, &self.interrupted);
+        let mut findings = Findings::new(runner, self.devices, self.jobs, &self.interrupted);
         let mut tally = Tally::default();
         let (cases, total) = self.own_cases(runner);
         let searched = match self.fail_fast && !saved.is_empty() {

@@ -30,6 +30,7 @@ struct Sighting {
 pub(super) struct Findings<'a> {
     runner: &'a dyn Runner,
     devices: u32,
+    jobs: usize,
     interrupted: &'a AtomicBool,
     sightings: BTreeMap<Signature, Sighting>,
     /// What each attempt showed, where an attempt costs a process. Shrinking repeats many.
@@ -47,8 +48,14 @@ struct Failure {
 }
 
 impl<'a> Findings<'a> {
-    pub(super) fn new(runner: &'a dyn Runner, devices: u32, interrupted: &'a AtomicBool) -> Self {
+    pub(super) fn new(
+        runner: &'a dyn Runner,
+        devices: u32,
+        jobs: usize,
+        interrupted: &'a AtomicBool,
+    ) -> Self {
         Self {
+            jobs: jobs.min(runner.most_jobs()),
             runner,
             devices,
             interrupted,
@@ -194,12 +201,45 @@ impl<'a> Findings<'a> {
         }))
     }
 
+    /// Runs a candidate together with those that would follow if it passed, as most do. This only
+    /// fills `attempts`, so the number of jobs makes no difference to the result.
+    fn run_ahead(&self, candidate: &Program, shrinker: &Shrinker) {
+        let is_new = |program: &Program| !self.attempts.borrow().contains_key(program);
+        if self.jobs == 1 || !self.runner.profile().is_remote() || !is_new(candidate) {
+            return;
+        }
+        let mut shrinker = shrinker.clone();
+        let later = std::iter::from_fn(|| shrinker.propose()).filter(is_new);
+        let programs: Vec<_> = [candidate.clone()]
+            .into_iter()
+            .chain(later)
+            .take(self.jobs)
+            .collect();
+        let (runner, devices) = (self.runner, self.devices);
+        let runs = std::thread::scope(|threads| {
+            let start = |program| threads.spawn(move || runner.run(program, devices));
+            let running: Vec<_> = programs.iter().map(start).collect();
+            Vec::from_iter(running.into_iter().map(|thread| thread.join()))
+        });
+        for (program, run) in programs.into_iter().zip(runs) {
+            if let Ok(Ok(run)) = run {
+                self.attempts.borrow_mut().insert(program, run.findings);
+            }
+        }
+    }
+
     fn shrink(&self, mut best: Failure, wanted: &dyn Fn(&Finding) -> bool) -> Failure {
         let mut shrinker = Shrinker::new(best.program.clone(), self.runner.profile().options);
         while let Some(candidate) = shrinker.propose() {
             if self.interrupted.load(Ordering::Relaxed) {
                 break;
             }
+            self.run_ahead(&candidate, &shrinker);
+            // A real library's scope and setter are separate code: neither is the other's cause.
+            let stays = self.runner.profile().is_remote() && uses(&candidate) > uses(&best.program);
+            let wanted = &|finding: &Finding| {
+                wanted(finding) && (!stays || signature(finding) == signature(&best.finding))
+            };
             // A candidate that cannot be run must not cost the failure that is in hand.
             if let Ok(Some(smaller)) = self.attempt(candidate, wanted) {
                 shrinker.accept(smaller.program.clone());
@@ -208,4 +248,11 @@ impl<'a> Findings<'a> {
         }
         best
     }
+}
+
+fn uses(program: &Program) -> usize {
+    let steps = program.steps.iter();
+    steps
+        .filter(|step| matches!(step.action, Action::Use(_)))
+        .count()
 }

@@ -15,6 +15,8 @@ use std::any::{Any, type_name};
 use std::fmt;
 
 pub use operation::Operation;
+#[doc(hidden)]
+pub use process::protocol::read_any_line;
 pub use routing::{Launcher, Plan, Router};
 
 use crate::contract::Options;

@@ -66,7 +66,7 @@ fn lazy_return() {
         "use gpu0; with gpu1; end",
         "context-not-restored at end device-scope",
     );
-    let allowed = "with gpu1; end; foreign push f; foreign pop";
+    let allowed = "with gpu1; end; look";
     assert_options("default-device lazy-return", &changes, allowed, refused);
 }
 
@@ -160,4 +160,21 @@ fn mistakes_in_an_adapter_are_named() {
         let refusal = Toy::with(mistake).refusal("check toy.py");
         assert!(refusal.contains(named), "{refusal}");
     }
+}
+
+#[test]
+fn a_separate_device_scope_keeps_no_stream_alive() {
+    let destroys = "Stream.__del__ = lambda self: ok(driver.cuStreamDestroy_v2(self.handle))";
+    let forgets = "Scope.saved = lambda self: []";
+    let toy = Toy::with(&format!(
+        "CONTRACT = ['separate-scopes']\n{destroys}\n{forgets}"
+    ));
+    let objects = "stream a on gpu0; stream b on gpu0";
+    toy.write_program("1.ctx", objects, "use a; with gpu0; use b; drop a");
+    assert_eq!(
+        toy.report("replay 1.ctx --subject toy.py")["verdict"],
+        "passed"
+    );
+    let strict = toy.report("replay 1.ctx --subject toy.py --strict");
+    assert_eq!(signatures(&strict), ["destroyed-in-use at drop stream"]);
 }

@@ -392,7 +392,9 @@ impl Judge {
     pub(super) fn compare_effects(&mut self, effects: Option<Vec<Effect>>) {
         for effect in effects.into_iter().flatten() {
             match effect {
-                Effect::ContextBorn(context) if !self.is_named(context.gpu) => {
+                Effect::ContextBorn(context)
+                    if !self.is_named(context.gpu) && !self.is_clearing_up_remotely() =>
+                {
                     let (doing, gpu) = (self.doing(), context.gpu);
                     let message = format!(
                         "{doing} started a context on {gpu}, which the program never names"

@@ -185,7 +185,10 @@ impl Judge {
 
     /// A valid program can still lose a step to an earlier one that failed or was unsupported.
     fn can_run(&self, step: &Step) -> bool {
-        if self.contract.admit(step).is_err() || self.is_unsafe_after_error(step) {
+        if self.contract.admit(step).is_err()
+            || self.contract.leaves_open(step)
+            || self.is_unsafe_after_error(step)
+        {
             return false;
         }
         let state = self.contract.thread(step.thread);
@@ -279,7 +282,7 @@ impl Judge {
             return;
         }
         let refusal = self.contract.refusal(step);
-        let excused = matches!(seen.outcome, Outcome::Failed(_)) && self.contract.excuses(step);
+        let excused = self.contract.excuses(step);
         let state = self.contract.thread(step.thread);
         let before = state.top();
         let closes = matches!(step.action, Action::End(_) | Action::Pop);
@@ -296,8 +299,8 @@ impl Judge {
         if let Some(call) = seen.fault {
             bump(&mut self.run.tally.faults, call);
         }
-        let may_fail = excused || is_doubted && matches!(seen.outcome, Outcome::Failed(_));
-        if !may_fail {
+        let may_fail = excused || is_doubted || self.is_clearing_up_remotely();
+        if !(may_fail && matches!(seen.outcome, Outcome::Failed(_))) {
             self.compare_outcome(&seen, refusal);
         }
         if let (Action::Make(made), Taken::Done) = (&step.action, taken) {
@@ -355,6 +358,11 @@ impl Judge {
         self.contract.apply(index, step, taken);
         let state = self.contract.thread(step.thread);
         self.history.note(index, step, changes, opened_at, state);
+    }
+
+    /// What goes wrong in an `end` that the program lacks would have no line in a script.
+    fn is_clearing_up_remotely(&self) -> bool {
+        matches!(self.current, (Order::Step(_), Role::Closing)) && self.profile.is_remote()
     }
 
     fn give_up(&mut self, cause: String) {

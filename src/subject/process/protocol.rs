@@ -280,6 +280,19 @@ impl View {
     }
 }
 
+/// For the fuzzer: reads a line as each kind of message, and checks that it survives being written.
+pub fn read_any_line(line: &[u8]) {
+    fn round_trip<T: Serialize + PartialEq>(line: &[u8], read: fn(&[u8]) -> Result<T, String>) {
+        if let Ok(message) = read(line) {
+            let written = serde_json::to_vec(&message).expect("every key is a string");
+            assert!(!written.contains(&b'\n') && read(&written) == Ok(message));
+        }
+    }
+    round_trip(line, Hello::parse);
+    round_trip(line, Reply::parse);
+    round_trip(line, parse::<Request>);
+}
+
 fn parse<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<T, String> {
     serde_json::from_slice(line).map_err(|error| {
         let start = String::from_utf8_lossy(&line[..line.len().min(60)]);

@@ -65,7 +65,9 @@ def work() -> None:
 
 
 def allocate() -> Any:
-    return cupy.empty(4)
+    array = cupy.empty(4)
+    cupy.cuda.get_current_stream().synchronize()
+    return array
 
 
 def upload() -> Any:

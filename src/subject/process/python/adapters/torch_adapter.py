@@ -61,7 +61,9 @@ def work() -> None:
 
 
 def allocate() -> Any:
-    return torch.empty(4, device="cuda")
+    tensor = torch.empty(4, device="cuda")
+    torch.cuda.current_stream().synchronize()
+    return tensor
 
 
 def upload() -> Any:

@@ -77,7 +77,9 @@ class Case:
 
     def _take(self, request: Message, scopes: list[Any]) -> Message:
         implied = self._steps.implied_device(request)
-        # Runtime libraries take a thread with no context to be on device 0, but others do not.
+        # A default stream that goes by the current device cannot be kept for later.
+        if implied is not None and request["do"] == "make_scope":
+            raise NotImplementedError
         if implied is not None and request["thread"] is not None and raw.top_device() != implied:
             raise NotImplementedError
         match request["do"]:
