@@ -19,6 +19,9 @@ pub(super) struct Arguments {
     /// The library under test [default: the one that each file names, or else ambient]
     #[arg(long)]
     subject: Option<String>,
+    /// Write a standalone script for each finding on a Python library into this folder
+    #[arg(long, value_name = "DIR")]
+    scripts: Option<PathBuf>,
     #[command(flatten)]
     flags: SubjectFlags,
     #[command(flatten)]
@@ -27,7 +30,7 @@ pub(super) struct Arguments {
 
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
     let check = arguments.flags.checks()?;
-    let report = replay_files(&arguments.paths, |named| {
+    let report = replay_files(&arguments.paths, arguments.scripts.as_deref(), |named| {
         match (&arguments.subject, named) {
             (Some(name), _) => check(name),
             // Programs get pasted from bug reports, and must not choose what code is run.

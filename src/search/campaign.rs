@@ -9,7 +9,7 @@ use super::findings::{Findings, signature};
 use super::{Check, store};
 use crate::finding::Finding;
 use crate::report::{Report, shell_word};
-use crate::run::{Backend, Error, Runner, Script, Tally, plural};
+use crate::run::{Backend, Error, Runner, Tally, plural};
 
 impl Check {
     /// Searches, and shrinks each distinct finding. An `Err` means that nothing could be checked.
@@ -212,18 +212,8 @@ impl Check {
                 finding.add("not saved", text);
             }
         }
-        if let Some(Script { text, confirmed }) = script {
-            let file = saved.map(|file| file.with_extension("py"));
-            let written = file.and_then(|file| std::fs::write(&file, &text).map(|()| file));
-            let place = written.map_or(text, |file| file.display().to_string());
-            finding.add(
-                if confirmed {
-                    "script"
-                } else {
-                    "script, untried"
-                },
-                place,
-            );
+        if let Some(script) = script {
+            store::attach(finding, script, saved.map(|file| file.with_extension("py")));
         }
     }
 }

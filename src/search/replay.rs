@@ -61,6 +61,7 @@ impl Check {
 #[cfg(feature = "cli")]
 pub(crate) fn replay_files(
     paths: &[std::path::PathBuf],
+    scripts: Option<&std::path::Path>,
     check_for: impl Fn(Option<&str>) -> Result<Check, Error>,
 ) -> Result<Report, Error> {
     use super::store;
@@ -92,6 +93,7 @@ pub(crate) fn replay_files(
         if !runners.contains_key(&check.name) {
             runners.insert(check.name.clone(), check.runner()?);
         }
+        let stem = file.file_stem().unwrap_or_default().to_string_lossy();
         let file = file.display();
         let mut run = match check.run_as_it_is(&*runners[&check.name], program) {
             Ok(run) => run,
@@ -106,8 +108,22 @@ pub(crate) fn replay_files(
         if run.tally.checked + run.tally.too_large == 0 && run.findings.is_empty() {
             report.unchecked = Some(format!("{} took none of the steps of {file}", check.name));
         }
-        for finding in &mut run.findings {
+        for (index, finding) in run.findings.iter_mut().enumerate() {
             finding.add("program", file.to_string());
+            if let Some(folder) = scripts
+                && let Some(script) =
+                    runners[&check.name].script(finding, check.devices_for(program))
+            {
+                let name = match index {
+                    0 => format!("{stem}.py"),
+                    _ => format!("{stem}.{}.py", index + 1),
+                };
+                store::attach(
+                    finding,
+                    script,
+                    std::fs::create_dir_all(folder).map(|()| folder.join(name)),
+                );
+            }
         }
         report.findings.append(&mut run.findings);
         tally.add(run.tally);

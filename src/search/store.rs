@@ -4,8 +4,9 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use crate::contract::{Contract, Options};
+use crate::finding::Finding;
 use crate::program::{Program, Source, text};
-use crate::run::Error;
+use crate::run::{Error, Script};
 
 fn about(path: &Path, error: &io::Error) -> Error {
     Error(format!("{}: {error}", path.display()))
@@ -62,4 +63,18 @@ pub(super) fn save(folder: &Path, stem: &str, program: &Program) -> io::Result<P
         path = folder.join(format!("{stem}-{number}.ctx"));
     }
     Ok(path)
+}
+
+/// Writes a finding's script, and names it in the finding. One that cannot be written is shown whole.
+pub(super) fn attach(finding: &mut Finding, script: Script, file: io::Result<PathBuf>) {
+    let written = file.and_then(|file| std::fs::write(&file, &script.text).map(|()| file));
+    let place = written.map_or(script.text, |file| file.display().to_string());
+    finding.add(
+        if script.confirmed {
+            "script"
+        } else {
+            "script, untried"
+        },
+        place,
+    );
 }

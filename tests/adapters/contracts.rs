@@ -165,7 +165,7 @@ fn mistakes_in_an_adapter_are_named() {
 #[test]
 fn a_separate_device_scope_keeps_no_stream_alive() {
     let destroys = "Stream.__del__ = lambda self: ok(driver.cuStreamDestroy_v2(self.handle))";
-    let forgets = "Scope.saved = lambda self: []";
+    let forgets = "Scope.saved = lambda self: [{}]";
     let toy = Toy::with(&format!(
         "CONTRACT = ['separate-scopes']\n{destroys}\n{forgets}"
     ));

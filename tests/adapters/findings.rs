@@ -171,12 +171,18 @@ def locate(memory):
         "",
         "use gpu0; call allocate as x; use gpu1; call allocate as y",
     );
-    let report = toy.report("replay . --subject toy.py");
+    let report = toy.report("replay . --subject toy.py --scripts scripts");
     assert_eq!(
         signatures(&report),
         ["wrong-object at make stream", "wrong-object at allocate"]
     );
     assert_eq!(findings(&report)[1]["trace"]["step"], 3);
+    let errors = [0, 1].map(|index| script_fails_with(&toy, &findings(&report)[index]));
+    assert!(
+        errors[0].ends_with("expected primary(gpu1), got primary(gpu0)"),
+        "{errors:?}"
+    );
+    assert!(errors[1].ends_with("expected gpu0, got 1"), "{errors:?}");
 }
 
 #[test]

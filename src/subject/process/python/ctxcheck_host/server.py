@@ -43,7 +43,7 @@ class Channel:
 
 def serve(path: str) -> None:
     channel = Channel()
-    faulthandler.enable()
+    faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         if sys.version_info < (3, 10):  # noqa: UP036

@@ -43,6 +43,8 @@ class Definitions(ast.NodeTransformer):
         self._statements = [statement for body in bodies for statement in body]
         self._one_liners: dict[str, tuple[list[str], ast.expr]] = {}
         for statement in self._statements:
+            for name in _defines(statement):
+                self._one_liners.pop(name, None)
             if isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
                 self._simplify(statement)
 
