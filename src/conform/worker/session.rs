@@ -29,7 +29,7 @@ pub(super) struct Session {
     pub primary: Option<u64>,
     /// Every capture that was begun, with its thread.
     pub captures: Vec<(usize, Queue)>,
-    #[expect(clippy::vec_box, reason = "the driver keeps their addresses")]
+    /// Boxed, as the driver keeps their addresses.
     pageable: Vec<Box<Page>>,
 }
 
