@@ -1,7 +1,7 @@
 //! Writing a report where the user will see it.
 
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::Refusal;
@@ -13,6 +13,9 @@ pub(super) struct Output {
     /// How the report is written
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub(super) format: Format,
+    /// Write the report to this file in that format, and print it as text
+    #[arg(long = "output", value_name = "FILE")]
+    report_file: Option<PathBuf>,
     /// Also write the report to this file, as a page that draws each race
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -21,25 +24,38 @@ pub(super) struct Output {
 impl Output {
     /// Writes the report, and gives its exit code.
     pub(super) fn finish(&self, report: &Report, to: impl Write + IsTerminal) -> ExitCode {
-        let rendered = report.render_styled(self.format, wants_colour(&to));
+        let file = self.report_file.as_ref();
+        let saved = file.map(|path| save(path, &report.render(self.format)));
+        let format = match saved {
+            Some(Ok(())) => Format::Text,
+            _ => self.format,
+        };
+        let rendered = report.render_styled(format, wants_colour(&to));
+        // A full disk must lose no finding.
+        let printed = write(to, &rendered).map_err(|error| format!("{report}error: {error}\n"));
+        let page = self.html.as_ref();
+        let page = page.map(|path| save(path, &report.render(Format::Html)));
         let mut code = report.verdict().exit_code();
-        if let Err(error) = write(to, &rendered) {
-            // A full disk must lose no finding, and a lost report is no pass.
-            let _ = write(std::io::stderr(), &format!("{report}error: {error}\n"));
-            code = if code == 0 { 2 } else { code };
-        }
-        if let Some(path) = &self.html
-            && let Err(error) = std::fs::write(path, report.render(Format::Html))
+        for error in [Some(printed), saved, page]
+            .into_iter()
+            .filter_map(|it| it?.err())
         {
-            let line = printable(&format!(
-                "error: cannot write {}: {error}\n",
-                path.display()
-            ));
-            let _ = write(std::io::stderr(), &line);
+            let _ = write(std::io::stderr(), &error);
+            // A lost report is no pass.
             code = if code == 0 { 2 } else { code };
         }
         code.into()
     }
+}
+
+/// The error is a line for stderr.
+fn save(path: &Path, text: &str) -> Result<(), String> {
+    std::fs::write(path, text).map_err(|error| {
+        printable(&format!(
+            "error: cannot write {}: {error}\n",
+            path.display()
+        ))
+    })
 }
 
 /// A reader that stops early, as `head` does, is no error.
