@@ -22,7 +22,7 @@ pub(super) struct Arguments {
     #[arg(long, default_value_t = 4, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(0..=MAX_DEVICES as i64))]
     devices: u32,
-    /// Exit 0 even if the command never calls CUDA, as a Cargo runner must
+    /// Exit 0 even if the command never calls CUDA or no call succeeds, as a Cargo runner must
     #[arg(long)]
     allow_unused: bool,
     /// Make the Nth such call of each process fail, with UNKNOWN unless an error is named
@@ -118,6 +118,8 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         report.add("limited by", setting);
     }
 
+    let may_all_fail =
+        arguments.allow_unused || arguments.devices == 0 || arguments.fail.iter().any(has_struck);
     let panics = texts(records, records::PANIC);
     report.unchecked = if !panics.is_empty() {
         Some(format!(
@@ -125,12 +127,19 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         ))
     } else if let Some(why) = unreadable {
         Some(format!("a finding was lost: {why}"))
+    } else if records.lost > 0 {
+        Some(format!(
+            "the command could not write {}, so findings may be missing; its stderr has the cause",
+            counted(records.lost, "record")
+        ))
     } else if !static_runtimes.is_empty() && !records.used_a_context() {
         Some(STATIC_RUNTIME.into())
     } else if exit_code != 0 {
         Some(format!("the command exited with {exit_code}"))
     } else if records.calls() == 0 && !arguments.allow_unused {
         Some(UNUSED.into())
+    } else if !records.any_succeeded() && !may_all_fail {
+        Some(ALL_FAILED.into())
     } else if let Some(Fault { call, nth, .. }) = missed.filter(|_| !arguments.allow_unused) {
         Some(format!(
             "--fail did nothing, as no process made call {nth} of {call}"
@@ -166,6 +175,8 @@ fn count_kernel_accesses(report: &mut Report, Records { accesses, .. }: &Records
 
 const STATIC_RUNTIME: &str = "a statically linked CUDA runtime cannot run on the mock\n\
     link it dynamically (nvcc -cudart shared), or use `ctxcheck check --backend cuda` on a GPU";
+const ALL_FAILED: &str = "no CUDA call succeeded, as when no device is visible or no call is modelled\n\
+    if that is expected, add --allow-unused";
 const UNUSED: &str = "the command never called CUDA; if that is expected, add --allow-unused";
 
 /// The distinct texts of one kind of record, a line each.

@@ -69,6 +69,22 @@ fn a_command_that_never_calls_cuda_is_no_pass() {
 }
 
 #[test]
+fn a_command_whose_calls_all_fail_is_no_pass_unless_that_was_asked_for() {
+    let program = Program::build("small", 13);
+    for (options, scene, code, says) in [
+        (&[][..], "skip", 2, "no CUDA call succeeded"),
+        (&[], "unmodelled", 2, "no CUDA call succeeded"),
+        (&["--allow-unused"], "skip", 0, "2 calls"),
+        (&["--devices", "0"], "skip", 0, "2 calls"),
+        (&["--fail", "cuInit@1"], "skip", 0, "2 calls"),
+    ] {
+        let mut command = run(options, program.path());
+        command.arg(scene).env("CUDA_VISIBLE_DEVICES", "");
+        assert_ends(&command.output().unwrap(), code, says);
+    }
+}
+
+#[test]
 fn a_static_runtime_is_named() {
     let program = Program::build("small", 13);
     let output = run(&[], program.path()).arg("static").output().unwrap();

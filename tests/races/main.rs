@@ -4,6 +4,7 @@
 
 mod generate;
 mod hardware;
+mod lifetimes;
 mod on_model;
 mod oracle;
 mod program;

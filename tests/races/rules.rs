@@ -6,20 +6,20 @@ use driver_mock::{
     Stream, ThreadId, Transfer, VirtualHost,
 };
 
-const T: ThreadId = ThreadId(1);
-const SIZE: u64 = 256;
+pub const T: ThreadId = ThreadId(1);
+pub const SIZE: u64 = 256;
 const PTX: &str = include_str!("copy.ptx");
 
 /// Two devices, and on the first a context, two non-blocking streams and a buffer.
-struct Setup {
-    model: Model,
-    context: Context,
-    a: Stream,
-    b: Stream,
-    buffer: u64,
+pub struct Setup {
+    pub model: Model,
+    pub context: Context,
+    pub a: Stream,
+    pub b: Stream,
+    pub buffer: u64,
 }
 
-fn setup() -> Result<Setup> {
+pub fn setup() -> Result<Setup> {
     let mut model = Model::new(Config::with_devices(2), Box::new(VirtualHost::default()));
     model.init(0)?;
     let context = model.context_create(T, Device(0), 0)?;
@@ -37,11 +37,11 @@ fn setup() -> Result<Setup> {
     })
 }
 
-fn fill(model: &mut Model, address: u64, stream: Stream) -> Result<()> {
+pub fn fill(model: &mut Model, address: u64, stream: Stream) -> Result<()> {
     model.fill_async(T, Fill::u8(address, 1, SIZE), stream)
 }
 
-fn copy(model: &mut Model, to: u64, from: u64, size: u64, stream: Stream) -> Result<()> {
+pub fn copy(model: &mut Model, to: u64, from: u64, size: u64, stream: Stream) -> Result<()> {
     model
         .copy_async(
             T,
@@ -59,7 +59,7 @@ fn launch_copy(model: &mut Model, to: u64, from: u64, stream: Stream) -> Result<
 }
 
 /// The violations so far, in a few words each. On the way, each must survive being written down.
-fn found(model: &mut Model) -> Vec<String> {
+pub fn found(model: &mut Model) -> Vec<String> {
     let describe = |violation: Violation| {
         assert_eq!(
             Violation::decode(&violation.encode()).as_ref(),
@@ -79,7 +79,7 @@ fn found(model: &mut Model) -> Vec<String> {
     model.take_violations().into_iter().map(describe).collect()
 }
 
-const NOTHING: [&str; 0] = [];
+pub const NOTHING: [&str; 0] = [];
 
 #[test]
 fn ptx_gives_possible_races_but_not_between_readers() -> Result<()> {

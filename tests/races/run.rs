@@ -76,6 +76,7 @@ fn each_mistake_gives_its_finding_and_no_other() {
         ("host-read", 1, &["error[race]"]),
         ("reuse", 1, &["error[race]"]),
         ("use-after-free", 1, &["error[use-after-free]"]),
+        ("freed-pinned", 1, &["error[use-after-free]"]),
         ("double-free", 1, &["error[double-free]"]),
         ("leak", 0, &["note[leak]"]),
         ("driver-error", 0, &["note[driver-error]"]),
@@ -182,6 +183,41 @@ fn fail_strikes_one_call_with_the_chosen_error() {
         scenario(&["--fail", "cuStreamWaitEvent@1"], "ordered").titles(),
         ["error[race]"]
     );
+}
+
+#[test]
+fn a_failed_launch_takes_its_declarations_with_it() {
+    let outcome = scenario(&["--fail", "cuLaunchKernel@1"], "two-launches");
+    assert_eq!((outcome.code, outcome.titles()), (0, vec![]));
+}
+
+#[test]
+fn a_finding_that_cannot_be_recorded_is_no_pass() {
+    let Outcome { code, report, .. } = scenario(&[], "no-files");
+    assert!(
+        code == 2 && report.contains("could not write 1 record"),
+        "{report}"
+    );
+}
+
+#[test]
+fn output_keeps_the_report_apart_from_the_commands_stderr() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report é.json");
+    let to =
+        |path: &Path, name| scenario(&["--format=json", "--output", path.to_str().unwrap()], name);
+    let outcome = to(&path, "noisy");
+    assert_eq!((outcome.code, outcome.titles()), (1, vec!["error[race]"]));
+    let saved: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    assert_eq!(saved["findings"][0]["kind"], "race");
+
+    for (name, expected) in [("race", 1), ("ordered", 2)] {
+        let Outcome { code, report, .. } = to(folder.path(), name);
+        assert!(
+            code == expected && report.contains("\"verdict\"") && report.contains("cannot write"),
+            "{report}"
+        );
+    }
 }
 
 #[test]

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
 typedef void *Handle;
 int cuInit(unsigned);
 int cuDevicePrimaryCtxRetain(Handle *, int);
@@ -86,6 +86,16 @@ int main(int count, char **words) {
     if (IS("declared")) decode(), declare(KERNEL_READS, frame, 16, NULL), launch(words[2], b);
     if (IS("use-after-free")) cuMemFree_v2(frame), decode(), frame = NULL;
     if (IS("double-free")) cuMemFree_v2(frame);
+    if (IS("freed-pinned")) {
+        char *stale = pinned;
+        cuMemFreeHost(stale), cuMemAllocHost_v2(&pinned, 256), cuMemcpyAsync(stale, frame, 256, a);
+    }
+    if (IS("no-files")) setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0}), decode(), convert();
+    if (IS("two-launches")) {
+        declare(KERNEL_WRITES, frame, 256, NULL), launch("first", a), cuMemFree_v2(frame), frame = NULL;
+        declare(KERNEL_WRITES, output, 256, NULL), launch("second", a);
+    }
+    if (IS("noisy")) fputs("a warning\n", stderr), decode(), convert();
     if (IS("leak")) frame = NULL;
     if (IS("fork") && fork() == 0) exit(0);
     if (IS("driver-error")) cuDevicePrimaryCtxRetain(&context, 99);

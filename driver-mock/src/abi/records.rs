@@ -21,7 +21,7 @@ pub const INJECTED: &str = "injected";
 pub const PANIC: &str = "panic";
 
 // The version is in the file names: a mock of another format finds no files, and records nothing.
-pub(super) const COUNTS_FILE: &str = "counts.1";
+pub(super) const COUNTS_FILE: &str = "counts.2";
 const LINES_FILE: &str = "lines.1";
 
 /// One 64-bit slot of the counts file.
@@ -31,13 +31,15 @@ pub(super) enum Counter {
     DeclaredKernels,
     InferredKernels,
     UnknownKernels,
+    LostRecords,
     Calls { symbol: usize },
+    Failures { symbol: usize },
     Refusals { symbol: usize },
 }
 
 impl Counter {
     pub(super) fn slots() -> usize {
-        4 + 2 * SYMBOLS.len()
+        5 + 3 * SYMBOLS.len()
     }
 
     pub(super) fn slot(self) -> usize {
@@ -46,8 +48,10 @@ impl Counter {
             Self::DeclaredKernels => 1,
             Self::InferredKernels => 2,
             Self::UnknownKernels => 3,
-            Self::Calls { symbol } => 4 + 2 * symbol,
-            Self::Refusals { symbol } => 5 + 2 * symbol,
+            Self::LostRecords => 4,
+            Self::Calls { symbol } => 5 + 3 * symbol,
+            Self::Failures { symbol } => 6 + 3 * symbol,
+            Self::Refusals { symbol } => 7 + 3 * symbol,
         }
     }
 }
@@ -72,6 +76,8 @@ pub struct Usage {
     pub symbol: &'static Symbol,
     /// How often it was called.
     pub calls: u64,
+    /// How many of those calls returned an error.
+    pub failures: u64,
     /// How many of those calls were answered with not-supported.
     pub refusals: u64,
 }
@@ -88,17 +94,37 @@ pub struct Records {
     pub accesses: KernelCounts,
     /// The news, oldest first.
     pub lines: Vec<Record>,
+    /// How many pieces of news a process could not write.
+    pub lost: u64,
 }
 
 impl Records {
-    /// How many calls were made, leaving out those that merely loading a library makes.
-    pub fn calls(&self) -> u64 {
+    /// Leaves out the calls that merely loading a library makes.
+    fn own_usage(&self) -> impl Iterator<Item = &Usage> {
         let is_loading = |name: &str| name.contains("egister") && name.starts_with("__");
-        let counted = self.usage.iter().filter(|usage| {
+        self.usage.iter().filter(move |usage| {
             let call = usage.symbol.call();
             usage.symbol.api != Api::Nvml && call != "cuGetProcAddress" && !is_loading(call)
-        });
-        counted.map(|usage| usage.calls).sum()
+        })
+    }
+
+    /// How many calls were made, leaving out those that merely loading a library makes.
+    pub fn calls(&self) -> u64 {
+        self.own_usage().map(|usage| usage.calls).sum()
+    }
+
+    /// Whether any call succeeded, other than those that answer even with no GPU.
+    pub fn any_succeeded(&self) -> bool {
+        const NEED_NO_GPU: [&str; 4] = [
+            "Error",
+            "DriverGetVersion",
+            "RuntimeGetVersion",
+            "CallConfiguration",
+        ];
+        self.own_usage().any(|usage| {
+            let name = usage.symbol.name;
+            usage.calls > usage.failures && !NEED_NO_GPU.iter().any(|part| name.contains(part))
+        })
     }
 
     /// Whether any call asked for a context.
@@ -127,6 +153,7 @@ pub fn read(folder: &Path) -> io::Result<Records> {
     let usage = (0..SYMBOLS.len()).map(|symbol| Usage {
         symbol: &SYMBOLS[symbol],
         calls: count(Counter::Calls { symbol }),
+        failures: count(Counter::Failures { symbol }),
         refusals: count(Counter::Refusals { symbol }),
     });
     let lines = fs::read(folder.join(LINES_FILE))?;
@@ -140,6 +167,7 @@ pub fn read(folder: &Path) -> io::Result<Records> {
             unknown: count(Counter::UnknownKernels),
         },
         lines: lines.split('\n').filter_map(decode).collect(),
+        lost: count(Counter::LostRecords),
     })
 }
 

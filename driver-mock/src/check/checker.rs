@@ -215,7 +215,11 @@ impl Checker {
         };
         let nothing = Clock::default();
         let clock = queued.map_or(&nothing, |queued| &self.streams[queued.stream].lane.clock);
-        let rivals = touch.rivals(held, (&self.order, clock));
+        let mut rivals = touch.rivals(held, (&self.order, clock));
+        if queued.is_none() && touch.action == Action::Free {
+            // Memory that was only allocated has no user to harm.
+            rivals.retain(|rival| rival.access.action != Action::Allocate);
+        }
         // The host's accesses come before every later call, so they need not be remembered.
         if let Some(queued) = queued {
             let entry = Entry::new(queued.epoch, Arc::clone(&access));
@@ -303,28 +307,32 @@ impl Checker {
             queued.epoch,
             Arc::new(self.access(Some(queued), touch, None)),
         );
-        self.watches.add(copy, touch.addresses.clone(), host);
+        self.watches.add(copy, touch.clone(), host);
     }
 
     /// Stops watching bytes that are about to change for a reason that the checker knows.
     pub fn unwatch(&mut self, touch: &Touch, host: &dyn HostMemory) {
         let span = touch.span();
         self.end_watches(host, |_, watch| {
-            watch.addresses.start < span.end && span.start < watch.addresses.end
+            let watched = watch.touch.span();
+            watched.start < span.end && span.start < watched.end
         });
     }
 
+    /// Stops watching the copies whose first address `fits`.
+    pub fn unwatch_where(&mut self, fits: impl Fn(u64) -> bool, host: &dyn HostMemory) {
+        self.end_watches(host, |_, watch| fits(watch.touch.addresses.start));
+    }
+
     fn end_watches(&mut self, host: &dyn HostMemory, is_over: impl Fn(&Order, &Watch) -> bool) {
-        for Watch {
-            copy, addresses, ..
-        } in self.watches.end(|watch| is_over(&self.order, watch), host)
+        for Watch { copy, touch, .. } in self.watches.end(|watch| is_over(&self.order, watch), host)
         {
             let change = Access {
                 // The store came at some time before the call that noticed it.
                 number: copy.access.number + 1,
                 ..self.access(None, &Touch::new(Action::Change, 0, 0), None)
             };
-            self.report(&copy.access, &change, addresses);
+            self.report(&copy.access, &change, touch.span());
         }
     }
 }

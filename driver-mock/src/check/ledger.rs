@@ -7,7 +7,7 @@ use super::shadow::Shadow;
 use super::violation::{Call, Misuse, MisuseKind, Name, Object, Violation, What};
 use crate::model::Map;
 
-/// How many ended objects are remembered, to say where they ended.
+/// How many freed allocations are remembered, and how many other ended objects.
 const MAX_ENDED: usize = 4096;
 /// Violations that nobody takes pile up to this many.
 const MAX_UNTAKEN: usize = 4096;
@@ -44,6 +44,8 @@ pub(crate) struct Ledger {
     handles: Map<u64, Held>,
     memory: BTreeMap<u64, Held>,
     ended: VecDeque<Ended>,
+    /// Apart from the rest: a stale handle shows by its value, but a stale address only here.
+    freed: VecDeque<Ended>,
     devices: Vec<DeviceUse>,
     /// For each thread, its open pushes and how deep each made the stack.
     pushes: Map<u64, Vec<(usize, Call)>>,
@@ -144,11 +146,16 @@ impl Ledger {
         let Some(Held { mut object, .. }) = held else {
             return;
         };
-        if self.ended.len() == MAX_ENDED {
-            self.ended.pop_front();
+        let list = if object.name.what.is_memory() {
+            &mut self.freed
+        } else {
+            &mut self.ended
+        };
+        if list.len() == MAX_ENDED {
+            list.pop_front();
         }
         object.ended = Some(self.call.clone());
-        self.ended.push_back(Ended {
+        list.push_back(Ended {
             object,
             with_context,
         });
@@ -189,9 +196,9 @@ impl Ledger {
         handles
     }
 
-    fn find_ended(&self, value: u64) -> Option<&Ended> {
-        let holds = |object: &Object| value.wrapping_sub(object.name.handle) < object.bytes.max(1);
-        self.ended.iter().rev().find(|ended| holds(&ended.object))
+    fn find_freed(&self, address: u64) -> Option<&Ended> {
+        let holds = |object: &Object| address.wrapping_sub(object.name.handle) < object.bytes;
+        self.freed.iter().rfind(|freed| holds(&freed.object))
     }
 
     fn blame_for_ended(
@@ -219,7 +226,11 @@ impl Ledger {
 
     /// The current call was given a handle that was valid once.
     pub fn stale_handle(&self, handle: u64) {
-        match self.find_ended(handle) {
+        match self
+            .ended
+            .iter()
+            .rfind(|ended| ended.object.name.handle == handle)
+        {
             Some(ended) => self.blame_for_ended(MisuseKind::UseAfterDestroy, "uses", ended),
             None => self.blame(
                 MisuseKind::UseAfterDestroy,
@@ -231,10 +242,7 @@ impl Ledger {
 
     /// The current call would touch `address`, which is in no live allocation.
     pub fn stale_address(&self, address: u64, certain: bool) {
-        match self
-            .find_ended(address)
-            .filter(|ended| ended.object.name.what.is_memory())
-        {
+        match self.find_freed(address) {
             Some(ended) if certain => self.blame_for_ended(MisuseKind::UseAfterFree, "uses", ended),
             Some(ended) => self.blame_for_ended(MisuseKind::PossibleUseAfterFree, "may use", ended),
             None => {}
@@ -243,10 +251,8 @@ impl Ledger {
 
     /// The current call would free `address`, at which no live allocation starts.
     pub fn stale_free(&self, address: u64) {
-        let found = self
-            .find_ended(address)
-            .filter(|ended| ended.object.name.handle == address);
-        if let Some(ended) = found.filter(|ended| ended.object.name.what.is_memory()) {
+        let found = self.find_freed(address);
+        if let Some(ended) = found.filter(|ended| ended.object.name.handle == address) {
             self.blame_for_ended(MisuseKind::DoubleFree, "frees", ended);
         }
     }

@@ -4,21 +4,21 @@
 //! queued, and again when the host learns that it is over.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use super::shadow::Entry;
+use super::touch::Touch;
 use crate::HostMemory;
 
 /// Older copies go unwatched.
 const MAX_WATCHES: usize = 256;
-const LINE: usize = 256;
-/// A longer range is sampled: this many lines, evenly spread from its first byte to its last.
+const LINE: u64 = 256;
+/// A copy of more bytes than this many lines is sampled, evenly from its first byte to its last.
 const MAX_LINES: u64 = 256;
 
 #[derive(Debug)]
 pub(super) struct Watch {
     pub copy: Entry,
-    pub addresses: Range<u64>,
+    pub touch: Touch,
     sum: u64,
 }
 
@@ -26,14 +26,14 @@ pub(super) struct Watch {
 pub(super) struct Watches(VecDeque<Watch>);
 
 impl Watches {
-    pub fn add(&mut self, copy: Entry, addresses: Range<u64>, host: &dyn HostMemory) {
+    pub fn add(&mut self, copy: Entry, touch: Touch, host: &dyn HostMemory) {
         if self.0.len() == MAX_WATCHES {
             self.0.pop_front();
         }
         self.0.push_back(Watch {
             copy,
-            sum: sum(&addresses, host),
-            addresses,
+            sum: sum(&touch, host),
+            touch,
         });
     }
 
@@ -44,23 +44,25 @@ impl Watches {
         }
         let (mut over, kept): (VecDeque<_>, _) = self.0.drain(..).partition(is_over);
         self.0 = kept;
-        over.retain(|watch| watch.sum != sum(&watch.addresses, host));
+        over.retain(|watch| watch.sum != sum(&watch.touch, host));
         over.into()
     }
 }
 
-fn sum(addresses: &Range<u64>, host: &dyn HostMemory) -> u64 {
-    let size = addresses.end - addresses.start;
-    let length = size.min(LINE as u64);
-    let lines = size.div_ceil(LINE as u64).min(MAX_LINES);
-    let (mut line, mut sum) = ([0; LINE], 0_u64);
+fn sum(touch: &Touch, host: &dyn HostMemory) -> u64 {
+    let width = touch.addresses.end - touch.addresses.start;
+    let (length, in_a_row) = (width.min(LINE), width.div_ceil(LINE));
+    let all = in_a_row * touch.rows;
+    let is_sampled = width * touch.rows > MAX_LINES * LINE;
+    let lines = if is_sampled { all.min(MAX_LINES) } else { all };
+    let (mut line, mut sum) = ([0; LINE as usize], 0_u64);
     for index in 0..lines {
-        let offset = u128::from(size - length) * u128::from(index) / u128::from((lines - 1).max(1));
-        host.read(
-            addresses.start + offset as u64,
-            &mut line[..length as usize],
-        );
-        for word in line.as_chunks().0 {
+        let chosen =
+            (u128::from(all - 1) * u128::from(index) / u128::from((lines - 1).max(1))) as u64;
+        let offset =
+            chosen / in_a_row * touch.pitch + (chosen % in_a_row * LINE).min(width - length);
+        host.read(touch.addresses.start + offset, &mut line[..length as usize]);
+        for word in line[..length.next_multiple_of(8) as usize].as_chunks().0 {
             sum = (sum.rotate_left(23) ^ u64::from_ne_bytes(*word))
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15);
         }

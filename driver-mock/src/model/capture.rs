@@ -195,6 +195,12 @@ impl Model {
         Err(Status::CAPTURED_EVENT)
     }
 
+    /// Whether the capture that `lane` is in has such work.
+    pub(super) fn has_captured(&self, lane: Lane, fits: impl Fn(&Work) -> bool) -> bool {
+        let capture = self.capture_on(lane).map(|index| &self.captures[index]);
+        capture.is_some_and(|capture| capture.nodes.iter().any(|node| fits(&node.work)))
+    }
+
     /// Adds work on a capturing lane to its graph.
     pub(super) fn capture_work(&mut self, lane: Lane, work: Work) -> Result<()> {
         let index = self.capture_on(lane).expect("the lane is capturing");

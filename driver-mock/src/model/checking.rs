@@ -98,8 +98,20 @@ impl Model {
         self.checker.ledger.take_violations()
     }
 
-    /// Reports what a run leaves behind: leaks, idle contexts, and `thread`'s open pushes.
+    /// Reports what a run leaves behind: leaks, idle contexts, `thread`'s open pushes, and pinned
+    /// memory that changed under a copy that nobody waited for.
     pub fn finish_run(&mut self, thread: ThreadId) {
+        *self.call_mut() = Call {
+            name: "exit".into(),
+            thread: thread.0,
+            ..Call::default()
+        };
+        // Registered memory is the program's, which may have freed or reused it on its way out.
+        let is_ours = |address| {
+            let block = self.memory.block(address);
+            block.is_some_and(|block| block.allocation.kind == MemoryKind::Pinned)
+        };
+        self.checker.unwatch_where(is_ours, &*self.host);
         self.checker.ledger.thread_ended(thread.0);
         self.checker.ledger.finish();
     }
@@ -131,6 +143,13 @@ impl Model {
     /// Declares that the next kernel that `thread` launches writes these bytes, and may read them.
     pub fn declare_kernel_write(&mut self, thread: ThreadId, address: u64, bytes: u64) {
         self.declare(thread, Touch::new(Action::Write, address, bytes));
+    }
+
+    /// Forgets what `thread` has declared, for a launch that failed before it reached the model.
+    pub fn forget_declared(&mut self, thread: ThreadId) {
+        if let Some(state) = self.threads.get_mut(&thread) {
+            state.declared = None;
+        }
     }
 
     fn declare(&mut self, thread: ThreadId, touch: Touch) {
@@ -166,14 +185,21 @@ impl Model {
         self.check_touch(None, &Touch::new(Action::Write, address, bytes), None);
     }
 
+    /// Docs: a synchronous free of pool memory waits for nothing, so its users must be done.
+    pub(super) fn check_free_by_host(&mut self, base: u64) {
+        self.check_touch(None, &Touch::new(Action::Free, base, u64::MAX), None);
+    }
+
     fn check_touch(&mut self, queued: Option<Queued>, touch: &Touch, kernel: Option<&Arc<str>>) {
         let address = touch.addresses.start;
         let on_device = DEVICE_ADDRESSES.contains(&address);
         if !on_device && touch.certain && touch.action != Action::Read {
             self.checker.unwatch(touch, &*self.host);
         }
-        // A host address may have passed to another allocator since it was freed.
-        if !self.checker.touch(queued, touch, kernel) && on_device {
+        // Any other host address may have passed to another allocator since it was freed.
+        if !self.checker.touch(queued, touch, kernel)
+            && (on_device || self.memory.is_stale_on_host(address))
+        {
             self.checker.ledger.stale_address(address, touch.certain);
         }
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::queue::{After, OpId, Work};
 use super::stream::{Lane, LaneKind};
-use super::{Graph, GraphExec, InCapture, Model, Result, Status, Stream, ThreadId, require};
+use super::{
+    Allocation, Graph, GraphExec, InCapture, Model, Result, Status, Stream, ThreadId, require,
+};
 use crate::check::What;
 
 pub(super) struct Node {
@@ -38,12 +40,35 @@ impl GraphBody {
             last_follower,
         })
     }
+
+    fn allocations(&self) -> impl Iterator<Item = Allocation> {
+        self.nodes.iter().filter_map(|node| node.work.allocates())
+    }
+
+    fn frees(&self, address: u64) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| node.work.frees() == Some(address))
+    }
 }
 
 impl Model {
     fn graph(&self, graph: Graph) -> Result<&Arc<GraphBody>> {
         self.ready()?;
-        self.graphs.get(graph).ok_or(Status::INVALID_VALUE)
+        let known = self.graphs.get(graph);
+        known.ok_or_else(|| self.unknown_handle(graph.0, Status::INVALID_VALUE))
+    }
+
+    fn executable(&self, executable: GraphExec) -> Result<&Executable> {
+        let known = self.executables.get(executable);
+        known.ok_or_else(|| self.unknown_handle(executable.0, Status::INVALID_VALUE))
+    }
+
+    /// Whether a graph allocates `address`, and leaves it for others to free.
+    pub(super) fn outlives_a_graph(&self, address: u64) -> bool {
+        let instantiated = self.executables.iter().map(|(_, it)| &it.body);
+        let mut bodies = self.graphs.iter().map(|(_, it)| it).chain(instantiated);
+        bodies.any(|body| body.allocations().any(|it| it.base == address) && !body.frees(address))
     }
 
     /// The count that `cuGraphGetNodes` gives.
@@ -87,29 +112,24 @@ impl Model {
 
     /// Measured: a graph cannot allocate again what is still allocated from its last launch.
     fn allocate_for_launch(&mut self, executable: GraphExec) -> Result<Arc<GraphBody>> {
-        let state = self
-            .executables
-            .get(executable)
-            .ok_or(Status::INVALID_VALUE)?;
+        let state = self.executable(executable)?;
         let (body, may_overlap) = (
             Arc::clone(&state.body),
             state.frees_on_launch || state.latest_launch == OpId::NONE,
         );
-        let allocations = body.nodes.iter().filter_map(|node| match node.work {
-            Work::Allocate(allocation) => Some(allocation),
-            _ => None,
-        });
-        let mut live = allocations
-            .clone()
-            .filter_map(|it| self.allocation_at(it.base));
-        require(may_overlap || live.next().is_none(), Status::INVALID_VALUE)?;
-        allocations.for_each(|allocation| self.reallocate(allocation));
+        let is_live = |it: Allocation| self.allocation_at(it.base).is_some();
+        require(
+            may_overlap || !body.allocations().any(is_live),
+            Status::INVALID_VALUE,
+        )?;
+        body.allocations()
+            .for_each(|allocation| self.reallocate(allocation));
         Ok(body)
     }
 
     /// `cuGraphDestroy`.
     pub fn graph_destroy(&mut self, thread: ThreadId, graph: Graph) -> Result<()> {
-        self.ready()?;
+        self.graph(graph)?;
         let body = self.graphs.remove(graph);
         self.let_go(thread, body)
     }
@@ -117,6 +137,7 @@ impl Model {
     /// `cuGraphExecDestroy`.
     pub fn graph_exec_destroy(&mut self, thread: ThreadId, executable: GraphExec) -> Result<()> {
         self.refuse_unsafe_call(thread)?;
+        self.executable(executable)?;
         let body = self.executables.remove(executable).map(|it| it.body);
         self.checker.forget_mark(executable.0);
         self.let_go(thread, body)
@@ -126,9 +147,9 @@ impl Model {
     /// it stays until the last copy of the graph goes.
     fn let_go(&mut self, _thread: ThreadId, body: Option<Arc<GraphBody>>) -> Result<()> {
         let last = Arc::into_inner(body.ok_or(Status::INVALID_VALUE)?);
-        for node in last.iter().flat_map(|body| &body.nodes) {
-            if let Work::Free(address) = node.work {
-                self.release(address);
+        for Allocation { base, .. } in last.iter().flat_map(GraphBody::allocations) {
+            if self.memory.block(base).is_some_and(|block| block.temporary) {
+                self.release(base);
             }
         }
         Ok(())
@@ -142,8 +163,23 @@ impl Model {
         stream: Stream,
     ) -> Result<()> {
         self.lane_for(thread, stream, InCapture::Refused)?;
-        let known = self.executables.get(executable);
-        known.map(drop).ok_or(Status::INVALID_VALUE)
+        self.executable(executable).map(drop)
+    }
+
+    /// Puts a node that frees after its lane and `after`.
+    fn schedule_free(&mut self, thread: ThreadId, lane: Lane, address: u64, after: &[After]) {
+        let block = self.memory.block(address);
+        let is_temporary = block.is_some_and(|block| block.temporary);
+        if !is_temporary && self.allocation_at(address).is_none() {
+            self.checker.ledger.stale_free(address);
+            self.schedule(thread, lane, Work::Marker, after);
+            return;
+        }
+        self.schedule(thread, lane, Work::Free(address), after);
+        if !is_temporary {
+            self.note_freed(address);
+            self.mark_freed(address);
+        }
     }
 
     /// `cuGraphLaunch`. The graph is one piece of the stream's work, and its branches are unordered.
@@ -181,11 +217,10 @@ impl Model {
                     branch
                 }
             };
-            let work = match &node.work {
-                Work::Allocate(_) | Work::Free(_) => Work::Marker,
-                work => work.clone(),
-            };
-            self.schedule(thread, own, work, &after);
+            match node.work.frees() {
+                Some(address) => self.schedule_free(thread, own, address, &after),
+                None => _ = self.schedule(thread, own, node.work.clone(), &after),
+            }
             placed.push(own);
         }
         let ends: Vec<_> = branches.iter().copied().map(After::Lane).collect();

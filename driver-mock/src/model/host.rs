@@ -7,6 +7,9 @@ use super::bytes::Bytes;
 pub trait HostMemory: Send {
     /// Reserves `size` zeroed, page-aligned bytes for pinned or managed memory.
     fn allocate(&mut self, size: u64) -> Option<u64>;
+    /// Says that what [`allocate`](Self::allocate) returned will not be read or written again. Its
+    /// addresses stay reserved until it is released.
+    fn discard(&mut self, _address: u64, _size: u64) {}
     /// Gives back what [`allocate`](Self::allocate) returned.
     fn release(&mut self, address: u64, size: u64);
     /// Reads bytes that the program named in a copy.
@@ -42,6 +45,10 @@ impl HostMemory for VirtualHost {
             self.next += (size + 1).next_multiple_of(Self::PAGE);
             address
         })
+    }
+
+    fn discard(&mut self, address: u64, size: u64) {
+        self.bytes.discard(address, size);
     }
 
     fn release(&mut self, address: u64, size: u64) {

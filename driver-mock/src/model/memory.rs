@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::bytes::Bytes;
-use super::queue::{Wait, Work};
+use super::quarantine::Quarantine;
+use super::queue::{OpId, Wait, Work};
 use super::stream::Lane;
 use super::{Context, Device, InCapture, Model, Pool, Result, Status, Stream, ThreadId, require};
 
@@ -58,6 +59,11 @@ pub(super) struct Block {
     pub freed: bool,
     /// Allocated in a capture.
     pub of_graph: bool,
+    /// Freed in that same capture, so it exists only for its graph's own nodes.
+    pub temporary: bool,
+    /// A graph allocates the same address again and again. Frees up to this one were of its
+    /// earlier generations.
+    revived_after: OpId,
 }
 
 /// Device addresses, where no host puts anything. They are used in turn, so that a stale pointer
@@ -68,10 +74,26 @@ const ALIGNMENT: u64 = 512;
 #[derive(Default)]
 pub(super) struct AddressSpace {
     pub blocks: BTreeMap<u64, Block>,
+    quarantine: Quarantine,
     next: u64,
 }
 
 impl AddressSpace {
+    /// Whether `address` is known to be in pinned or managed memory that was freed.
+    pub fn is_stale_on_host(&self, address: u64) -> bool {
+        match self.block(address) {
+            Some(Block {
+                allocation, freed, ..
+            }) => *freed && matches!(allocation.kind, MemoryKind::Pinned | MemoryKind::Managed),
+            None => self.quarantine.holds(address),
+        }
+    }
+
+    /// Whether work that was held up, or launched from a graph, may still touch a host address.
+    pub fn is_reachable_on_host(&self, address: u64) -> bool {
+        !DEVICE_ADDRESSES.contains(&address) && !self.quarantine.holds(address)
+    }
+
     /// The block that holds `address`, even if it is freed.
     pub fn block(&self, address: u64) -> Option<&Block> {
         let (base, block) = self.blocks.range(..=address).next_back()?;
@@ -142,6 +164,8 @@ impl Model {
                 bytes,
                 freed: false,
                 of_graph: false,
+                temporary: false,
+                revived_after: OpId::NONE,
             },
         );
         base
@@ -236,6 +260,10 @@ impl Model {
         let end = address.checked_add(size).ok_or(Status::INVALID_VALUE)?;
         let on_host = address != 0 && !DEVICE_ADDRESSES.contains(&address);
         require(on_host && size > 0 && flags < 16, Status::INVALID_VALUE)?;
+        if self.memory.is_stale_on_host(address) {
+            self.checker.ledger.stale_address(address, true);
+            return Err(Status::INVALID_VALUE);
+        }
         let known = self.allocation_at(address);
         require(
             known.is_none_or(|it| it.kind == MemoryKind::Registered),
@@ -281,6 +309,9 @@ impl Model {
     /// Measured: a synchronous free waits for every stream of the memory's context, whichever is
     /// current. Pool memory has no context, and waits for nothing.
     fn free_now(&mut self, thread: ThreadId, allocation: Allocation) -> Wait {
+        if allocation.context.is_none() {
+            self.check_free_by_host(allocation.base);
+        }
         match allocation.context.or(self.context_in_use(thread).ok()) {
             Some(context) => self.free_after_all(thread, context, allocation.base),
             None => self.release(allocation.base),
@@ -341,6 +372,12 @@ impl Model {
         if address == 0 {
             return Ok(());
         }
+        if self.lanes[lane].capture.is_some() && self.outlives_a_graph(address) {
+            // It is freed when this graph is launched, and need not be allocated until then.
+            let is_repeat = self.has_captured(lane, |work| work.frees() == Some(address));
+            require(!is_repeat, Status::INVALID_VALUE)?;
+            return self.capture_work(lane, Work::Free(address));
+        }
         let kind = self.starting_at(address)?.kind;
 
         // Measured: a graph can free only what a graph allocated.
@@ -348,9 +385,18 @@ impl Model {
         require(may_free, Status::INVALID_VALUE)?;
         require(kind != MemoryKind::Managed, Status::NOT_SUPPORTED)?;
         require(!kind.is_on_host(), Status::INVALID_VALUE)?;
+        let allocates_it = |work: &Work| work.allocates().is_some_and(|it| it.base == address);
         match self.enqueue(thread, lane, Work::Free(address), None)? {
             Some(_) => self.note_freed(address),
-            None => self.checker.ledger.held_by_driver(address),
+            // Its own graph is gone, so it lasts until this one is launched.
+            None if !self.has_captured(lane, allocates_it) => return Ok(()),
+            None => {
+                self.checker.ledger.held_by_driver(address);
+                self.memory
+                    .block_mut(address)
+                    .expect("it is live")
+                    .temporary = true;
+            }
         }
         self.mark_freed(address);
         Ok(())
@@ -363,7 +409,7 @@ impl Model {
         }
     }
 
-    fn mark_freed(&mut self, address: u64) {
+    pub(super) fn mark_freed(&mut self, address: u64) {
         if let Some(block) = self.memory.blocks.get_mut(&address) {
             block.freed = true;
         }
@@ -371,6 +417,16 @@ impl Model {
 
     /// Brings back a graph's allocation that was freed after an earlier launch.
     pub(super) fn reallocate(&mut self, allocation: Allocation) {
+        let revived_after = self.latest_op();
+        let block = self.memory.block_mut(allocation.base);
+        if let Some(block) = block.filter(|block| block.allocation == allocation) {
+            // The free may still be held up, and with it work that needs the bytes.
+            if block.freed && !block.temporary {
+                (block.freed, block.revived_after) = (false, revived_after);
+                self.note_allocated(allocation);
+            }
+            return;
+        }
         if self
             .memory
             .overlap(allocation.base, allocation.size)
@@ -393,8 +449,18 @@ impl Model {
                 bytes,
                 freed: false,
                 of_graph: true,
+                temporary: false,
+                revived_after,
             },
         );
+    }
+
+    /// Carries out the free that was queued as `op`.
+    pub(super) fn perform_free(&mut self, op: OpId, address: u64) {
+        let block = self.memory.block(address);
+        if block.is_some_and(|block| !block.temporary && op > block.revived_after) {
+            self.release(address);
+        }
     }
 
     /// Gives back an allocation's bytes.
@@ -405,7 +471,11 @@ impl Model {
         };
         match allocation.kind {
             MemoryKind::Registered => {}
-            MemoryKind::Pinned | MemoryKind::Managed => self.host.release(address, allocation.size),
+            MemoryKind::Pinned | MemoryKind::Managed => {
+                self.memory
+                    .quarantine
+                    .admit(address, allocation.size, &mut *self.host);
+            }
             MemoryKind::Device | MemoryKind::Pooled(_) => {
                 self.devices[allocation.device.0 as usize].memory_used -= allocation.size;
             }

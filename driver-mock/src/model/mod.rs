@@ -19,6 +19,7 @@ mod kernel;
 mod memory;
 mod occupancy;
 mod pool;
+mod quarantine;
 mod queue;
 mod status;
 mod stream;

@@ -68,6 +68,22 @@ pub(crate) enum Work {
     Free(u64),
 }
 
+impl Work {
+    pub(super) fn allocates(&self) -> Option<Allocation> {
+        match self {
+            Self::Allocate(allocation) => Some(*allocation),
+            _ => None,
+        }
+    }
+
+    pub(super) fn frees(&self) -> Option<u64> {
+        match self {
+            Self::Free(address) => Some(*address),
+            _ => None,
+        }
+    }
+}
+
 /// A predecessor, as it stands now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum After {
@@ -199,7 +215,7 @@ impl Model {
             _ => self.advance(lane, op),
         }
         if blockers.is_empty() && !matches!(work, Work::Host(_)) {
-            self.perform(&work);
+            self.perform(op, &work);
             self.watch_pinned(&work, checked);
             return op;
         }
@@ -246,6 +262,10 @@ impl Model {
             .collect()
     }
 
+    pub(super) fn latest_op(&self) -> OpId {
+        OpId(self.queue.last)
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.queue.held.is_empty()
     }
@@ -254,11 +274,11 @@ impl Model {
         !self.queue.held.contains_key(&op)
     }
 
-    fn perform(&mut self, work: &Work) {
+    fn perform(&mut self, op: OpId, work: &Work) {
         match work {
             Work::Fill(fill) => self.perform_fill(fill),
             Work::Copy(transfer, staged) => self.perform_copy(transfer, staged.as_deref()),
-            Work::Free(address) => self.release(*address),
+            Work::Free(address) => self.perform_free(op, *address),
             Work::Launch(_) => self.kernels_launched += 1,
             Work::Marker | Work::Record(_) | Work::Host(_) | Work::Allocate(_) => {}
         }
@@ -304,7 +324,7 @@ impl Model {
             let Some(done) = self.queue.held.remove(&op) else {
                 continue;
             };
-            self.perform(&done.work);
+            self.perform(op, &done.work);
             for follower in done.followers {
                 let held = self
                     .queue

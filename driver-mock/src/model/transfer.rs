@@ -198,7 +198,10 @@ impl Model {
         let valid = match found {
             Some(allocation) => end <= allocation.base + allocation.size,
             None => {
-                !place.on_device && place.address != 0 && !DEVICE_ADDRESSES.contains(&place.address)
+                !place.on_device
+                    && place.address != 0
+                    && !DEVICE_ADDRESSES.contains(&place.address)
+                    && !self.memory.is_stale_on_host(place.address)
             }
         };
         if !valid && found.is_none() {
@@ -386,7 +389,7 @@ impl Model {
 
     /// Whether work that was held up, or launched from a graph, may still touch `place`.
     fn still_exists(&self, place: Place) -> bool {
-        let pageable = !place.on_device && !DEVICE_ADDRESSES.contains(&place.address);
+        let pageable = !place.on_device && self.memory.is_reachable_on_host(place.address);
         pageable || self.memory.block(place.address).is_some()
     }
 

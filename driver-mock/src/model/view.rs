@@ -74,13 +74,15 @@ impl Model {
         live.map(|block| block.allocation)
     }
 
-    /// Whether `value` was once a context, stream, event, module or function, and is gone.
+    /// Whether `value` was once a context, stream, event, module, function or graph, and is gone.
     pub fn is_stale_handle(&self, value: u64) -> bool {
         self.contexts.is_stale(value)
             || self.streams.is_stale(value)
             || self.events.is_stale(value)
             || self.modules.is_stale(value)
             || self.functions.is_stale(value)
+            || self.graphs.is_stale(value)
+            || self.executables.is_stale(value)
     }
 
     /// How many kernels have had their turn. None of them was executed.

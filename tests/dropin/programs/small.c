@@ -50,6 +50,11 @@ int main(int count, char **words) {
     } else if (!strcmp(scene, "crash")) {
         EXPECT(cuArrayCreate_v2(&out, NULL) == 801);
         abort();
+    } else if (!strcmp(scene, "skip")) {
+        const char *name;
+        MUST(cuGetErrorName(cuInit(0), &name));
+    } else if (!strcmp(scene, "unmodelled")) {
+        EXPECT(cuArrayCreate_v2(&out, NULL) == 801);
     } else if (!strcmp(scene, "observe")) {
         observe();
     }

@@ -107,6 +107,10 @@ impl Call {
     }
 
     fn failed(&self, error: Status) {
+        recorder::add(Counter::Failures { symbol: self.index }, 1);
+        if self.visit.name.contains("Launch") && self.visit.name.contains("Kernel") {
+            self.model(Model::forget_declared);
+        }
         let is_runtime = self.symbol.api == Api::Runtime;
         if is_runtime {
             runtime::errors::remember(error);

@@ -46,10 +46,11 @@ pub fn count_kernels(model: &Model) {
     }
 }
 
-/// Appends a record at once. If that fails, stderr gets it, so that it is not lost.
+/// Appends a record at once. If that fails, stderr gets it, and the run learns that one is lost.
 pub fn write(kind: &str, text: &str) {
     use std::io::Write;
     if let Some(Err(error)) = FOLDER.as_ref().map(|it| records::append(it, kind, text)) {
+        add(Counter::LostRecords, 1);
         let _ = writeln!(
             std::io::stderr(),
             "ctxcheck: cannot record this ({error}): {kind} {text}"

@@ -11,6 +11,8 @@ use std::{ptr, slice};
 use crate::HostMemory;
 
 const READ_WRITE: c_int = 3;
+const NO_ACCESS: c_int = 0;
+const MAP_FIXED: c_int = 0x10;
 const MAP_SHARED: c_int = 0x1;
 const MAP_PRIVATE_ANONYMOUS_UNRESERVED: c_int = 0x2 | 0x20 | 0x4000;
 const RTLD_LAZY: c_int = 1;
@@ -61,6 +63,13 @@ pub struct ProcessMemory;
 impl HostMemory for ProcessMemory {
     fn allocate(&mut self, size: u64) -> Option<u64> {
         map(size as usize, MAP_PRIVATE_ANONYMOUS_UNRESERVED, -1).map(|address| address as u64)
+    }
+
+    /// The pages go back to the system, and the program's own stale accesses fault as on a GPU.
+    fn discard(&mut self, address: u64, size: u64) {
+        let flags = MAP_PRIVATE_ANONYMOUS_UNRESERVED | MAP_FIXED;
+        // SAFETY: this replaces a mapping that `allocate` made, and that the model is done with.
+        unsafe { mmap(address as usize, size as usize, NO_ACCESS, flags, -1, 0) };
     }
 
     fn release(&mut self, address: u64, size: u64) {
