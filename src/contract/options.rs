@@ -128,7 +128,9 @@ impl Contract {
             && chooses
             && before.is_none()
             && expected == Some(DEFAULT_CONTEXT);
-        if chose_default && (top.is_none() || options.lazy_return && is_primary) {
+        if chose_default
+            && (top.is_none() || options.lazy_return && (is_primary || options.by_device))
+        {
             return self.thread_mut(step.thread).stack.clear();
         }
         let Some(top) = top else { return };

@@ -149,7 +149,7 @@ impl ThreadState {
             self.options.lazy_return
                 && self.stack.is_empty()
                 && seen.len() == 1
-                && matches!(seen.next(), Some(ContextId::Primary(_))),
+                && (self.options.by_device || matches!(seen.next(), Some(ContextId::Primary(_)))),
         )
     }
 

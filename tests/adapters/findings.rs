@@ -46,6 +46,12 @@ fn the_tutorials_adapter_finds_its_librarys_fault() {
     toy.write("tinygpu.py", include_str!("../../examples/tinygpu.py"));
     let report = toy.check("--cases 20");
     assert_eq!(signatures(&report), ["context-changed at clear"]);
+
+    let faulty = "        set_device(self.device)\n";
+    let mended = include_str!("../../examples/tinygpu.py")
+        .replace(faulty, "        with OnDevice(self.device):\n    ");
+    toy.write("tinygpu.py", &mended);
+    assert_eq!(toy.check("--cases 20")["verdict"], "passed");
 }
 
 #[test]
@@ -214,4 +220,20 @@ fn cudarc_rebinds_as_it_documents_and_strict_reports_that() {
     );
     let strict = toy.report("replay 1.ctx --subject cudarc --strict");
     assert_eq!(signatures(&strict), ["context-changed at drop stream"]);
+}
+
+#[test]
+fn what_a_script_does_wrong_is_not_blamed_on_the_next_program() {
+    let toy = Toy::with(
+        "
+def init(device):
+    with Scope(device):
+        address = ctypes.c_uint64(allocate()[1])
+        ok(driver.cuMemFree_v2(address))
+        ok(driver.cuMemFree_v2(address))",
+    );
+    toy.write_program("1.ctx", "", "init gpu0");
+    toy.write_program("2.ctx", "", "use gpu0");
+    let report = toy.report("replay . --subject toy.py --scripts scripts");
+    assert_eq!(signatures(&report), ["unexpected-error at init"]);
 }

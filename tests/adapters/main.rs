@@ -61,7 +61,8 @@ impl Toy {
     #[track_caller]
     fn report(&self, arguments: &str) -> Value {
         let output = self.run(&format!("{arguments} --format json"));
-        let report: Value = serde_json::from_slice(&output.stdout).expect(&text(&output.stderr));
+        let report: Value = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| panic!("{}", text(&output.stderr)));
         let failed = report["verdict"] == "failed";
         assert_eq!(output.status.code(), Some(failed.into()), "{report:#}");
         report

@@ -81,6 +81,8 @@ impl<'a> Case<'a> {
     }
 
     fn begin(&mut self) -> Observation {
+        // Trying a script leaves records too.
+        self.violations().ok();
         self.is_running = true;
         self.seat.host.iter().for_each(|host| host.forget_output());
         match self.ask(&Request::default()) {
@@ -100,7 +102,6 @@ impl<'a> Case<'a> {
         if self.is_running && self.ask(&request).is_ok() || !self.remote.hello.forks {
             self.seat.host = None;
         }
-        self.violations().ok();
     }
 
     fn take(&mut self, action: &Action, thread: Option<u32>, judge: &Judge) -> Observation {
