@@ -40,9 +40,7 @@ def only_race(*flags):
         __file__,
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    (finding,) = (
-        one for one in json.loads(done.stderr)["findings"] if one["kind"] == "race"
-    )
+    (finding,) = (one for one in json.loads(done.stderr)["findings"] if one["kind"] == "race")
     assert finding["count"] == 100
     return finding
 
@@ -54,9 +52,7 @@ def python_functions(site):
 def test_the_second_access_has_its_python_stack():
     finding = only_race()
     assert python_functions(finding["sites"][1]) == ["consume", "race", "<module>"]
-    assert finding["tests"][0].endswith(
-        ".py::test_the_second_access_has_its_python_stack"
-    )
+    assert finding["tests"][0].endswith(".py::test_the_second_access_has_its_python_stack")
 
 
 def test_backtrace_gives_both():

@@ -73,9 +73,7 @@ def errors_of(statement):
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     report = json.loads(done.stderr[done.stderr.index("{") :])
-    errors = [
-        finding for finding in report["findings"] if finding["severity"] == "error"
-    ]
+    errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
     assert done.returncode == bool(errors), done.stderr
     return errors
 
@@ -89,9 +87,7 @@ def test_a_missing_wait_is_a_race(function):
     errors = errors_of(f"{function}(False)")
     assert {finding["kind"] for finding in errors} == {"race"}
     assert errors[0]["tests"][0].endswith(f"test_a_missing_wait_is_a_race[{function}]")
-    assert errors[0]["sites"][1]["stack"][0]["address"] is None, (
-        "Python's frames come first"
-    )
+    assert errors[0]["sites"][1]["stack"][0]["address"] is None, "Python's frames come first"
 
 
 if __name__ == "__main__":
