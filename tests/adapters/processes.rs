@@ -234,3 +234,19 @@ def init(device):
         ["context-changed at init", "context-changed at exit"]
     );
 }
+
+#[test]
+fn a_thread_whose_foreign_push_was_lost_can_still_exit() {
+    let empties = "
+def init(device):
+    while top():
+        ok(driver.cuCtxPopCurrent_v2(None))
+    use_device(device)";
+    let toy = Toy::with(empties);
+    let steps = "with gpu0; foreign push gpu0; foreign push gpu0; init gpu0; exit";
+    toy.write_program("1.ctx", "", steps);
+    assert_eq!(
+        toy.report("replay 1.ctx --subject toy.py")["counts"]["steps"]["init"],
+        1
+    );
+}

@@ -277,7 +277,10 @@ impl Judge {
             ));
         }
         let is_foreign = matches!(step.action, Action::Foreign(_));
-        if is_foreign && taken == Taken::Failed && self.run.findings.iter().any(Finding::is_error) {
+        // The stack is not what foreign code left, and a pop that failed would be tried for ever.
+        let is_lost =
+            || self.is_clearing_up_remotely() || self.run.findings.iter().any(Finding::is_error);
+        if is_foreign && taken == Taken::Failed && is_lost() {
             self.stopped = true;
             return;
         }

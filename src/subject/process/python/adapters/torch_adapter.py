@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 LIBRARY = f"torch {torch.__version__}"
+# Its large process is slow to fork.
+CASES = 120
 CONTRACT = [
     # It is built on the runtime API, and knows devices rather than contexts.
     "default-device",
