@@ -29,7 +29,16 @@ fn answers(backend: Backend) -> String {
     let mut answers = String::new();
     for (folder, verdict) in [("passing", Verdict::Passed), ("failing", Verdict::Failed)] {
         for (file, text) in programs(folder) {
-            let report = replay(&text, backend);
+            // One GPU that stands in for several has one set of attributes.
+            let needs_the_model = text.contains("# needs devices that differ");
+            let report = replay(
+                &text,
+                if needs_the_model {
+                    Backend::Model
+                } else {
+                    backend
+                },
+            );
             assert_eq!(report.verdict(), verdict, "{file:?}\n{report}");
             let faults = report.counts.get("faults").into_iter().flatten();
             let answer = match report.findings.first() {
