@@ -106,6 +106,12 @@ pub(crate) trait Runner: Sync {
     /// Runs a valid program from a fresh start, on a machine with this many devices.
     fn run(&self, program: &Program, devices: u32) -> Result<Run, Error>;
 
+    /// Runs programs of the core steps in a quicker way, if there is one and they all pass.
+    /// Otherwise each must be run from a fresh start.
+    fn run_enumerated(&self, _programs: &[&Program], _devices: u32) -> Option<Vec<Run>> {
+        None
+    }
+
     /// Runs a program that the user chose, for which there is time to do more.
     fn replay(&self, program: &Program, devices: u32) -> Result<Run, Error> {
         self.run(program, devices)

@@ -122,10 +122,22 @@ impl Check {
         tally: &mut Tally,
     ) -> Result<(), Error> {
         let shape = self.shape(runner);
-        let run = |Case { index, program }| {
-            let program = program.unwrap_or_else(|| cases::draw(&shape, self.seed, index));
-            let run = (!self.is_interrupted()).then(|| runner.run(&program, self.devices));
-            (index, program, run)
+        let run = |cases: Vec<Case>| {
+            let enumerated: Vec<_> = cases
+                .iter()
+                .filter_map(|case| case.program.as_ref())
+                .collect();
+            let is_quick = !enumerated.is_empty() && !self.is_interrupted();
+            let passed = is_quick.then(|| runner.run_enumerated(&enumerated, self.devices));
+            let mut passed = passed.flatten().into_iter().flatten();
+            let run_one = |Case { index, program }| {
+                let program = program.unwrap_or_else(|| cases::draw(&shape, self.seed, index));
+                let afresh =
+                    || (!self.is_interrupted()).then(|| runner.run(&program, self.devices));
+                let run = passed.next().map(Ok).or_else(afresh);
+                (index, program, run)
+            };
+            cases.into_iter().map(run_one).collect()
         };
         let mut outcome = Ok(());
         let consume = |(index, program, run): (u64, _, Option<Result<_, _>>)| {
@@ -150,7 +162,8 @@ impl Check {
             }
         };
         // Quick programs go in batches, so that handing them out does not cost more than they do.
-        let batch = (runner.default_cases() / 300).max(1) as usize;
+        let batch = (runner.default_cases() / if self.exhaustive.is_some() { 150 } else { 300 })
+            .max(1) as usize;
         cases::in_order(
             cases,
             (self.jobs.min(runner.most_jobs()), batch),

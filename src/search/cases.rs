@@ -32,13 +32,9 @@ pub(super) fn rng(seed: u64, index: u64) -> TestRng {
 pub(super) fn in_order<T: Send>(
     cases: impl Iterator<Item = Case> + Send,
     (jobs, batch): (usize, usize),
-    run: impl Fn(Case) -> T + Sync,
+    run: impl Fn(Vec<Case>) -> Vec<T> + Sync,
     mut consume: impl FnMut(T) -> ControlFlow<()>,
 ) {
-    if jobs <= 1 {
-        let _ = cases.map(run).try_for_each(consume);
-        return;
-    }
     let source = Mutex::new((0u64, cases));
     let take = || {
         let (taken, cases) = &mut *source.lock().unwrap_or_else(PoisonError::into_inner);
@@ -46,6 +42,13 @@ pub(super) fn in_order<T: Send>(
         *taken += 1;
         (!cases.is_empty()).then_some((*taken - 1, cases))
     };
+    if jobs <= 1 {
+        let batches = std::iter::from_fn(take);
+        let _ = batches
+            .flat_map(|(_, cases)| run(cases))
+            .try_for_each(consume);
+        return;
+    }
     std::thread::scope(|threads| {
         // Bounded, so that the jobs pause while a failure is being shrunk.
         let (sender, results) = mpsc::sync_channel(jobs);
@@ -53,8 +56,7 @@ pub(super) fn in_order<T: Send>(
             let (take, run) = (&take, &run);
             threads.spawn(move || {
                 while let Some((number, cases)) = take() {
-                    let done: Vec<_> = cases.into_iter().map(run).collect();
-                    if sender.send((number, done)).is_err() {
+                    if sender.send((number, run(cases))).is_err() {
                         break;
                     }
                 }

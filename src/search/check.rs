@@ -230,12 +230,16 @@ impl Check {
                 (self.backend, self.devices),
                 self.interrupted.clone(),
             )?)),
-            Source::ThisProcess(start) => Ok(Box::new(Local::new(
-                start.clone(),
-                self.backend,
-                self.devices,
-                self.settings.timeout,
-            )?)),
+            Source::ThisProcess(start) => {
+                let local = Local::new(
+                    start.clone(),
+                    self.backend,
+                    self.devices,
+                    self.settings.timeout,
+                )?;
+                let is_ambient = self.has_command && self.name.starts_with("ambient");
+                Ok(Box::new(local.reusing_threads(is_ambient)))
+            }
         }
     }
 

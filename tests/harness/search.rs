@@ -131,6 +131,27 @@ fn the_enumeration_finds_a_fault_at_its_depth_and_not_before() {
 }
 
 #[test]
+fn reused_threads_take_the_same_steps_as_fresh_ones() {
+    let steps = |name| {
+        let report = named(name)
+            .devices(2)
+            .threads(2)
+            .exhaustive(2)
+            .run()
+            .unwrap();
+        report.assert_passed();
+        let tables = ["steps", "skipped"].map(|table| report.counts.get(table));
+        tables
+            .into_iter()
+            .flatten()
+            .flat_map(|table| table.values())
+            .sum::<u64>()
+    };
+    // Only `ambient` is run on reused threads.
+    assert_eq!(steps("ambient"), steps("specimen:use-lost"));
+}
+
+#[test]
 fn the_strategy_shrinks_under_proptest() {
     let check = named("specimen:use-lost");
     let config = Config {

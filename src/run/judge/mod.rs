@@ -109,6 +109,11 @@ impl Judge {
         self.current.0.clone()
     }
 
+    /// How many steps the program has.
+    pub(crate) fn length(&self) -> usize {
+        self.program.steps.len()
+    }
+
     /// The number of the step just ordered, from 1, if it is one of the program's own.
     pub(crate) fn step_number(&self) -> Option<u64> {
         match self.current {

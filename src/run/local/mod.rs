@@ -4,6 +4,7 @@
 pub mod baseline;
 mod books;
 mod confirm;
+mod crew;
 mod lent;
 mod patience;
 mod perform;
@@ -37,6 +38,7 @@ pub(crate) struct Local {
     /// `None` on the model.
     hardware: Option<Arc<Pool>>,
     patience: Patience,
+    reuses_threads: bool,
 }
 
 impl Local {
@@ -56,7 +58,16 @@ impl Local {
             profile,
             hardware,
             patience: Patience::new(timeout),
+            reuses_threads: false,
         })
+    }
+
+    /// Says whether the subject's thread-local state belongs to its instance. See [`crew`].
+    pub(crate) fn reusing_threads(self, reuses_threads: bool) -> Self {
+        Self {
+            reuses_threads,
+            ..self
+        }
     }
 
     fn run_on(&self, recorder: &Recorder, program: &Program) -> Result<Run, Error> {
@@ -113,6 +124,19 @@ impl Runner for Local {
             Some(pool) => Recorder::on_hardware(pool.with_devices(devices), None),
         };
         self.run_on(&recorder, program)
+    }
+
+    fn run_enumerated(&self, programs: &[&Program], devices: u32) -> Option<Vec<Run>> {
+        if !self.reuses_threads || self.hardware.is_some() {
+            return None;
+        }
+        let prepare = |program: &&Program| {
+            let recorder = Recorder::on_model(Model::varied(devices));
+            (Judge::new(program, self.profile.clone()), recorder)
+        };
+        let runs = stage::run_with_crew(programs.iter().map(prepare).collect(), self.start.clone());
+        let passed = |run: Result<Run, _>| run.ok().filter(|run| run.findings.is_empty());
+        runs.ok()?.into_iter().map(passed).collect()
     }
 
     /// Hardware cannot see a race, so the model looks for one, and hardware tries to show it.

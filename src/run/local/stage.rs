@@ -10,14 +10,18 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use super::crew::Crew;
 use super::perform::{World, outcome, panic_message};
 use super::{Patience, Recorder, Start};
 use crate::program::{Action, Exit, Step, Target, Thread};
 use crate::run::{Error, Judge, Observation, Order, Outcome, Run, Stack};
 use crate::subject::{self, Body};
 
-/// Room for the deepest nesting in a debug build. Untouched pages cost nothing.
-const STACK_BYTES: usize = 8 << 20;
+/// A thread's stack, for a program that cannot nest deeper than this and for one that can. The C
+/// library keeps a few small stacks for the next thread, and maps a large one afresh each time.
+const SHALLOW: usize = 100;
+const SMALL_STACK: usize = 2 << 20;
+const LARGE_STACK: usize = 16 << 20;
 
 /// One of the threads under test, or `None` for the one that sets up and clears away.
 type Who = Option<Thread>;
@@ -46,7 +50,15 @@ struct Turns {
     headway: u64,
     baton: Option<(Who, Message)>,
     set_up: Option<thread::Thread>,
-    workers: BTreeMap<Thread, JoinHandle<driver_mock::ThreadId>>,
+    workers: BTreeMap<Thread, Worker>,
+    /// Where workers come from, unless they are fresh threads.
+    crew: Option<Crew>,
+}
+
+struct Worker {
+    thread: thread::Thread,
+    /// `None` for one of a crew.
+    fresh: Option<JoinHandle<driver_mock::ThreadId>>,
 }
 
 struct Stage {
@@ -57,7 +69,14 @@ struct Stage {
 pub(super) fn spawn<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>, String> {
-    let spawned = thread::Builder::new().stack_size(STACK_BYTES).spawn(body);
+    spawn_with(SMALL_STACK, body)
+}
+
+fn spawn_with<T: Send + 'static>(
+    stack: usize,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, String> {
+    let spawned = thread::Builder::new().stack_size(stack).spawn(body);
     spawned.map_err(|error| format!("cannot start a thread: {error}"))
 }
 
@@ -68,16 +87,7 @@ pub(super) fn run(
     patience: &Patience,
 ) -> Result<Run, Error> {
     patience.allows_another_program()?;
-    let stage = Arc::new(Stage {
-        turns: Mutex::new(Turns {
-            judge,
-            headway: 0,
-            baton: None,
-            set_up: None,
-            workers: BTreeMap::new(),
-        }),
-        world: World::new(recorder, start),
-    });
+    let stage = Stage::new(judge, recorder, start, None);
     let (shared, (running, ended)) = (stage.clone(), mpsc::sync_channel(0));
     let set_up = spawn(move || {
         let _running = running;
@@ -95,13 +105,55 @@ pub(super) fn run(
     if stage.world.recorder.subject_owes_anything() {
         patience.await_return(&stage.world.loan);
     }
-    let seen = stage.world.close(outcome);
-    let mut turns = stage.turns();
-    turns.judge.observe(seen);
-    turns.judge.finish()
+    stage.close(outcome)
+}
+
+/// Runs short programs one after another on one [`Crew`]. What they leave behind is judged once
+/// its threads have gone.
+pub(super) fn run_with_crew(
+    programs: Vec<(Judge, Recorder)>,
+    start: Start,
+) -> Result<Vec<Result<Run, Error>>, Error> {
+    let run_all = move || {
+        let mut crew = Some(Crew::default());
+        let run_one = |(judge, recorder)| {
+            let stage = Stage::new(judge, recorder, start.clone(), crew.take());
+            let outcome = stage.set_up_and_clear_away();
+            crew = stage.turns().crew.take();
+            (stage, outcome)
+        };
+        programs.into_iter().map(run_one).collect::<Vec<_>>()
+    };
+    let ran = spawn(run_all).map_err(Error)?.join();
+    let ran = ran.map_err(|panic| Error(panic_message(&*panic)))?;
+    Ok(ran
+        .into_iter()
+        .map(|(stage, outcome)| stage.close(outcome))
+        .collect())
 }
 
 impl Stage {
+    fn new(judge: Judge, recorder: Recorder, start: Start, crew: Option<Crew>) -> Arc<Self> {
+        Arc::new(Self {
+            turns: Mutex::new(Turns {
+                judge,
+                headway: 0,
+                baton: None,
+                set_up: None,
+                workers: BTreeMap::new(),
+                crew,
+            }),
+            world: World::new(recorder, start),
+        })
+    }
+
+    fn close(&self, outcome: Outcome) -> Result<Run, Error> {
+        let seen = self.world.close(outcome);
+        let mut turns = self.turns();
+        turns.judge.observe(seen);
+        turns.judge.finish()
+    }
+
     fn turns(&self) -> MutexGuard<'_, Turns> {
         self.turns.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -151,8 +203,13 @@ impl Stage {
 
     fn join(&self, thread: Thread) {
         let worker = self.turns().workers.remove(&thread);
-        if let Some(Ok(id)) = worker.map(JoinHandle::join) {
+        if let Some(Ok(id)) = worker.and_then(|worker| worker.fresh).map(JoinHandle::join) {
             self.world.recorder.thread_exited(id);
+        }
+        let crew = self.turns().crew.take();
+        if let Some(mut crew) = crew {
+            crew.dismiss(thread);
+            self.turns().crew = Some(crew);
         }
     }
 
@@ -200,11 +257,25 @@ impl Stage {
         thread: Thread,
     ) -> Result<thread::Thread, String> {
         if let Some(worker) = turns.workers.get(&thread) {
-            return Ok(worker.thread().clone());
+            return Ok(worker.thread.clone());
         }
         let stage = self.clone();
-        let worker = spawn(move || stage.work(thread))?;
-        let started = worker.thread().clone();
+        let (started, fresh) = match &mut turns.crew {
+            Some(crew) => (
+                crew.assign(thread, Box::new(move || _ = stage.work(thread)))?,
+                None,
+            ),
+            None => {
+                let is_shallow = turns.judge.length() <= SHALLOW;
+                let stack = if is_shallow { SMALL_STACK } else { LARGE_STACK };
+                let fresh = spawn_with(stack, move || stage.work(thread))?;
+                (fresh.thread().clone(), Some(fresh))
+            }
+        };
+        let worker = Worker {
+            thread: started.clone(),
+            fresh,
+        };
         turns.workers.insert(thread, worker);
         Ok(started)
     }
@@ -232,7 +303,14 @@ impl Stage {
                 Action::End(exit) => return Leave::Scope(exit),
                 Action::Exit => {
                     let stack = self.world.recorder.last_stack();
-                    self.hand_over(self.turns(), None, Message::Reap(me, stack));
+                    let mut turns = self.turns();
+                    if turns.crew.is_some() {
+                        turns.workers.remove(&me);
+                        drop(turns);
+                        self.submit(self.world.witness_exit(stack));
+                    } else {
+                        self.hand_over(turns, None, Message::Reap(me, stack));
+                    }
                     return Leave::Thread;
                 }
                 Action::With(target) => match self.scope(me, target) {
