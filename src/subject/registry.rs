@@ -11,6 +11,10 @@ type StartFn = fn(Arc<dyn Driver>) -> Result<Box<dyn Subject>>;
 
 pub(crate) struct BuiltIn {
     pub(crate) name: &'static str,
+    #[cfg_attr(
+        not(feature = "cli"),
+        allow(dead_code, reason = "`ctxcheck list` shows it")
+    )]
     pub(crate) summary: &'static str,
     pub(crate) start: StartFn,
 }

@@ -1,5 +1,6 @@
 //! Subjects in another process. A host loads the library there and speaks the [`protocol`].
 
+#[cfg(feature = "cli")]
 pub(crate) mod cudarc;
 mod host;
 pub(crate) mod protocol;
@@ -43,6 +44,10 @@ const PYTHON_HOST: &[(&str, &str)] = &[
 /// A library whose adapter is carried in the binary.
 pub(crate) struct Library {
     pub(crate) name: &'static str,
+    #[cfg_attr(
+        not(feature = "cli"),
+        allow(dead_code, reason = "`ctxcheck list` shows it")
+    )]
     pub(crate) summary: &'static str,
     /// What `pip install` takes, and the adapter's path and text. `None` for cudarc.
     python: Option<(&'static str, (&'static str, &'static str))>,
@@ -134,6 +139,13 @@ impl Launcher {
             }
             Adapter::File(path) if is_python(path) => (unpack(None)?, path.clone(), None),
             Adapter::File(path) => return Ok(plain(path.clone(), Vec::new())),
+            #[cfg(not(feature = "cli"))]
+            Adapter::Carried(Library { python: None, .. }) => {
+                return Err(
+                    "only the ctxcheck binary can host cudarc: run `ctxcheck check cudarc`".into(),
+                );
+            }
+            #[cfg(feature = "cli")]
             Adapter::Carried(Library { python: None, .. }) => {
                 let ourselves = std::env::current_exe().map_err(|error| error.to_string())?;
                 return Ok(plain(ourselves, vec![cudarc::COMMAND.into()]));
