@@ -145,6 +145,19 @@ fn mistakes_in_an_adapter_are_named() {
             "del use_stream\ndef use_strem(stream): pass",
             "did you mean `use_stream`",
         ),
+        (
+            "CONTRACTS = []; globals().pop('CONTRACT', 0)",
+            "did you mean `CONTRACT`",
+        ),
+        (
+            "OPERATIONS = {work: {'memory': lambda b: b}}",
+            "not `<lambda>`",
+        ),
+        ("import os; OPERATIONS = {os.getpid: {}}", "not `getpid`"),
+        (
+            "OPERATIONS = {work: {'memmory': work}}",
+            "did you mean `memory`",
+        ),
         ("del stream_handle", "no use without `stream_handle`"),
         (
             "OPERATIONS = {fill: {'takes': ['thing']}}",

@@ -28,6 +28,7 @@ ABILITIES = {
     "work on": ["work_on", "stream_handle"],
 }
 FUNCTIONS = sorted({name for names in ABILITIES.values() for name in names})
+SETTINGS = ["CASES", "CONTRACT", "FORK", "LIBRARY", "OPERATIONS"]
 
 
 class AdapterError(Exception):
@@ -44,12 +45,25 @@ class Adapter:
         exec(compile(self.source, path, "exec"), self.names)
         self.library = str(self.names.get("LIBRARY", Path(path).name))
         listed = self.names.get("OPERATIONS", {})
+        for function, traits in listed.items():
+            self._require_own_name(function, "an operation")
+            for key, value in traits.items():
+                if key == "memory":
+                    self._require_own_name(value, "`memory`")
+                elif callable(value):
+                    raise AdapterError(f"`{key}` takes no function; did you mean `memory`?")
         self.operations = {
             function.__name__.lower(): (function.__name__, traits)
             for function, traits in listed.items()
         }
         self._refuse_misspellings(path)
         self.abilities = [ability for ability in ABILITIES if self._has(ability)]
+
+    def _require_own_name(self, function: object, role: str) -> None:
+        """Steps and scripts call it by its name."""
+        name = getattr(function, "__name__", repr(function))
+        if self.names.get(name) is not function:
+            raise AdapterError(f"{role} must be a named function of the adapter, not `{name}`")
 
     def _has(self, ability: str) -> bool:
         first, *others = ABILITIES[ability]
@@ -59,7 +73,11 @@ class Adapter:
         return first in self.names
 
     def _refuse_misspellings(self, path: str) -> None:
-        """A misspelt function would silently go unchecked."""
+        """A misspelt function or setting would silently go unchecked."""
+        unset = [name for name in SETTINGS if name not in self.names]
+        for name in self.names.keys() - SETTINGS:
+            for meant in difflib.get_close_matches(name, unset, n=1, cutoff=0.88):
+                raise AdapterError(f"`{name}` is never read; did you mean `{meant}`?")
         missing = [name for name in FUNCTIONS if name not in self.names]
         for name, value in self.names.items():
             ours = inspect.isfunction(value) and value.__code__.co_filename == path
