@@ -62,7 +62,7 @@ class Adapter:
     def _require_own_name(self, function: object, role: str) -> None:
         """Steps and scripts call it by its name."""
         name = getattr(function, "__name__", repr(function))
-        if self.names.get(name) is not function:
+        if not callable(self.names.get(name)):
             raise AdapterError(f"{role} must be a named function of the adapter, not `{name}`")
 
     def _has(self, ability: str) -> bool:
