@@ -1,4 +1,4 @@
-//! Generated programs, with the answers that a GPU gave to them.
+//! Generated programs, with the answers that the model and a GPU must both give.
 
 use std::path::{Path, PathBuf};
 
@@ -67,7 +67,7 @@ fn assert_as_recorded(backend: Backend) {
 }
 
 #[test]
-fn the_model_answers_as_a_gpu_did() {
+fn the_model_answers_as_recorded() {
     assert_as_recorded(Backend::Model);
 }
 
