@@ -133,6 +133,14 @@ impl World {
             .subject()
             .ok()
             .and_then(|subject| subject.take_reported_error());
+        // A step may let go of an object's last reference. If destroying that is what failed, the
+        // step itself has still succeeded, and is held to its full effect.
+        let gives_back = |call: &str| {
+            ["Destroy", "Release", "Free"]
+                .iter()
+                .any(|verb| call.contains(verb))
+        };
+        let reported = reported.filter(|_| !fault.is_some_and(gives_back));
         if let (Outcome::Done, Some(error)) = (&outcome, reported) {
             outcome = Outcome::Failed(error);
         }
