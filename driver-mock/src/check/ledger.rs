@@ -293,9 +293,10 @@ impl Ledger {
     }
 
     pub fn failed_after_fork(&self) {
+        let starter = self.started_by.name_or_default().to_owned();
         let did = format_args!(
             "fails, as the process was forked after {} had started the driver",
-            self.started_by.name_or_default()
+            starter
         );
         self.blame(MisuseKind::ForkAfterInit, None, did);
     }
