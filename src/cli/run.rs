@@ -15,6 +15,7 @@ use crate::dropin::{DropIn, findings, run_forwarding_signals};
 use crate::finding::Policy;
 use crate::program::text::suggestion;
 use crate::report::{Report, Verdict, shell_word};
+use crate::run::plural;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -80,9 +81,9 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
     let mut report = Report::new("run", words.join(" "));
     report.summary = format!(
         "{} on {}; {} not executed",
-        counted(records.calls(), "call"),
-        counted(arguments.devices.into(), "mock device"),
-        counted(records.kernels, "kernel"),
+        plural(records.calls(), "call"),
+        plural(arguments.devices.into(), "mock device"),
+        plural(records.kernels, "kernel"),
     );
     let (sightings, unreadable) = records.sightings();
     report.findings = findings(&sightings, policy, &report.subject, arguments.backtrace);
@@ -130,7 +131,7 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
     } else if records.lost > 0 {
         Some(format!(
             "the command could not write {}, so findings may be missing; its stderr has the cause",
-            counted(records.lost, "record")
+            plural(records.lost, "record")
         ))
     } else if !static_runtimes.is_empty() && !records.used_a_context() {
         Some(STATIC_RUNTIME.into())
@@ -184,8 +185,4 @@ fn texts(records: &Records, kind: &str) -> String {
     let lines = records.lines.iter().filter(|record| record.kind == kind);
     let texts: BTreeSet<_> = lines.map(|record| record.text.as_str()).collect();
     Vec::from_iter(texts).join("\n")
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
