@@ -41,6 +41,8 @@ enum Edit {
     Redeclare(usize, Declaration),
     /// Turns a `make` into a declaration.
     Hoist(usize, Declaration),
+    /// Declares an object, and replaces a step with one that needs it.
+    ReplaceWithNew(usize, Action, Declaration),
     MoveStep(usize, Thread),
     MergeThreads {
         from: Thread,
@@ -125,6 +127,10 @@ impl Edit {
             Self::Redeclare(index, made) => program.declarations[index] = made,
             Self::Hoist(index, made) => {
                 program.steps.remove(index);
+                program.declarations.push(made);
+            }
+            Self::ReplaceWithNew(index, ref action, made) => {
+                program.steps[index].action = action.clone();
                 program.declarations.push(made);
             }
             Self::MoveStep(index, thread) => program.steps[index].thread = thread,
@@ -232,8 +238,38 @@ fn simplify_steps(program: &Program) -> Vec<Edit> {
         }
         let plainer = plainer_actions(program, &step.action).into_iter();
         edits.extend(plainer.map(|action| Edit::Replace(index, action)));
+        edits.extend(with_a_plain_stream(program, index));
     }
     edits
+}
+
+/// Some libraries give a default stream only while its device is current, which costs a step.
+fn with_a_plain_stream(program: &Program, index: usize) -> Option<Edit> {
+    let mut action = program.steps[index].action.clone();
+    let (Action::Use(target) | Action::With(target) | Action::Push(target)) = &mut action else {
+        return None;
+    };
+    let (Target::Legacy(place) | Target::PerThread(place)) = *target else {
+        return None;
+    };
+    let mut taken = HashSet::new();
+    program.clone().visit(&mut |mention| {
+        if let Mention::Name(name) = mention {
+            taken.insert(*name);
+        }
+    });
+    let name = (0..).map(Name::nth).find(|name| !taken.contains(name))?;
+    *target = Target::Named(name);
+    let made = Declaration {
+        name,
+        foreign: false,
+        object: Object::Stream {
+            place,
+            priority: 0,
+            blocking: false,
+        },
+    };
+    Some(Edit::ReplaceWithNew(index, action, made))
 }
 
 fn plainer_actions(program: &Program, action: &Action) -> Vec<Action> {
@@ -390,4 +426,29 @@ fn renumber(program: &mut Program) {
         Mention::Gpu(gpu) => *gpu = Gpu(rank(&mut gpus, *gpu) as u32),
         Mention::Name(name) => *name = Name::nth(rank(&mut names, *name)),
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As in CuPy: a `use` is lost by any scope, and a default stream needs a current device.
+    #[test]
+    fn a_default_stream_gives_way_to_one_that_needs_no_step_before_it() {
+        let fails = |program: &Program| {
+            let text = program.to_string();
+            let can_run = !text.contains("per-thread") || text.contains("foreign set");
+            let has_all = ["use ", "with ", "end"].iter().all(|it| text.contains(it));
+            can_run && has_all && !text.contains("use gpu")
+        };
+        let text = "ctxcheck 1\nt0: foreign set gpu0\nt0: use per-thread on gpu0\n\
+                    t0: with gpu0\nt0: end";
+        let mut shrinker = Shrinker::new(text.parse().unwrap(), Options::default());
+        while let Some(candidate) = shrinker.propose() {
+            if fails(&candidate) {
+                shrinker.accept(candidate);
+            }
+        }
+        assert_eq!(shrinker.best().steps.len(), 3, "{}", shrinker.best());
+    }
 }
