@@ -24,6 +24,7 @@ mod run;
 mod search;
 #[cfg(feature = "harness")]
 pub mod subject;
+mod sync;
 
 #[cfg(feature = "bench-baseline")]
 #[doc(hidden)]

@@ -20,7 +20,7 @@ pub(super) fn execute(_: &Arguments) -> Result<ExitCode, Refusal> {
     }
     text += &format!(
         "  {:38} {}\n",
-        "./adapter.py", "Your own library; see docs/adapters.md"
+        "./adapter.py", "Your own library, through an adapter that you write"
     );
     text += "\nKinds of finding:\n";
     for kind in Kind::ALL {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::Profile;
 use crate::contract::Rule;
+use crate::program::Name;
 use crate::report::Report;
 
 #[derive(Clone, Debug, Default)]
@@ -16,6 +18,8 @@ pub(crate) struct Tally {
     /// Injected failures that the subject met, by driver call.
     pub(crate) faults: BTreeMap<&'static str, u64>,
     pub(crate) rules: BTreeMap<Rule, u64>,
+    /// The subject's own operations that ran.
+    pub(crate) operations: BTreeMap<Name, u64>,
     /// Steps in which the subject did something, and a witness looked.
     pub(crate) checked: u64,
     /// Steps that chose a stream.
@@ -45,6 +49,17 @@ impl Tally {
         merge(&mut self.skipped, other.skipped);
         merge(&mut self.faults, other.faults);
         merge(&mut self.rules, other.rules);
+        merge(&mut self.operations, other.operations);
+    }
+
+    /// Names what the subject offers and a search never got it to do.
+    pub(crate) fn describe_unused(&self, profile: &Profile, report: &mut Report) {
+        let names = profile.operations.iter().map(|(name, _)| name);
+        let unused = names.filter(|name| !self.operations.contains_key(name));
+        let unused: Vec<_> = unused.map(|name| format!("`{name}`")).collect();
+        if !unused.is_empty() {
+            report.add("not checked", format!("{}: never ran", unused.join(", ")));
+        }
     }
 
     /// Says what was covered and what was not.
@@ -68,6 +83,9 @@ impl Tally {
             for (name, &count) in counts {
                 report.count(table, name, count);
             }
+        }
+        for (name, &count) in &self.operations {
+            report.count("operations", name.as_str(), count);
         }
         for &rule in Rule::ALL {
             report.count(

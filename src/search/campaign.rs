@@ -25,6 +25,7 @@ impl Check {
             false => self.search(runner, (cases, total), &mut findings, &mut tally),
         };
         tally.describe(&mut report);
+        tally.describe_unused(runner.profile(), &mut report);
         self.describe(runner, &mut report);
 
         // A symptom that no rule covers may have shrunk to a cause that one does.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::generate::{Shape, generate};
 use crate::program::Program;
+use crate::sync::lock;
 
 /// A program, or the means to draw it on the thread that will run it.
 pub(super) struct Case {
@@ -37,7 +38,7 @@ pub(super) fn in_order<T: Send>(
 ) {
     let source = Mutex::new((0u64, cases));
     let take = || {
-        let (taken, cases) = &mut *source.lock().unwrap_or_else(PoisonError::into_inner);
+        let (taken, cases) = &mut *lock(&source);
         let cases: Vec<_> = cases.take(batch).collect();
         *taken += 1;
         (!cases.is_empty()).then_some((*taken - 1, cases))

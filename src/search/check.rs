@@ -26,7 +26,11 @@ pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 /// Where a subject comes from.
 #[derive(Clone)]
 enum Source {
-    ThisProcess(Start),
+    ThisProcess {
+        start: Start,
+        /// Whether its thread-local state belongs to its instance, so that threads can be reused.
+        is_self_contained: bool,
+    },
     AnotherProcess(Adapter),
 }
 
@@ -69,7 +73,11 @@ impl Check {
         start: impl Fn(Arc<dyn Driver>) -> subject::Result<S> + Send + Sync + 'static,
     ) -> Self {
         let start: Start = Arc::new(move |driver| Ok(Box::new(start(driver)?)));
-        Self::of(name, Source::ThisProcess(start), false)
+        let source = Source::ThisProcess {
+            start,
+            is_self_contained: false,
+        };
+        Self::of(name, source, false)
     }
 
     /// Checks `ambient` or a specimen, by the name that `ctxcheck list` shows.
@@ -79,7 +87,10 @@ impl Check {
             .find(|known| known.name.eq_ignore_ascii_case(name))
         {
             Some(known) => {
-                let source = Source::ThisProcess(Arc::new(known.start));
+                let source = Source::ThisProcess {
+                    start: Arc::new(known.start),
+                    is_self_contained: known.is_self_contained,
+                };
                 Ok(Self::of(known.name, source, true))
             }
             None => {
@@ -230,15 +241,17 @@ impl Check {
                 (self.backend, self.devices),
                 self.interrupted.clone(),
             )?)),
-            Source::ThisProcess(start) => {
+            Source::ThisProcess {
+                start,
+                is_self_contained,
+            } => {
                 let local = Local::new(
                     start.clone(),
                     self.backend,
                     self.devices,
                     self.settings.timeout,
                 )?;
-                let is_ambient = self.has_command && self.name.starts_with("ambient");
-                Ok(Box::new(local.reusing_threads(is_ambient)))
+                Ok(Box::new(local.reusing_threads(*is_self_contained)))
             }
         }
     }

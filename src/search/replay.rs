@@ -85,6 +85,7 @@ pub(crate) fn replay_files(
     let mut runners = std::collections::BTreeMap::new();
     let mut tally = crate::run::Tally::default();
     let mut most_devices = 1;
+    let mut scripts_named = std::collections::BTreeMap::new();
     for (file, program, check) in &programs {
         if check.is_interrupted() {
             report.unchecked = Some("interrupted".into());
@@ -108,15 +109,18 @@ pub(crate) fn replay_files(
         if run.tally.checked + run.tally.too_large == 0 && run.findings.is_empty() {
             report.unchecked = Some(format!("{} took none of the steps of {file}", check.name));
         }
-        for (index, finding) in run.findings.iter_mut().enumerate() {
+        for finding in &mut run.findings {
             finding.add("program", file.to_string());
             if let Some(folder) = scripts
                 && let Some(script) =
                     runners[&check.name].script(finding, check.devices_for(program))
             {
-                let name = match index {
-                    0 => format!("{stem}.py"),
-                    _ => format!("{stem}.{}.py", index + 1),
+                // Programs in different folders may have one name, and each has many findings.
+                let count = scripts_named.entry(stem.to_string()).or_insert(0);
+                *count += 1;
+                let name = match *count {
+                    1 => format!("{stem}.py"),
+                    _ => format!("{stem}.{count}.py"),
                 };
                 store::attach(
                     finding,

@@ -17,6 +17,8 @@ pub(crate) struct BuiltIn {
     )]
     pub(crate) summary: &'static str,
     pub(crate) start: StartFn,
+    /// Whether its thread-local state belongs to its instance.
+    pub(crate) is_self_contained: bool,
 }
 
 pub(crate) const BUILT_IN: &[BuiltIn] = &[
@@ -24,50 +26,60 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         name: "ambient",
         summary: "The library that ships with ctxcheck (the default)",
         start: |driver| Ok(Box::new(AmbientSubject::start(driver, false)?)),
+        is_self_contained: true,
     },
     BuiltIn {
         name: "ambient-private",
         summary: "The same, with private contexts of its own",
         start: |driver| Ok(Box::new(AmbientSubject::start(driver, true)?)),
+        is_self_contained: true,
     },
     BuiltIn {
         name: "specimen:use-lost",
         summary: "Leaving a scope forgets the stream chosen by `use`, as in CuPy before 14.3",
         start: |driver| Ok(Box::new(UseLost::start(driver)?)),
+        is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:init-leaves-context",
         summary: "Start-up leaves its private context current, as in Taichi 1.1.2",
         start: |driver| Ok(Box::new(InitLeavesContext::start(driver)?)),
+        is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:decode-not-awaited",
         summary: "Conversion does not wait for the decoder's stream, as once in torchcodec",
         start: |driver| Ok(Box::new(DecodeNotAwaited::start(driver)?)),
+        is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:npp-shared-across-devices",
         summary: "One cache of NPP's device fields serves every device",
         start: |driver| Fault::NppSharedAcrossDevices.start(driver),
+        is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:npp-stale-stream",
         summary: "An NPP context keeps the stream that was current when it was first built",
         start: |driver| Fault::NppStaleStream.start(driver),
+        is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:copy-not-routed",
         summary: "Copies stay on the compute stream, as in Paddle before its routing was mended",
         start: |driver| Fault::CopyNotRouted.start(driver),
+        is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:inplace-allreduce-not-routed",
         summary: "An in-place all-reduce misses its communicator's stream, likewise",
         start: |driver| Fault::InPlaceAllReduceNotRouted.start(driver),
+        is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:launch-before-routing",
         summary: "Events follow the routed stream while the work runs on the default one, likewise",
         start: |driver| Fault::LaunchBeforeRouting.start(driver),
+        is_self_contained: false,
     },
 ];

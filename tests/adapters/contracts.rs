@@ -1,6 +1,6 @@
 //! Each contract option accepts the behaviour that it names, and no more.
 
-use crate::{Toy, signatures};
+use crate::{Toy, detail, signatures};
 
 /// `allowed` passes with the options and fails under `--strict`. `refused` fails even with them.
 #[track_caller]
@@ -168,11 +168,31 @@ fn mistakes_in_an_adapter_are_named() {
             "`need_context`",
         ),
         ("def (", "SyntaxError"),
+        ("def use_device(): pass", "`use_device()` cannot be called"),
+        ("OPERATIONS = {fill: {}}", "`fill(stream)` cannot be called"),
+        (
+            "def init(device): primery(device)",
+            ": NameError: name 'primery'",
+        ),
+        ("def init(device): os.getpit()", ": AttributeError"),
+        ("def init(device): import no_such_part", "no_such_part"),
     ];
     for (mistake, named) in mistakes {
         let refusal = Toy::with(mistake).refusal("check toy.py");
         assert!(refusal.contains(named), "{refusal}");
+        assert!(
+            !refusal.contains("--backend") && !refusal.contains("Traceback"),
+            "{refusal}"
+        );
     }
+}
+
+#[test]
+fn an_operation_that_never_runs_is_named() {
+    let toy = Toy::with("def idle(): raise NotImplementedError\nOPERATIONS[idle] = {}");
+    let report = toy.check("--cases 20");
+    assert_eq!(detail(&report, "not checked"), "`idle`: never ran");
+    assert!(report["counts"]["operations"]["allocate"].as_u64() > Some(0));
 }
 
 #[test]

@@ -131,6 +131,19 @@ def device_scope(device):
 }
 
 #[test]
+fn a_script_has_no_quotes_inside_an_f_string_which_only_new_pythons_can_read() {
+    let toy = Toy::with("def init(device):\n    use_device(int(f\"{int('0'):>{2}}{device!r}\"))");
+    toy.write_program("1.ctx", "", "init gpu0");
+    let report = toy.report("replay 1.ctx --subject toy.py --scripts .");
+    let script = fs::read_to_string(toy.path("1.py")).unwrap();
+    assert!(
+        script.contains("'{:>{}}{!r}'.format(int('0'), 2, 0)"),
+        "{script}"
+    );
+    assert!(script_fails_with(&toy, &findings(&report)[0]).contains("primary(gpu0)"));
+}
+
+#[test]
 fn state_in_a_global_gives_a_script_with_two_threads() {
     let toy = Toy::with("local = type('Global', (), {})()\ndel stream_scope, device_scope, work");
     let report = toy.check("--cases 40 --fail-fast");
@@ -189,6 +202,19 @@ def locate(memory):
         "{errors:?}"
     );
     assert!(errors[1].ends_with("expected gpu0, got 1"), "{errors:?}");
+}
+
+#[test]
+fn programs_of_one_name_get_a_script_each() {
+    let toy = Toy::with("init = use_device");
+    for gpu in ["gpu0", "gpu1"] {
+        fs::create_dir(toy.path(gpu)).unwrap();
+        toy.write_program(&format!("{gpu}/same.ctx"), "", &format!("init {gpu}"));
+    }
+    let report = toy.report("replay . --subject toy.py --scripts scripts");
+    for (finding, gpu) in findings(&report).iter().zip(["gpu0", "gpu1"]) {
+        assert!(script_fails_with(&toy, finding).contains(gpu));
+    }
 }
 
 #[test]

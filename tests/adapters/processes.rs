@@ -72,8 +72,19 @@ fn a_hang_is_a_finding_that_shrinks_and_leaves_no_process() {
 #[test]
 fn a_signal_leaves_no_process() {
     let hangs = "def init(device):\n    note_pid(os.getpid())\n    time.sleep(600)";
-    for signal in [libc::SIGINT, libc::SIGKILL] {
-        let toy = Toy::with(&format!("{SPAWNS}{hangs}"));
+    let hangs = format!("{SPAWNS}{hangs}");
+    let unforked = "FORK = False\nimport subprocess, time
+def init(device):
+    for pid in (os.getpid(), os.getpid(), subprocess.Popen(['sleep', '600']).pid):
+        note_pid(pid)
+    time.sleep(600)";
+    let cases = [
+        (libc::SIGINT, &*hangs),
+        (libc::SIGKILL, &*hangs),
+        (libc::SIGKILL, unforked),
+    ];
+    for (signal, changes) in cases {
+        let toy = Toy::with(changes);
         let mut command = toy.command("check toy.py --jobs 1 --timeout 600 --python");
         command.arg(&*PYTHON).env("TMPDIR", toy.path(""));
         let mut child = command

@@ -28,6 +28,8 @@ FAILING = {
         "first-scope-leaks first-use-pops foreign-set-in-scope private-context-lost select-in-scope"
     ),
     ("numba-0.20.1", "numba"): ("foreign-set-in-scope select-in-scope"),
+    ("cuda-core-1.2.0", "cuda-core"): "stream-on-current-device stream-without-context",
+    ("light", "cuda-core"): "",
     ("taichi-1.1.2", "taichi"): (
         "init-leaves-private-context init-replaces reset-on-another-thread "
         "sync-on-another-thread sync-replaces"

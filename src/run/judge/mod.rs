@@ -61,7 +61,7 @@ pub(crate) struct Judge {
     declared: usize,
     stepped: usize,
     /// The looks and exits after the last step, once it has been taken.
-    ending: Option<VecDeque<(Step, Role)>>,
+    ending: Option<VecDeque<Step>>,
     /// The order that is being carried out.
     current: (Order, Role),
     /// The kind of the current order's error. Whatever else it did wrong follows from that.
@@ -170,15 +170,16 @@ impl Judge {
         if let Some(step) = self.program.steps.get(self.stepped) {
             return Some((step.clone(), Role::Written(self.stepped)));
         }
-        let on_all = |action: Action, role| {
-            let threads = self.contract.live_threads();
-            threads.map(move |thread| (Step::new(thread, action.clone()), role))
-        };
         let ending = self.ending.get_or_insert_with(|| {
-            let looks = on_all(Action::Look, Role::LastLook);
-            looks.chain(on_all(Action::Exit, Role::LastLook)).collect()
+            // Out from the thread that has the turn and back again, for the fewest hand-overs.
+            let mut threads: Vec<_> = self.contract.live_threads().collect();
+            let last = self.program.steps.last().map(|step| step.thread);
+            threads.sort_by_key(|&thread| Some(thread) != last);
+            let looks = threads.iter().map(|&it| Step::new(it, Action::Look));
+            let exits = threads.iter().rev().map(|&it| Step::new(it, Action::Exit));
+            looks.chain(exits).collect()
         });
-        ending.front().cloned()
+        Some((ending.front()?.clone(), Role::LastLook))
     }
 
     fn pass_upcoming(&mut self) {
@@ -348,6 +349,9 @@ impl Judge {
             bump(&mut tally.skipped, step.action.kind());
         } else {
             bump(&mut tally.steps, step.action.kind());
+            if let Action::Call { operation, .. } = step.action {
+                bump(&mut tally.operations, operation);
+            }
             self.contract
                 .rules(step, taken, |rule| bump(&mut tally.rules, rule));
             let on_foreign = |name| self.contract.object(name).is_some_and(|one| one.foreign);

@@ -5,7 +5,7 @@
 //! each program still gets a fresh instance and a fresh model.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::{self, JoinHandle};
 
 use super::stage::spawn;
@@ -13,17 +13,32 @@ use crate::program::Thread;
 
 type Part = Box<dyn FnOnce() + Send>;
 
-#[derive(Default)]
 pub(super) struct Crew(BTreeMap<Thread, (Sender<Part>, JoinHandle<()>)>);
 
 impl Crew {
-    /// Has the thread with this number run `part`, once it is done with its last one.
+    /// A crew for the calling thread to lead. They take turns, so they keep to the core that it is
+    /// on: waking a thread on another core costs more than a step does.
+    pub(super) fn led_from_here() -> Self {
+        #[cfg(target_os = "linux")]
+        // SAFETY: all zeros is an empty set, and the core's number is checked against its size.
+        unsafe {
+            let mut cores: libc::cpu_set_t = std::mem::zeroed();
+            let core = libc::sched_getcpu();
+            if (0..libc::CPU_SETSIZE).contains(&core) {
+                libc::CPU_SET(core as usize, &mut cores);
+                libc::sched_setaffinity(0, size_of_val(&cores), &cores);
+            }
+        }
+        Self(BTreeMap::new())
+    }
+
+    /// Has the thread with this number run `part`, once it is next unparked.
     pub(super) fn assign(&mut self, thread: Thread, part: Part) -> Result<thread::Thread, String> {
         let (parts, member) = match self.0.remove(&thread) {
             Some(member) => member,
             None => {
                 let (sender, parts) = channel::<Part>();
-                (sender, spawn(move || parts.iter().for_each(|part| part()))?)
+                (sender, spawn(move || play(&parts))?)
             }
         };
         parts.send(part).map_err(|_| format!("{thread} has died"))?;
@@ -36,7 +51,19 @@ impl Crew {
     pub(super) fn dismiss(&mut self, thread: Thread) {
         if let Some((parts, member)) = self.0.remove(&thread) {
             drop(parts);
+            member.thread().unpark();
             drop(member.join());
+        }
+    }
+}
+
+/// Waits by parking, so that the wake-up for a part's first turn is the only one.
+fn play(parts: &Receiver<Part>) {
+    loop {
+        match parts.try_recv() {
+            Ok(part) => part(),
+            Err(TryRecvError::Empty) => thread::park(),
+            Err(TryRecvError::Disconnected) => return,
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::driver::{
     Address, Attribute, ContextHandle, Device, Driver, DriverError, EventHandle, HostFunction,
     StreamHandle, StreamOptions, sealed,
 };
+use crate::sync::lock;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;
 
@@ -20,13 +21,13 @@ pub(super) struct Loan(Arc<(Mutex<bool>, Condvar)>);
 impl Loan {
     fn set(&self, is_held: bool) {
         let (held, changed) = &*self.0;
-        *held.lock().unwrap_or_else(PoisonError::into_inner) = is_held;
+        *lock(held) = is_held;
         changed.notify_all();
     }
 
     pub(super) fn ends_within(&self, wait: Duration) -> bool {
         let (held, changed) = &*self.0;
-        let held = held.lock().unwrap_or_else(PoisonError::into_inner);
+        let held = lock(held);
         let waited = changed.wait_timeout_while(held, wait, |held| *held);
         !*waited.unwrap_or_else(PoisonError::into_inner).0
     }

@@ -1,12 +1,13 @@
 //! How long the subject is waited for. A fault that costs a wait must not cost it in every program.
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use super::lent::Loan;
 use crate::run::Error;
+use crate::sync::lock;
 
 /// How long the subject's own threads get to clear up after it has been dropped.
 const LONGEST_CLEARING: Duration = Duration::from_secs(2);
@@ -40,7 +41,7 @@ impl Patience {
 
     /// Whether to give up on an operation that has made no headway for so many glances.
     pub(super) fn gives_up(&self, operation: String, glances: u32) -> bool {
-        let mut hanging = self.hanging.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut hanging = lock(&self.hanging);
         let has_hung = glances >= GLANCES || hanging.contains(&operation);
         if has_hung {
             hanging.insert(operation);

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::lent::{Lent, Loan};
 use super::{Recorder, Start};
@@ -12,6 +12,7 @@ use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Foreign, Gpu, Name, Object, Place, Target};
 use crate::run::{Effect, Getters, Made, Observation, Outcome, Stack};
 use crate::subject::{self, Error, Subject, Work};
+use crate::sync::lock;
 
 /// The subject's side of a named object.
 pub(super) enum Held {
@@ -100,7 +101,7 @@ impl World {
     }
 
     fn things(&self) -> MutexGuard<'_, Things> {
-        self.things.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.things)
     }
 
     pub(super) fn subject(&self) -> subject::Result<Arc<dyn Subject>> {
@@ -135,12 +136,8 @@ impl World {
             .and_then(|subject| subject.take_reported_error());
         // A step may let go of an object's last reference. If destroying that is what failed, the
         // step itself has still succeeded, and is held to its full effect.
-        let gives_back = |call: &str| {
-            ["Destroy", "Release", "Free"]
-                .iter()
-                .any(|verb| call.contains(verb))
-        };
-        let reported = reported.filter(|_| !fault.is_some_and(gives_back));
+        let is_a_destructors = self.recorder.take_failure_to_give_back();
+        let reported = reported.filter(|_| !is_a_destructors);
         if let (Outcome::Done, Some(error)) = (&outcome, reported) {
             outcome = Outcome::Failed(error);
         }

@@ -6,13 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::driver::{
     Address, Attribute, ContextHandle, Cuda, Device, Driver, DriverError, EventHandle,
     HostFunction, Status, StreamHandle, StreamOptions, sealed,
 };
 use crate::run::{Error, plural};
+use crate::sync::lock;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;
 
@@ -80,7 +81,7 @@ impl Pool {
     }
 
     fn contexts(&self) -> MutexGuard<'_, Contexts> {
-        self.contexts.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.contexts)
     }
 
     fn real(&self, device: Device) -> Device {

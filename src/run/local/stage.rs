@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
 use super::crew::Crew;
@@ -16,6 +16,7 @@ use super::{Patience, Recorder, Start};
 use crate::program::{Action, Exit, Step, Target, Thread};
 use crate::run::{Error, Judge, Observation, Order, Outcome, Run, Stack};
 use crate::subject::{self, Body};
+use crate::sync::lock;
 
 /// A thread's stack, for a program that cannot nest deeper than this and for one that can. The C
 /// library keeps a few small stacks for the next thread, and maps a large one afresh each time.
@@ -115,7 +116,7 @@ pub(super) fn run_with_crew(
     start: Start,
 ) -> Result<Vec<Result<Run, Error>>, Error> {
     let run_all = move || {
-        let mut crew = Some(Crew::default());
+        let mut crew = Some(Crew::led_from_here());
         let run_one = |(judge, recorder)| {
             let stage = Stage::new(judge, recorder, start.clone(), crew.take());
             let outcome = stage.set_up_and_clear_away();
@@ -155,7 +156,7 @@ impl Stage {
     }
 
     fn turns(&self) -> MutexGuard<'_, Turns> {
-        self.turns.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.turns)
     }
 
     /// Gives the turns, locked at the order that hung, if one does.

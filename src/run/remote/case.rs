@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use driver_mock::abi::records;
 
 use super::request::request;
-use super::{Remote, Seat, lock};
+use super::{Remote, Seat};
 use crate::driver::StreamHandle;
 use crate::finding::Finding;
 use crate::program::{Action, Gpu};
@@ -16,6 +16,7 @@ use crate::subject::process::protocol::{
     self, ContextLine, Expectation, Landing, Reply, Request, Verb, View,
 };
 use crate::subject::process::{Silence, describe_exit};
+use crate::sync::lock;
 
 /// The least that a step which is known to hang is waited for.
 const SHORTEST_WAIT: Duration = Duration::from_millis(500);
@@ -180,6 +181,10 @@ impl<'a> Case<'a> {
         let outcome = match (reply.outcome, reply.error.or(reply.reported)) {
             (Some(protocol::Outcome::Unsupported), _) => Outcome::Unsupported,
             (Some(protocol::Outcome::Done), None) => Outcome::Done,
+            (Some(protocol::Outcome::Broken), error) => Outcome::Broken(format!(
+                "the adapter is wrong, or its library is not fully installed: {}",
+                error.unwrap_or_default()
+            )),
             (_, error) => self.failure(error.unwrap_or_default()),
         };
         let view = reply.driver.ok_or_else(|| {
@@ -267,6 +272,10 @@ impl<'a> Case<'a> {
         {
             let cause = format!("the mock failed, which is a bug in ctxcheck: {cause}");
             return Err(Outcome::Broken(cause));
+        }
+        if news.lost > 0 {
+            let cause = "the mock could not write down what it saw; is the disk of TMPDIR full?";
+            return Err(Outcome::Broken(cause.into()));
         }
         let findings = sightings.iter().map(|one| Finding::from(&one.violation));
         Ok(findings.filter(Finding::is_error).collect())

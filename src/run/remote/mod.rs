@@ -6,7 +6,7 @@ mod request;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use case::{Case, Transcript};
@@ -21,6 +21,7 @@ use crate::report::Report;
 use crate::subject::Operation;
 use crate::subject::process::protocol::{Hello, Reply, ScriptRequest};
 use crate::subject::process::{Adapter, Host, Launcher};
+use crate::sync::lock;
 
 /// A host tries up to two scripts, for half a minute each.
 const TIME_FOR_A_SCRIPT: Duration = Duration::from_secs(90);
@@ -71,10 +72,6 @@ pub(crate) struct Remote {
     /// The kinds of step that have outlasted the whole timeout. Shrinking waits less for them.
     hanging: Mutex<BTreeSet<String>>,
     interrupted: Arc<AtomicBool>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Remote {

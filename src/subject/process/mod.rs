@@ -202,11 +202,18 @@ impl Launcher {
                      or name the library's own Python with --python"
                 ));
             }
+            Ok(Hello {
+                error: Some(cause),
+                in_adapter: true,
+                ..
+            }) => return Err(format!("the adapter is wrong: {cause}")),
             Ok(hello) => hello.error.unwrap_or_default(),
             Err(Silence::Exited(code)) => format!("its process {}", describe_exit(code)),
             Err(Silence::TimedOut) => format!("it said nothing in {TIME_TO_START:?}"),
             Err(Silence::Interrupted) => return Err("interrupted".into()),
-            Err(Silence::Garbled(cause)) => cause,
+            Err(Silence::Garbled(cause)) => {
+                return Err(format!("the subject would not start: {cause}"));
+            }
         };
         let mut lines = vec![format!("the subject would not start: {}", cause.trim())];
         let printed = host.last_words();

@@ -14,6 +14,8 @@ pub(crate) struct Hello {
     pub(crate) error: Option<String>,
     /// The module that could not be imported, if that is why.
     pub(crate) missing: Option<String>,
+    /// Whether the error is the adapter's own, which no other backend would mend.
+    pub(crate) in_adapter: bool,
     pub(crate) library: String,
     /// Whether the host outlives a case. If not, it is started again for each.
     pub(crate) forks: bool,
@@ -163,6 +165,8 @@ pub(crate) enum Outcome {
     Done,
     Failed,
     Unsupported,
+    /// The adapter or the installation is at fault, so nothing is learnt of the library.
+    Broken,
 }
 
 /// The answer to any request.

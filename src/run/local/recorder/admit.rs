@@ -145,7 +145,9 @@ impl Recorder {
     /// Starts a call that gives a resource back. One that is made to fail settles the debt.
     pub(super) fn enter_to_destroy(&self, call: &'static str, resource: Resource) -> Result {
         self.enter(call).map(drop).inspect_err(|_| {
-            let resources = &mut self.state().books.resources;
+            let mut state = self.state();
+            state.failed_to_give_back = true;
+            let resources = &mut state.books.resources;
             resources
                 .entry(resource)
                 .and_modify(|entry| entry.owed = false);
@@ -190,6 +192,7 @@ impl Recorder {
     ) -> Result {
         self.enter(call).map(drop).inspect_err(|_| {
             let mut state = self.state();
+            state.failed_to_give_back = true;
             if let Some(entry) = context.and_then(|one| state.books.contexts.get_mut(&one)) {
                 entry.forgiven += 1;
             }

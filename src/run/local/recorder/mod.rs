@@ -5,7 +5,7 @@ mod admit;
 mod calls;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use driver_mock::ThreadId;
 use driver_mock::check::{Misuse, MisuseKind, Violation};
@@ -17,6 +17,7 @@ use crate::finding::Finding;
 use crate::program::{Gpu, Thread};
 use crate::run::timeline::{Call, Lane};
 use crate::run::{Effect, Made, SeenContext, Stack};
+use crate::sync::lock;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;
 
@@ -26,6 +27,8 @@ struct State {
     /// How many more of the subject's calls it takes to reach the one that fails.
     fault_in: Option<u32>,
     failed_call: Option<&'static str>,
+    /// Whether that call was to destroy, free or release something.
+    failed_to_give_back: bool,
     /// Whether any call of the program has been made to fail.
     has_injected: bool,
     /// The first of the subject's calls in this step that failed by itself.
@@ -95,8 +98,7 @@ impl Recorder {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        let state = self.shared.state.lock();
-        state.unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared.state)
     }
 
     fn backend(&self) -> &dyn Driver {
@@ -104,8 +106,7 @@ impl Recorder {
     }
 
     fn experiment(&self) -> Option<MutexGuard<'_, Experiment>> {
-        let experiment = self.shared.experiment.as_ref()?.lock();
-        Some(experiment.unwrap_or_else(PoisonError::into_inner))
+        self.shared.experiment.as_ref().map(lock)
     }
 
     pub(super) fn take_experiment(&self) -> Experiment {
@@ -168,6 +169,10 @@ impl Recorder {
             state.failed_call.take(),
             std::mem::take(&mut state.books.effects),
         )
+    }
+
+    pub(super) fn take_failure_to_give_back(&self) -> bool {
+        std::mem::take(&mut self.state().failed_to_give_back)
     }
 
     /// After an injected fault, other failures may follow from it.

@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::thread;
 
 use serde::Serialize;
 
 use super::protocol::{Hello, Outcome, Reply, Request, VERSION, Verb};
 use crate::driver::{ContextHandle, Cuda, Device, Driver, StreamHandle};
+use crate::sync::lock;
 use adapter::{Cudarc, Result};
 
 /// The hidden subcommand that runs [`serve`].
@@ -68,7 +69,7 @@ fn take_steps(
         // The mock notes where a thread's work lands from its first look on.
         witness::look(driver, &[], false)?;
         for request in &requests {
-            let mut case = case.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut case = lock(case);
             let mut reply = case.take(driver, &request).unwrap_or_else(|error| Reply {
                 outcome: Some(Outcome::Failed),
                 error: Some(error.to_string()),

@@ -3,11 +3,12 @@
 import difflib
 import inspect
 import sys
+import traceback
 import types
 from pathlib import Path
 from typing import Any
 
-from . import Message
+from . import Message, summarize
 
 # The protocol's name for each ability, and the functions that it takes.
 ABILITIES = {
@@ -28,6 +29,12 @@ ABILITIES = {
     "work on": ["work_on", "stream_handle"],
 }
 FUNCTIONS = sorted({name for names in ABILITIES.values() for name in names})
+ARGUMENT_COUNTS = {
+    **{name: [1] for name in FUNCTIONS},
+    **{name: [0] for name in ("pop", "current_device", "current_stream", "work")},
+    **{name: [0, 1] for name in ("make_stream", "default_stream", "per_thread_stream")},
+    "adopt_stream": [2],
+}
 SETTINGS = ["CASES", "CONTRACT", "FORK", "LIBRARY", "OPERATIONS"]
 
 
@@ -35,8 +42,29 @@ class AdapterError(Exception):
     """The adapter file is wrong, as opposed to its library."""
 
 
+def mistake(error: BaseException, path: str) -> str | None:
+    """What and where, if the adapter at this path raised the error by a slip of its own."""
+    if isinstance(error, AdapterError):
+        return str(error)
+    if isinstance(error, SyntaxError) and error.filename == path:
+        return f"{path}:{error.lineno}: SyntaxError: {error.msg}"
+    raiser = traceback.extract_tb(error.__traceback__)[-1]
+    if isinstance(error, NameError | AttributeError | TypeError) and raiser.filename == path:
+        return f"{path}:{raiser.lineno}: {summarize(error)}"
+    return None
+
+
+def _accepts(function: types.FunctionType, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
 class Adapter:
     def __init__(self, path: str) -> None:
+        self.path = path
         self.source = Path(path).read_bytes()
         sys.path.insert(0, str(Path(path).resolve().parent))
         module = sys.modules["ctxcheck_adapter"] = types.ModuleType("ctxcheck_adapter")
@@ -57,6 +85,7 @@ class Adapter:
             for function, traits in listed.items()
         }
         self._refuse_misspellings(path)
+        self._refuse_wrong_parameters()
         self.abilities = [ability for ability in ABILITIES if self._has(ability)]
 
     def _require_own_name(self, function: object, role: str) -> None:
@@ -84,6 +113,16 @@ class Adapter:
             if ours and name not in FUNCTIONS and name[0] != "_" and name not in self.operations:
                 for meant in difflib.get_close_matches(name, missing, n=1, cutoff=0.9):
                     raise AdapterError(f"`{name}` is never called; did you mean `{meant}`?")
+
+    def _refuse_wrong_parameters(self) -> None:
+        """Such a call would fail, and pass for a fault of the library's."""
+        taken = {name: [len(traits.get("takes", []))] for name, traits in self.operations.values()}
+        for name, counts in {**ARGUMENT_COUNTS, **taken}.items():
+            function = self.names.get(name)
+            if inspect.isfunction(function) and not any(_accepts(function, it) for it in counts):
+                wanted = " or ".join(map(str, counts))
+                signature = f"{name}({', '.join(inspect.signature(function).parameters)})"
+                raise AdapterError(f"`{signature}` cannot be called: it is given {wanted} argument(s)")
 
     def takes_device(self, function: str) -> bool:
         """A maker of streams that takes no device works on the current one."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import Message, raw, summarize, witness
-from .adapter import Adapter
+from .adapter import Adapter, mistake
 from .steps import EXITS, Steps
 
 
@@ -66,8 +66,11 @@ class Case:
             reply = {"outcome": "done", **self._take(request, scopes)}
         except NotImplementedError:
             reply = {"outcome": "unsupported"}
+        except ImportError as error:
+            reply = {"outcome": "broken", "error": summarize(error)}
         except BaseException as error:
-            reply = {"outcome": "failed", "error": summarize(error)}
+            slip = mistake(error, self._adapter.path)
+            reply = {"outcome": "broken" if slip else "failed", "error": slip or summarize(error)}
         if request["do"] == "drop":
             gc.collect()
         if self._destructor_errors:

@@ -34,6 +34,9 @@ class Channel:
         while line:
             line = line[os.write(self._socket, line) :]
 
+    def close(self) -> None:
+        self._lines.close()
+
     def hand_back(self) -> None:
         os.dup2(self._socket, 0)
 
@@ -45,11 +48,14 @@ def serve(path: str) -> None:
     channel = Channel()
     faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.version_info < (3, 10):  # noqa: UP036
+        channel.send({"protocol": PROTOCOL, "error": "ctxcheck needs Python 3.10 or later"})
+        return
+    from .adapter import Adapter, mistake
+
+    _end_group_with_host(channel)
     try:
-        if sys.version_info < (3, 10):  # noqa: UP036
-            raise RuntimeError("ctxcheck needs Python 3.10 or later")
         from . import bindings, script, witness
-        from .adapter import Adapter
         from .case import Case
 
         if witness.ON_MOCK:
@@ -64,7 +70,9 @@ def serve(path: str) -> None:
             _restart_with_wheels(channel)
         traceback.print_exc()
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        channel.send({"protocol": PROTOCOL, "error": describe(error), "missing": missing})
+        slip = mistake(error, path)
+        cause = {"error": slip or describe(error), "missing": missing, "in_adapter": bool(slip)}
+        channel.send({"protocol": PROTOCOL, **cause})
         return
 
     def run_case() -> int:
@@ -76,10 +84,6 @@ def serve(path: str) -> None:
             case.dispatch(request)
         return 0
 
-    if forks and os.getpgrp() == os.getpid():
-        # If ctxcheck is killed outright, what the library has started must end too.
-        signal.signal(signal.SIGHUP, lambda *_: os.killpg(0, signal.SIGKILL))
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGHUP)
     # Children then neither scan nor copy the pages of what was imported.
     gc.freeze()
     for request in channel:
@@ -90,8 +94,19 @@ def serve(path: str) -> None:
         elif request["do"] == "script":
             text, confirmed = script.best(adapter, request, _in_child if forks else None)
             channel.send({"outcome": "done", "script": text, "confirmed": confirmed})
-    if os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGKILL)
+
+
+def _end_group_with_host(channel: Channel) -> None:
+    """If ctxcheck is killed outright the kernel ends the host, and a watcher ends the rest."""
+    host = os.getpid()
+    if os.getpgrp() != host or os.fork() != 0:
+        return
+    channel.close()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGHUP)
+    if os.getppid() == host:
+        signal.sigwait([signal.SIGHUP])
+    os.killpg(0, signal.SIGKILL)
 
 
 def _restart_with_wheels(channel: Channel) -> None:

@@ -35,6 +35,32 @@ class _Substitute(ast.NodeTransformer):
         return self._values.get(node.id, node)
 
 
+class _Portable(ast.NodeTransformer):
+    """From Python 3.12, `ast.unparse` quotes inside an f-string in a way that 3.11 cannot read."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
+        if not any("'" in ast.unparse(field.value) for field in fields):
+            return node
+        values: list[ast.expr] = []
+        template = self._template(node, values)
+        return ast.Call(ast.Attribute(ast.Constant(template), "format"), values, [])
+
+    def _template(self, node: ast.expr, values: list[ast.expr]) -> str:
+        match node:
+            case ast.JoinedStr(values=parts):
+                return "".join(self._template(part, values) for part in parts)
+            case ast.FormattedValue(value=value, conversion=conversion, format_spec=spec):
+                values.append(self.visit(value))
+                converted = f"!{chr(conversion)}" if conversion >= 0 else ""
+                return "{" + converted + (f":{self._template(spec, values)}" if spec else "") + "}"
+        return str(ast.literal_eval(node)).replace("{", "{{").replace("}", "}}")
+
+
+def _unparse(tree: ast.AST) -> str:
+    return ast.unparse(_Portable().visit(tree))
+
+
 class Definitions(ast.NodeTransformer):
     """The top-level statements of some modules."""
 
@@ -69,7 +95,7 @@ class Definitions(ast.NodeTransformer):
 
     def inline(self, code: str) -> str:
         """Replaces each call of a one-line function with its line."""
-        return ast.unparse(self.visit(ast.parse(code)))
+        return _unparse(self.visit(ast.parse(code)))
 
     def needed_by(self, code: str) -> str:
         """The definitions that the code leads to, and every statement that is run for effect."""
@@ -83,6 +109,6 @@ class Definitions(ast.NodeTransformer):
         # Plain imports go first, unless something must be run before them.
         if all(map(_defines, kept)):
             kept.sort(key=lambda it: not isinstance(it, ast.Import | ast.ImportFrom))
-        texts = dict.fromkeys(ast.unparse(statement) for statement in kept)
+        texts = dict.fromkeys(map(_unparse, kept))
         spaced = "\n".join(f"\n{text}\n" if "\n" in text else text for text in texts)
         return spaced.replace("\n\n\n", "\n\n").strip()
