@@ -12,6 +12,18 @@ use crate::driver::{ContextHandle, Device, DriverError};
 ///
 /// The context lives while a clone exists, a stream of it lives, or `ambient` has it bound or
 /// saved on some thread.
+///
+/// ```
+/// # #[cfg(feature = "model")] {
+/// # use ctxcheck::driver::Device;
+/// # let ambient = ctxcheck::ambient::Ambient::new(ctxcheck::driver::Model::new(2))?;
+/// let private = ambient.make_context(Device(0))?;
+/// assert_ne!(&private, ambient.context(Device(0))?);
+/// let inside = ambient.with(&private, || ambient.current_stream())??;
+/// assert_eq!(inside, Some(private.legacy_stream()));
+/// # }
+/// # Ok::<(), ctxcheck::ambient::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Context {
     pub(super) instance: InstanceId,

@@ -36,9 +36,21 @@ impl Ambient {
     ///
     /// The future starts with `target` and with no other stream chosen. What it chooses with
     /// [`use_`](Self::use_) or a scope lasts across `await`, and no thread or other future sees
-    /// it. If the future is cancelled, it is dropped with its choices in force.
+    /// it. If the future is cancelled, it is dropped with its choices in force. A guard that was
+    /// made outside the future and is dropped inside it counts as [forgotten](super::Scope).
     ///
     /// The output is an error if the context could not be bound or put back around a poll.
+    ///
+    /// ```
+    /// # use ctxcheck::ambient::{Ambient, Error, Stream};
+    /// async fn decode(ambient: &Ambient, stream: &Stream) -> Result<(), Error> {
+    ///     let body = async {
+    ///         assert_eq!(ambient.current_stream_handle()?, Some(stream.handle()));
+    ///         Ok(())
+    ///     };
+    ///     ambient.carry(stream, body)?.await?
+    /// }
+    /// ```
     pub fn carry<'a, F: IntoFuture>(
         &self,
         target: impl Into<Target<'a>>,

@@ -105,6 +105,18 @@ pub(super) fn twice<T>(call: impl Fn() -> Result<T, DriverError>) -> Result<T, D
 ///
 /// Dropping it closes the calling thread's pushes. A context that another thread still has bound,
 /// or that [`use_`](Self::use_) left current, lives until that thread exits.
+///
+/// ```
+/// # #[cfg(feature = "model")] {
+/// # use ctxcheck::driver::Device;
+/// # let ambient = ctxcheck::ambient::Ambient::new(ctxcheck::driver::Model::new(2))?;
+/// ambient.use_(Device(1))?;
+/// let elsewhere = std::thread::scope(|threads| threads.spawn(|| ambient.current_device()).join());
+/// assert_eq!(elsewhere.unwrap()?, None);
+/// assert_eq!(ambient.current_device()?, Some(Device(1)));
+/// # }
+/// # Ok::<(), ctxcheck::ambient::Error>(())
+/// ```
 pub struct Ambient {
     pub(super) id: InstanceId,
     pub(super) backend: Arc<Backend>,
@@ -195,6 +207,14 @@ impl fmt::Debug for Ambient {
 }
 
 /// Options for starting an [`Ambient`]. Starting calls `cuInit`, makes no context and binds none.
+///
+/// ```no_run
+/// let ambient = ctxcheck::ambient::Ambient::builder()
+///     .private_contexts(true)
+///     .on_error(|error| eprintln!("cleaning up: {error}"))
+///     .cuda()?;
+/// # Ok::<(), ctxcheck::ambient::Error>(())
+/// ```
 #[must_use]
 pub struct Builder {
     private_contexts: bool,

@@ -1,5 +1,9 @@
 //! The current context and stream of each thread, with scopes that put them back.
 //!
+//! [`Ambient`] has the scopes and getters. It also builds an [`NppStreamContext`], routes an
+//! [`Operation`] to its stream, orders operations in a [`Plan`], and lets a future
+//! [`carry`](Ambient::carry) a stream. `docs/ambient.md` is the manual.
+//!
 //! ```
 //! # #[cfg(feature = "model")] {
 //! use ctxcheck::ambient::Ambient;

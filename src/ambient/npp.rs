@@ -9,7 +9,20 @@ use crate::driver::{Attribute, ContextHandle, Device, DriverError, StreamHandle}
 /// NPP's `NppStreamContext`, to be passed by value. The layout is that of NPP 12.3 to 13.2.
 ///
 /// It does not keep its stream alive: use it while the stream is current or saved.
+///
+/// ```
+/// # #[cfg(feature = "model")] {
+/// # use ctxcheck::driver::Device;
+/// # let ambient = ctxcheck::ambient::Ambient::new(ctxcheck::driver::Model::new(2))?;
+/// let stream = ambient.make_stream(Device(1), Default::default())?;
+/// let _scope = ambient.enter(&stream)?;
+/// let npp = ambient.npp_context()?;
+/// assert_eq!((npp.device, npp.stream), (1, stream.handle()));
+/// # }
+/// # Ok::<(), ctxcheck::ambient::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Exhaustive: NPP fixes the fields, and a `Router` has to build one.
 #[repr(C)]
 pub struct NppStreamContext {
     /// `hStream`.

@@ -7,6 +7,7 @@ use crate::driver::{Address, Device};
 
 /// Where an operation runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Place {
     /// On the calling thread.
     Host,
@@ -79,6 +80,15 @@ impl From<Address> for Buffer {
 
 /// A piece of work, described so that it can be routed and ordered. The work itself is a closure,
 /// given to [`launch`](super::Ambient::launch) or [`run_plan`](super::Ambient::run_plan).
+///
+/// ```
+/// use ctxcheck::ambient::{Kind, Operation, Route};
+/// use ctxcheck::driver::Device;
+///
+/// let upload = Operation::new(Kind::HostToDevice, Device(0));
+/// assert_eq!(upload.route(), Route::HostToDevice(Device(0)));
+/// assert_eq!(upload.on_stream("io").route(), Route::Named(Device(0), "io".into()));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Operation {

@@ -12,6 +12,19 @@ use crate::driver::{ContextHandle, Device, Driver, DriverError, StreamHandle, St
 /// A shared reference to a stream, which knows its context.
 ///
 /// The stream lives while a clone exists, or any thread has it current or saved.
+///
+/// ```
+/// # #[cfg(feature = "model")] {
+/// # use ctxcheck::driver::{Device, StreamOptions};
+/// # let ambient = ctxcheck::ambient::Ambient::new(ctxcheck::driver::Model::new(2))?;
+/// let urgent = ambient.make_stream(Device(1), StreamOptions::default().priority(-1))?;
+/// ambient.use_(&urgent)?;
+/// drop(urgent);
+/// let current = ambient.current_stream()?.unwrap();
+/// assert_eq!(ambient.priority(&current)?, -1);
+/// # }
+/// # Ok::<(), ctxcheck::ambient::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Stream {
     pub(super) instance: InstanceId,

@@ -2,6 +2,23 @@
 //!
 //! It knows names, never handles, and shares no logic with the model or with any subject.
 //! `docs/contract.md` gives the rules in words.
+//!
+//! A subject that rightly differs from the default says so with [`Options`]:
+//!
+//! ```
+//! use ctxcheck::contract::Options;
+//! use ctxcheck::subject::Subject;
+//!
+//! struct Library;
+//!
+//! impl Subject for Library {
+//!     fn contract(&self) -> Options {
+//!         let mut options = Options::default();
+//!         options.private_contexts = true;
+//!         options
+//!     }
+//! }
+//! ```
 
 mod admit;
 mod lifetime;

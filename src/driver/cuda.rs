@@ -101,6 +101,16 @@ macro_rules! call {
 }
 
 /// The real driver, loaded at run time. Building needs no CUDA toolkit.
+///
+/// ```no_run
+/// use ctxcheck::driver::{Cuda, Driver};
+///
+/// // SAFETY: it is given no handle.
+/// let cuda = unsafe { Cuda::load() }?;
+/// cuda.init()?;
+/// println!("{} devices", cuda.device_count()?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Cuda {
     library: &'static Library,
     calls: Calls,
@@ -135,14 +145,16 @@ impl Cuda {
     }
 
     /// The newest CUDA version that the driver supports, as major and minor.
-    pub fn version(&self) -> Result<(i32, i32), DriverError> {
+    #[cfg_attr(not(feature = "harness"), allow(dead_code))]
+    pub(crate) fn version(&self) -> Result<(i32, i32), DriverError> {
         let mut version = 0;
         call!(self.cuDriverGetVersion(&mut version))?;
         Ok((version / 1000, version % 1000 / 10))
     }
 
     /// The device's product name.
-    pub fn device_name(&self, device: Device) -> Result<String, DriverError> {
+    #[cfg_attr(not(feature = "harness"), allow(dead_code))]
+    pub(crate) fn device_name(&self, device: Device) -> Result<String, DriverError> {
         let mut name = [0u8; 256];
         let (start, room) = (name.as_mut_ptr().cast(), name.len() as c_int);
         call!(self.cuDeviceGetName(start, room, ordinal(device)))?;

@@ -123,7 +123,7 @@ impl StreamOptions {
     }
 
     /// The flags of `cuStreamCreate`.
-    pub fn flags(self) -> u32 {
+    pub(crate) fn flags(self) -> u32 {
         u32::from(!self.blocking)
     }
 }

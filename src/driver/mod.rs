@@ -2,6 +2,16 @@
 //!
 //! There are two backends: [`Cuda`] calls the real driver, and `Model` (feature `model`)
 //! answers from memory, with any number of devices.
+//!
+//! ```
+//! use ctxcheck::driver::{Attribute, Device, Driver, DriverError};
+//!
+//! /// Works on either backend.
+//! fn multiprocessors(driver: &dyn Driver, device: Device) -> Result<i32, DriverError> {
+//!     driver.init()?;
+//!     driver.device_attribute(device, Attribute::MultiprocessorCount)
+//! }
+//! ```
 
 mod cuda;
 mod error;

@@ -13,6 +13,17 @@ use super::{
 };
 
 /// A machine with as many devices as wanted and no GPU. Clones share it.
+///
+/// ```
+/// use ctxcheck::ambient::Ambient;
+/// use ctxcheck::driver::{Device, Model};
+///
+/// let model = Model::new(8);
+/// let ambient = Ambient::new(model.clone())?;
+/// assert_eq!(ambient.with(Device(7), || model.stack().len())?, 1);
+/// assert_eq!(model.stack(), []);
+/// # Ok::<(), ctxcheck::ambient::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Model {
     machine: Machine,

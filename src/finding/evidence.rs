@@ -7,21 +7,20 @@ use serde::Serialize;
 
 /// A driver call that has a part in a finding.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Site {
+pub(crate) struct Site {
     /// Its part: `first` or `second` in a race, or else `call`, `made` or `ended`.
-    pub role: &'static str,
+    pub(crate) role: &'static str,
     /// The driver's function.
-    pub call: String,
+    pub(crate) call: String,
     /// The calling thread, numbered in the order of first calls.
-    pub thread: u64,
+    pub(crate) thread: u64,
     /// As much of its stack as was taken, innermost first, and Python's frames before native ones.
-    pub stack: Vec<Frame>,
+    pub(crate) stack: Vec<Frame>,
 }
 
 impl Site {
     /// The innermost frame outside the bindings to CUDA, standard libraries and Python packages.
-    pub fn caller(&self) -> Option<&Frame> {
+    pub(crate) fn caller(&self) -> Option<&Frame> {
         // Under Python, the interpreter's native frames say nothing.
         let is_python = |frame: &Frame| frame.address.is_none();
         let innermost = self.stack.first()?;
@@ -35,18 +34,17 @@ impl Site {
 
 /// One frame of a stack, with as much as is known of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-#[non_exhaustive]
-pub struct Frame {
+pub(crate) struct Frame {
     /// The function, demangled.
-    pub function: Option<String>,
+    pub(crate) function: Option<String>,
     /// The source file.
-    pub file: Option<String>,
+    pub(crate) file: Option<String>,
     /// The line in that file.
-    pub line: Option<u64>,
+    pub(crate) line: Option<u64>,
     /// The executable or shared library. Python's frames have none.
-    pub library: Option<String>,
+    pub(crate) library: Option<String>,
     /// The return address within that library.
-    pub address: Option<u64>,
+    pub(crate) address: Option<u64>,
 }
 
 impl Frame {
@@ -112,44 +110,41 @@ pub(super) fn without_parameters(function: &str) -> &str {
 
 /// Two accesses that nothing orders.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Race {
+pub(crate) struct Race {
     /// The accesses, in the order of their calls.
-    pub accesses: [Access; 2],
+    pub(crate) accesses: [Access; 2],
     /// The memory that they touch.
-    pub allocation: String,
+    pub(crate) allocation: String,
     /// The bytes that both touch, as offsets into it.
-    pub bytes: Range<u64>,
+    pub(crate) bytes: Range<u64>,
     /// What was queued and waited for around them, oldest first.
-    pub timeline: Vec<Moment>,
+    pub(crate) timeline: Vec<Moment>,
 }
 
 /// One side of a race.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Access {
+pub(crate) struct Access {
     /// What it does to the bytes, such as `reads` or `may write`.
-    pub action: &'static str,
+    pub(crate) action: &'static str,
     /// Its stream, or `the host`.
-    pub stream: String,
+    pub(crate) stream: String,
     /// The kernel's name, for a launch.
-    pub kernel: Option<String>,
+    pub(crate) kernel: Option<String>,
     /// Its index in the timeline.
-    pub moment: usize,
+    pub(crate) moment: usize,
 }
 
 /// One operation or wait in a timeline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Moment {
+pub(crate) struct Moment {
     /// Its stream, or `the host`.
-    pub stream: String,
+    pub(crate) stream: String,
     /// The driver's function.
-    pub call: String,
+    pub(crate) call: String,
     /// Whether it is a wait, be it asked for or implied.
-    pub waits: bool,
+    pub(crate) waits: bool,
     /// The index of the moment that it waits for, unless that is too old to be shown.
-    pub waits_for: Option<usize>,
+    pub(crate) waits_for: Option<usize>,
     /// Whether moments before this one are left out.
-    pub after_gap: bool,
+    pub(crate) after_gap: bool,
 }

@@ -105,15 +105,20 @@ impl fmt::Display for Severity {
     }
 }
 
-impl FromStr for Kind {
-    type Err = String;
+/// A name that no [`Kind`] has. Its message suggests the nearest.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct UnknownKind(String);
 
-    fn from_str(name: &str) -> Result<Self, String> {
+impl FromStr for Kind {
+    type Err = UnknownKind;
+
+    fn from_str(name: &str) -> Result<Self, UnknownKind> {
         let mut kinds = Self::ALL.iter().copied();
         let found = kinds.find(|kind| kind.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
             let hint = suggestion(name, Self::ALL.iter().map(|kind| kind.name()));
-            format!("`{name}` is not a kind of finding{hint}")
+            UnknownKind(format!("`{name}` is not a kind of finding{hint}"))
         })
     }
 }

@@ -1,4 +1,15 @@
 //! Something wrong, with its evidence. Every command reports this one type.
+//!
+//! ```
+//! use ctxcheck::{Check, finding::Kind};
+//!
+//! let report = Check::named("specimen:use-lost")?.cases(100).run()?;
+//! let finding = &report.findings[0];
+//! assert_eq!(finding.kind, Kind::StreamNotRestored);
+//! let shrunk = &finding.trace.as_ref().unwrap().program;
+//! assert_eq!(shrunk.steps().len(), 3);
+//! # Ok::<(), ctxcheck::Error>(())
+//! ```
 
 mod evidence;
 #[cfg(any(feature = "cli", test))]
@@ -10,11 +21,17 @@ mod suppression;
 mod tests;
 mod violation;
 
-pub use evidence::{Access, Frame, Moment, Race, Site};
+#[cfg(any(feature = "cli", test))]
+pub(crate) use evidence::Frame;
+#[cfg(test)]
+pub(crate) use evidence::{Access, Moment};
+pub(crate) use evidence::{Race, Site};
 #[cfg(any(feature = "cli", test))]
 pub(crate) use fold::fold;
-pub use kind::{Kind, Severity};
-pub use policy::Policy;
+pub use kind::{Kind, Severity, UnknownKind};
+pub(crate) use policy::Policy;
+// For the fuzz targets.
+#[doc(hidden)]
 pub use suppression::Suppressions;
 #[cfg(feature = "cli")]
 pub(crate) use violation::Stacks;
@@ -23,7 +40,7 @@ use serde::{Serialize, Serializer};
 
 use crate::program::Program;
 
-/// Something wrong, with its evidence.
+/// Something wrong, with its evidence. `Display` gives all of it, as a text report does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -41,13 +58,13 @@ pub struct Finding {
     pub trace: Option<Trace>,
     /// The driver calls that have a part in it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub sites: Vec<Site>,
+    pub(crate) sites: Vec<Site>,
     /// The accesses and their streams, if it is a race.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub race: Option<Box<Race>>,
+    pub(crate) race: Option<Box<Race>>,
     /// The tests that were running.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tests: Vec<String>,
+    pub(crate) tests: Vec<String>,
     /// Further evidence, and what to do next.
     pub details: Vec<Detail>,
 }
@@ -62,7 +79,7 @@ pub struct Detail {
     pub text: String,
 }
 
-/// A failing program, with the state that matters after each step.
+/// A failing program, and where it fails.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Trace {
@@ -72,11 +89,11 @@ pub struct Trace {
     /// The index of the step after which it showed, or `None` for outside all steps.
     pub step: Option<usize>,
     /// What `values` are, such as "current stream of t0".
-    pub heading: String,
+    pub(crate) heading: String,
     /// One for each step up to `step`, or none at all. The last is the one that was seen.
-    pub values: Vec<String>,
+    pub(crate) values: Vec<String>,
     /// What stands beside that step, such as "expected a, set at step 1".
-    pub remark: String,
+    pub(crate) remark: String,
 }
 
 fn as_text<S: Serializer>(program: &Program, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,61 +1,67 @@
 //! Which findings the user wants to fail a run, to be told of, or not to hear of.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{Detail, Finding, Kind, Severity, Suppressions};
 
+/// A file's index, and a line in it.
+type RuleId = (usize, usize);
+
 /// Moves kinds between error and note, and drops what a suppression covers.
 #[derive(Debug, Default)]
-pub struct Policy {
+pub(crate) struct Policy {
     severities: BTreeMap<Kind, Severity>,
     files: Vec<(String, Suppressions)>,
-    /// How many findings each rule has covered, by file and line.
-    uses: Mutex<BTreeMap<(usize, usize), u64>>,
+    /// How many findings each rule has covered.
+    uses: Mutex<BTreeMap<RuleId, u64>>,
 }
 
 impl Policy {
     /// Gives findings of `kind` this severity.
-    pub fn set(&mut self, kind: Kind, severity: Severity) {
+    #[cfg(any(feature = "cli", test))]
+    pub(crate) fn set(&mut self, kind: Kind, severity: Severity) {
         self.severities.insert(kind, severity);
     }
 
     /// Adds rules. Reports call their file `name`.
-    pub fn suppress(&mut self, name: &str, suppressions: Suppressions) {
+    #[cfg(any(feature = "cli", test))]
+    pub(crate) fn suppress(&mut self, name: &str, suppressions: Suppressions) {
         self.files.push((name.to_owned(), suppressions));
     }
 
     /// The finding with its final severity, or nothing if it is suppressed.
-    pub fn judge(&self, mut finding: Finding, subject: &str) -> Option<Finding> {
-        let mut files = self.files.iter().enumerate();
-        if let Some(rule) = files
-            .find_map(|(file, (_, rules))| Some((file, rules.line_covering(&finding, subject)?)))
-        {
-            let mut uses = self.uses.lock().unwrap_or_else(PoisonError::into_inner);
-            *uses.entry(rule).or_default() += finding.count;
+    pub(crate) fn judge(&self, mut finding: Finding, subject: &str) -> Option<Finding> {
+        if let Some(rule) = self.rule_covering(&finding, subject) {
+            *self.uses().entry(rule).or_default() += finding.count;
             return None;
         }
-        finding.severity = *self
-            .severities
-            .get(&finding.kind)
-            .unwrap_or(&finding.severity);
+        finding.severity = self.severity(&finding);
         Some(finding)
     }
 
     /// Whether the finding would fail a run. Asking does not count as a use of any rule.
     pub(crate) fn fails(&self, finding: &Finding, subject: &str) -> bool {
-        let mut files = self.files.iter();
-        let severity = self
-            .severities
-            .get(&finding.kind)
-            .unwrap_or(&finding.severity);
-        *severity == Severity::Error
-            && files.all(|(_, rules)| rules.line_covering(finding, subject).is_none())
+        self.severity(finding) == Severity::Error && self.rule_covering(finding, subject).is_none()
+    }
+
+    fn severity(&self, finding: &Finding) -> Severity {
+        let moved = self.severities.get(&finding.kind);
+        moved.copied().unwrap_or(finding.severity)
+    }
+
+    fn rule_covering(&self, finding: &Finding, subject: &str) -> Option<RuleId> {
+        let mut files = self.files.iter().enumerate();
+        files.find_map(|(file, (_, rules))| Some((file, rules.line_covering(finding, subject)?)))
+    }
+
+    fn uses(&self) -> MutexGuard<'_, BTreeMap<RuleId, u64>> {
+        self.uses.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For a report: how often each rule was used so far, so that stale ones show.
-    pub fn summary(&self) -> Option<Detail> {
-        let uses = self.uses.lock().unwrap_or_else(PoisonError::into_inner);
+    pub(crate) fn summary(&self) -> Option<Detail> {
+        let uses = self.uses();
         let mut lines = Vec::new();
         for (file, (name, rules)) in self.files.iter().enumerate() {
             lines.extend(rules.lines().map(|line| match uses.get(&(file, line)) {

@@ -6,7 +6,6 @@
 //! race  test=test_overlap  call=cuMemcpy*
 //! ```
 
-use std::path::Path;
 use std::str::FromStr;
 
 use super::evidence::without_parameters;
@@ -50,11 +49,9 @@ const FIELDS: [(&str, Field); 6] = [
 ];
 
 impl Suppressions {
-    /// Reads a file.
-    ///
-    /// # Errors
-    /// One line with the file's name, and the place in it that is wrong.
-    pub fn read(path: &Path) -> Result<Self, String> {
+    /// Reads a file. An error is one line, with the file's name and the place that is wrong.
+    #[cfg(feature = "cli")]
+    pub(crate) fn read(path: &std::path::Path) -> Result<Self, String> {
         let name = path.display();
         let text = text::read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
         text.parse().map_err(|error| format!("{name}:{error}"))
@@ -202,7 +199,7 @@ impl<'a> Cursor<'a> {
                 );
             }
             "*" => None,
-            name => Some(name.parse().map_err(|cause| start.error(cause))?),
+            name => Some(Kind::from_str(name).map_err(|cause| start.error(cause.to_string()))?),
         };
         let mut conditions = Vec::new();
         while !self.rest.trim().is_empty() {

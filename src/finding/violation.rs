@@ -11,6 +11,8 @@ pub(crate) struct Stacks<'a> {
     pub(crate) whole: bool,
 }
 
+// The mock's types are no part of the API.
+#[doc(hidden)]
 impl From<&Violation> for Finding {
     /// A call with a tag is shown as that step.
     fn from(violation: &Violation) -> Self {

@@ -1,11 +1,11 @@
-//! Test cases, and their text format.
+//! Test cases, and their text format, which `docs/programs.md` describes.
 //!
 //! ```
 //! use ctxcheck::program::Program;
 //!
 //! let text = "ctxcheck 1\nstream a on gpu0\nt0: with a\nt0: end by panic\n";
 //! let program: Program = text.parse()?;
-//! assert_eq!(program.steps().len(), 2);
+//! assert_eq!(program.steps()[1].kind(), "end by panic");
 //! assert_eq!(program.to_string(), text);
 //! # Ok::<(), ctxcheck::program::ParseError>(())
 //! ```
@@ -22,9 +22,10 @@ pub(crate) mod text;
 pub use name::Name;
 pub use parse::ParseError;
 pub(crate) use parse::{Line, Source};
-pub use routing::{Op, OpKind, Routing, Verb};
-pub(crate) use step::Mention;
-pub use step::{Action, Declaration, Exit, Foreign, Gpu, Object, Place, Step, Target, Thread};
+pub(crate) use routing::Routing;
+pub use routing::{Op, OpKind, Verb};
+pub(crate) use step::{Action, Declaration, Exit, Foreign, Mention, Object, Place, Target, Thread};
+pub use step::{Gpu, Step};
 
 /// The format version that this release writes, and the newest that it reads.
 pub(crate) const VERSION: u32 = 1;
@@ -48,16 +49,12 @@ pub struct Program {
     pub(crate) subject: Option<String>,
     /// The number of devices that it ran with, where that was not the default.
     pub(crate) devices: Option<u32>,
+    /// The objects that are made before the first step, away from the threads under test.
     pub(crate) declarations: Vec<Declaration>,
     pub(crate) steps: Vec<Step>,
 }
 
 impl Program {
-    /// The objects that are made before the first step, away from the threads under test.
-    pub fn declarations(&self) -> &[Declaration] {
-        &self.declarations
-    }
-
     /// The steps, in the order in which they run.
     pub fn steps(&self) -> &[Step] {
         &self.steps

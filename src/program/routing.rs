@@ -10,8 +10,7 @@ const MOST_OPS: usize = 32;
 
 /// A step that leaves the thread's context and streams as they were.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Routing {
+pub(crate) enum Routing {
     /// `npp` or `npp gpu0`: asks for the NPP stream context of the current or the given device.
     Npp(Option<Gpu>),
     /// `route h2d on gpu0`: asks for an operation's stream.
@@ -46,6 +45,7 @@ pub enum OpKind {
     /// `d2h`.
     DeviceToHost,
     /// `all-reduce ring 0`.
+    #[non_exhaustive]
     AllReduce {
         /// Its communicator.
         ring: u32,
@@ -56,7 +56,8 @@ pub enum OpKind {
     },
 }
 
-/// An operation to be routed. The names of its stream, buffers and events are not objects.
+/// An operation that a [`Router`](crate::subject::Router) is to route. The names of its stream,
+/// buffers and events need no declaration.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Op {
@@ -71,7 +72,7 @@ pub struct Op {
     /// `order -1`: of the operations that are ready, the lowest is dispatched first.
     pub scheduling_priority: i32,
     /// The buffers and manual events that it uses.
-    pub uses: Vec<(Verb, Name)>,
+    pub(crate) uses: Vec<(Verb, Name)>,
 }
 
 /// How an operation uses a buffer or a manual event.

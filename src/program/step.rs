@@ -4,7 +4,7 @@ use super::{Name, Routing};
 
 /// A thread's number, shown as `t0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Thread(pub u32);
+pub(crate) struct Thread(pub(crate) u32);
 
 /// A device's number, shown as `gpu0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,8 +12,7 @@ pub struct Gpu(pub u32);
 
 /// A context: the usual one of a device, or a named one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Place {
+pub(crate) enum Place {
     /// `on gpu0`: the subject's own context there, or the primary one for foreign code.
     Device(Gpu),
     /// `in c`.
@@ -22,8 +21,7 @@ pub enum Place {
 
 /// What `use`, `with` and `push` make current.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Target {
+pub(crate) enum Target {
     /// `gpu0`.
     Device(Gpu),
     /// A stream, a context, or for `with` a scope object.
@@ -36,10 +34,8 @@ pub enum Target {
 
 /// A stream, a context or a scope object to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Object {
+pub(crate) enum Object {
     /// `stream a on gpu0`, perhaps with `priority -1` and `blocking`.
-    #[non_exhaustive]
     Stream {
         /// Its context.
         place: Place,
@@ -56,20 +52,18 @@ pub enum Object {
 
 /// A named object, and who makes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Declaration {
+pub(crate) struct Declaration {
     /// Its name.
-    pub name: Name,
+    pub(crate) name: Name,
     /// Whether raw code makes it and the subject adopts it.
-    pub foreign: bool,
+    pub(crate) foreign: bool,
     /// What it is.
-    pub object: Object,
+    pub(crate) object: Object,
 }
 
 /// How a scope is left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Exit {
+pub(crate) enum Exit {
     /// `end`.
     Normal,
     /// `end by error`.
@@ -80,8 +74,7 @@ pub enum Exit {
 
 /// Other code calling the driver, behind the subject's back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Foreign {
+pub(crate) enum Foreign {
     /// `foreign set gpu0`. Foreign code retains a primary context when it first names it.
     Set(Place),
     /// `foreign push gpu0`.
@@ -94,8 +87,7 @@ pub enum Foreign {
 
 /// What a step does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Action {
+pub(crate) enum Action {
     /// `init gpu0`: the subject's start-up on a device.
     Init(Gpu),
     /// `use a`.
@@ -121,7 +113,6 @@ pub enum Action {
     /// `look`: asks the subject's getters.
     Look,
     /// `call copy x y as z`: one of the subject's own operations.
-    #[non_exhaustive]
     Call {
         /// The operation.
         operation: Name,
@@ -136,16 +127,15 @@ pub enum Action {
     Routing(Routing),
 }
 
-/// One line of a program.
+/// One line of a program. `Display` gives its text, such as `t0: with a`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Step {
     /// The thread that takes it.
-    pub thread: Thread,
+    pub(crate) thread: Thread,
     /// What it does.
-    pub action: Action,
+    pub(crate) action: Action,
     /// `, call 2 fails`: which of the subject's driver calls in this step fails, counted from 1.
-    pub fault: Option<u32>,
+    pub(crate) fault: Option<u32>,
 }
 
 /// A place in a program that names a thread, a device or an object.
@@ -156,8 +146,7 @@ pub(crate) enum Mention<'a> {
 }
 
 impl Action {
-    /// The kind of step, as reports count it.
-    pub fn kind(&self) -> &'static str {
+    pub(crate) fn kind(&self) -> &'static str {
         match self {
             Self::Init(_) => "init",
             Self::Use(_) => "use",
@@ -204,6 +193,11 @@ impl Action {
 }
 
 impl Step {
+    /// The kind of step, as reports count it: `use`, `end by panic`, `make stream` and so on.
+    pub fn kind(&self) -> &'static str {
+        self.action.kind()
+    }
+
     pub(crate) fn new(thread: Thread, action: Action) -> Self {
         let fault = None;
         Self {

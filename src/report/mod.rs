@@ -1,4 +1,18 @@
 //! What a command found and what it covered, as text, JSON, JUnit or HTML.
+//!
+//! ```
+//! use ctxcheck::report::{Format, Verdict};
+//! use ctxcheck::{Check, finding::Kind};
+//!
+//! let mut report = Check::named("specimen:use-lost")?.cases(100).run()?;
+//! assert_eq!(report.verdict(), Verdict::Failed);
+//! assert!(report.render(Format::Junit).contains("<failure"));
+//!
+//! // To fail only on new faults, take out the known ones.
+//! report.findings.retain(|finding| finding.kind != Kind::StreamNotRestored);
+//! report.assert_passed();
+//! # Ok::<(), ctxcheck::Error>(())
+//! ```
 
 mod html;
 mod junit;

@@ -110,7 +110,7 @@ fn trace(trace: &Trace) -> String {
     let mut out = String::new();
     let steps = trace.program.steps();
     let margin = steps.len().to_string().len();
-    for declaration in trace.program.declarations() {
+    for declaration in &trace.program.declarations {
         out += &format!("  {:margin$}  {declaration}\n", "");
     }
     if steps.is_empty() {

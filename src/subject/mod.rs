@@ -2,6 +2,29 @@
 //!
 //! Implement [`Subject`] for your wrapper and give it to [`Check`](crate::Check). Every method
 //! defaults to unsupported: such steps are skipped, and counted in the report.
+//!
+//! ```
+//! use ctxcheck::Check;
+//! use ctxcheck::ambient::Ambient;
+//! use ctxcheck::subject::{Body, Error, Result, Subject, Target};
+//!
+//! /// A library with device scopes and nothing else.
+//! struct Library(Ambient);
+//!
+//! impl Subject for Library {
+//!     fn with(&self, target: Target<'_>, body: Body<'_>) -> Result {
+//!         match target {
+//!             Target::Device(device) => self.0.with(device, || body.run())?,
+//!             _ => Err(Error::Unsupported),
+//!         }
+//!     }
+//! }
+//!
+//! let start = |driver| Ok(Library(Ambient::builder().build(driver)?));
+//! // With faults on, it would need `take_reported_error` too.
+//! Check::new("my library", start).faults(false).cases(50).run()?.assert_passed();
+//! # Ok::<(), ctxcheck::Error>(())
+//! ```
 
 mod ambient;
 mod ambient_routing;

@@ -6,6 +6,26 @@ use crate::driver::{Device, DriverError, StreamHandle};
 use crate::program::Op;
 
 /// What [`Subject::router`](super::Subject::router) gives. No method may change what is current.
+///
+/// ```
+/// use ctxcheck::ambient::{Ambient, NppStreamContext};
+/// use ctxcheck::driver::Device;
+/// use ctxcheck::subject::{Result, Router, Subject};
+///
+/// struct Library(Ambient);
+///
+/// impl Subject for Library {
+///     fn router(&self) -> Option<&dyn Router> {
+///         Some(self)
+///     }
+/// }
+///
+/// impl Router for Library {
+///     fn npp_context(&self, device: Option<Device>) -> Result<NppStreamContext> {
+///         Ok(device.map_or_else(|| self.0.npp_context(), |it| self.0.npp_context_on(it))?)
+///     }
+/// }
+/// ```
 #[allow(unused_variables)]
 pub trait Router {
     /// The NPP stream context of a device, or of the current one.

@@ -22,11 +22,7 @@ fn only_program(report: &Report) -> &Program {
 }
 
 fn kinds(program: &Program) -> Vec<&'static str> {
-    program
-        .steps()
-        .iter()
-        .map(|step| step.action.kind())
-        .collect()
+    program.steps().iter().map(|step| step.kind()).collect()
 }
 
 #[test]

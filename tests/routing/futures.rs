@@ -52,6 +52,18 @@ fn use_and_push_last_across_awaits_and_threads() {
 }
 
 #[test]
+fn a_threads_guard_that_a_future_drops_is_forgotten() {
+    let (_, ambient) = start();
+    let a = stream(&ambient, GPU0);
+    let (outer, inner) = (ambient.enter(GPU1).unwrap(), ambient.enter(&a).unwrap());
+    let mut future = ambient.carry(GPU1, async { drop(inner) }).unwrap();
+    assert_eq!(poll(&mut future), Poll::Ready(Ok(())));
+    assert_eq!(current(&ambient), Some(a));
+    outer.end().unwrap();
+    assert_eq!(current(&ambient), None);
+}
+
+#[test]
 fn futures_and_their_thread_do_not_see_each_other() {
     let (_, ambient) = start();
     let [outer, a, b] = [GPU1, GPU0, GPU0].map(|device| stream(&ambient, device));

@@ -34,6 +34,26 @@ pub struct Wait {
 /// Two operations conflict if one writes a buffer that the other reads or writes. Conflicts take
 /// effect in list order, also from one run to the next, and no wait but a manual one is implied by
 /// the others. Work outside the plan is the caller's to order, with [`streams`](Self::streams).
+///
+/// ```
+/// # #[cfg(feature = "model")] {
+/// # use ctxcheck::ambient::{Buffer, Error, Kind, Operation};
+/// # use ctxcheck::driver::Device;
+/// # let ambient = ctxcheck::ambient::Ambient::new(ctxcheck::driver::Model::new(2))?;
+/// let (gpu, frame) = (Device(0), Buffer(1));
+/// let mut plan = ambient.plan(&[
+///     Operation::new(Kind::HostToDevice, gpu).writes(frame),
+///     Operation::new(Kind::Compute, gpu).reads(frame),
+/// ])?;
+/// // The kernel waits for the upload, and the next run's upload waits for the kernel.
+/// assert_eq!(plan.waits().len(), 2);
+/// ambient.run_plan(&mut plan, |index, launch| {
+///     println!("queue operation {index} on {:?}", launch.stream());
+///     Ok::<_, Error>(())
+/// })?;
+/// # }
+/// # Ok::<(), ctxcheck::ambient::Error>(())
+/// ```
 pub struct Plan {
     instance: InstanceId,
     /// Declared before the streams, which keep the events' contexts alive.
