@@ -26,7 +26,7 @@ fn program(steps: &str) -> Program {
 fn state_after(steps: &str) -> String {
     let program = program(steps);
     let mut contract = Contract::default();
-    for made in program.declarations() {
+    for made in &program.declarations {
         contract.declare(made, None);
     }
     for (index, step) in program.steps().iter().enumerate() {
@@ -99,4 +99,15 @@ fn programs_that_no_library_could_survive_are_refused() {
         format!("{steps}\n    {}\n", invalid.cause)
     });
     insta::assert_snapshot!(refusals.concat());
+}
+
+#[test]
+fn scopes_nest_a_thousand_deep_and_no_more() {
+    let nested = |depth| program(&vec!["with a"; depth].join(";"));
+    assert_eq!(
+        Contract::validate(&nested(1_000), Options::default()),
+        Ok(())
+    );
+    let (_, invalid) = Contract::validate(&nested(1_001), Options::default()).unwrap_err();
+    assert_eq!(invalid.cause, "scopes nest at most 1000 deep");
 }

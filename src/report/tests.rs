@@ -1,27 +1,99 @@
 use quick_xml::events::Event;
+use serde_json::Value;
 
 use super::{Format, Report, Verdict};
-use crate::finding::{Finding, Kind};
+use crate::finding::{Access, Finding, Frame, Kind, Moment, Race, Site, Trace};
 
 const HOSTILE: &str = "]]></failure><b a=\"'&\u{1b}[2J\u{0}";
 
-fn hostile_report() -> Report {
-    let mut finding = Finding::new(Kind::UnexpectedError, HOSTILE);
-    finding.add(HOSTILE, HOSTILE);
-    let mut report = Report::new("check", HOSTILE);
-    report.count(HOSTILE, HOSTILE, 1);
-    report.unchecked = Some(HOSTILE.into());
+/// A report with every field filled, and with `text` wherever a user's can stand.
+fn full_report(text: &str) -> Report {
+    let mut finding = Finding::new(Kind::Race, text);
+    finding.operation = Some(text.into());
+    finding.tests = vec![text.into()];
+    finding.add(text, text);
+    finding.trace = Some(Trace {
+        program: "ctxcheck 1\nt0: look".parse().unwrap(),
+        step: Some(0),
+        heading: text.into(),
+        values: vec![text.into()],
+        remark: text.into(),
+    });
+    let frame = Frame {
+        function: Some(text.into()),
+        file: Some(text.into()),
+        line: Some(7),
+        library: Some(text.into()),
+        address: Some(16),
+    };
+    finding.sites = vec![Site {
+        role: "first",
+        call: text.into(),
+        thread: 1,
+        stack: vec![frame],
+    }];
+    let access = |moment| Access {
+        action: "writes",
+        stream: text.into(),
+        kernel: Some(text.into()),
+        moment,
+    };
+    let moment = |waits_for: Option<usize>| Moment {
+        stream: text.into(),
+        call: text.into(),
+        waits: waits_for.is_some(),
+        waits_for,
+        after_gap: false,
+    };
+    finding.race = Some(Box::new(Race {
+        accesses: [0, 2].map(access),
+        allocation: text.into(),
+        bytes: 0..4,
+        timeline: [None, Some(0), None].map(moment).into(),
+    }));
+
+    let mut report = Report::new("check", text);
+    report.summary = text.into();
+    report.unchecked = Some(text.into());
     report.findings.push(finding);
+    report.add(text, text);
+    report.count(text, text, 1);
     report
+}
+
+/// `new` without the fields that `old` lacks.
+fn as_in(old: &Value, new: &Value) -> Value {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            let kept = old
+                .iter()
+                .filter_map(|(key, old)| Some((key, as_in(old, new.get(key)?))));
+            kept.collect()
+        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => old
+            .iter()
+            .zip(new)
+            .map(|(old, new)| as_in(old, new))
+            .collect(),
+        _ => new.clone(),
+    }
+}
+
+#[test]
+fn json_has_every_field_of_the_frozen_report() {
+    let frozen = include_str!("../../tests/formats/report-v1.json");
+    let frozen: Value = serde_json::from_str(frozen).unwrap();
+    let now = serde_json::from_str(&full_report("text").render(Format::Json)).unwrap();
+    assert_eq!(as_in(&frozen, &now), frozen);
 }
 
 #[test]
 fn users_text_stays_text_in_every_format() {
-    let report = hostile_report();
+    let report = full_report(HOSTILE);
     let is_unprintable = |c: char| c.is_control() && c != '\n';
     assert!(!report.render(Format::Text).contains(is_unprintable));
 
-    let json: serde_json::Value = serde_json::from_str(&report.render(Format::Json)).unwrap();
+    let json: Value = serde_json::from_str(&report.render(Format::Json)).unwrap();
     assert_eq!(json["findings"][0]["message"], HOSTILE);
 
     let xml = report.render(Format::Junit);
@@ -36,11 +108,18 @@ fn users_text_stays_text_in_every_format() {
         }
     }
     assert_eq!(elements.len(), 7, "{elements:?}");
+
+    let markup = |report: &Report| {
+        let page = report.render(Format::Html);
+        assert!(!page.contains(is_unprintable));
+        ['<', '>', '"', '\''].map(|mark| page.matches(mark).count())
+    };
+    assert_eq!(markup(&report), markup(&full_report("text")));
 }
 
 #[test]
 fn an_error_comes_before_unchecked_and_a_note_fails_nothing() {
-    let mut report = hostile_report();
+    let mut report = full_report(HOSTILE);
     assert_eq!(report.verdict(), Verdict::Failed);
     report.findings = vec![Finding::new(Kind::Leak, "a stream")];
     assert_eq!(report.verdict(), Verdict::Unchecked);

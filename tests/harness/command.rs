@@ -94,6 +94,41 @@ fn a_failure_is_saved_and_its_replay_command_fails_again() {
 }
 
 #[test]
+fn the_replay_command_survives_a_shell_whatever_the_folder_is_called() {
+    let folder = Folder::new();
+    let mut check = folder.command(&format!("{USE_LOST} --save"));
+    let report = check
+        .arg("l'été \"$HOME\" `id`; *")
+        .output()
+        .unwrap()
+        .stdout;
+    let report = String::from_utf8(report).unwrap();
+    let mut lines = report.lines();
+    let (_, replay) = lines.find_map(|it| it.split_once(" ctxcheck ")).unwrap();
+    let script = format!("\"$0\" {replay}");
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &script, env!("CARGO_BIN_EXE_ctxcheck")]);
+    let output = shell.current_dir(&folder.0).output().unwrap();
+    assert!(
+        output.stdout.starts_with(b"error[stream-not-restored]"),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn a_program_at_the_limits_runs() {
+    let folder = Folder::new();
+    let wide: String = (0..64).map(|n| format!("t{n}: push gpu{n}\n")).collect();
+    let deep = "t0: with gpu1\n".repeat(999) + &"t0: end\n".repeat(998) + "t0: end by panic";
+    folder.write("limits.ctx", format!("ctxcheck 1\n{wide}{deep}"));
+    assert!(
+        folder
+            .expect("replay limits.ctx", 0)
+            .contains("2,062 steps")
+    );
+}
+
+#[test]
 fn saved_failures_run_first() {
     let folder = Folder::new();
     let too_few = "check specimen:use-lost --exhaustive 1";
