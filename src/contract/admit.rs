@@ -174,9 +174,9 @@ impl Contract {
     }
 
     pub(super) fn held_object(&self, name: Name) -> Admitted<&Entry> {
-        match self.object(name) {
-            Some(entry) if entry.held => Ok(entry),
-            Some(_) => about(name, "has been dropped"),
+        match self.held.get(&name) {
+            Some(entry) => Ok(entry),
+            None if self.dropped.contains_key(&name) => about(name, "has been dropped"),
             None => about(name, "has not been declared or made"),
         }
     }

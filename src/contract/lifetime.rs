@@ -56,18 +56,22 @@ impl Contract {
 
     /// Why the stream must be alive, if it must.
     pub(crate) fn stream_need(&self, name: Name) -> Option<String> {
-        let held = || {
-            self.object(name)?
-                .held
-                .then(|| "the program holds it".into())
-        };
-        stream_use(self.claims(), name).or_else(held)
+        stream_use(self.claims(), name).or_else(|| self.programs_need(name))
+    }
+
+    fn programs_need(&self, name: Name) -> Option<String> {
+        let is_held = self.held.contains_key(&name);
+        is_held.then(|| "the program holds it".into())
     }
 
     /// Why the subject must keep the context alive, if it must. A default stream is no reason.
     pub(crate) fn context_need(&self, context: ContextId) -> Option<String> {
-        if matches!(context, ContextId::Named(name, _) if self.object(name)?.held) {
-            return Some("the program holds it".into());
+        if let ContextId::Named(name, _) = context {
+            // Nothing needs one that was never made.
+            self.object(name)?;
+            if let Some(need) = self.programs_need(name) {
+                return Some(need);
+            }
         }
         let is_default =
             |claim: &Claim| matches!(claim.stream, Some(StreamId::Legacy | StreamId::PerThread));

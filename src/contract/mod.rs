@@ -55,7 +55,9 @@ pub(crate) struct Contract {
     threads: BTreeMap<Thread, ThreadState>,
     /// The state of any other thread.
     new_thread: ThreadState,
-    objects: BTreeMap<Name, Entry>,
+    held: BTreeMap<Name, Entry>,
+    /// Kept apart, so that a long program does not search all that it ever made.
+    dropped: BTreeMap<Name, Entry>,
     /// The primary contexts that foreign code has retained.
     foreign_retains: Vec<Gpu>,
     routes: routing::Routes,
@@ -86,13 +88,12 @@ impl Contract {
     }
 
     pub(crate) fn object(&self, name: Name) -> Option<&Entry> {
-        self.objects.get(&name)
+        self.held.get(&name).or_else(|| self.dropped.get(&name))
     }
 
     /// The objects that the program has made and not dropped.
     pub(crate) fn held(&self) -> impl Iterator<Item = (Name, &Entry)> {
-        let held = self.objects.iter().filter(|(_, entry)| entry.held);
-        held.map(|(name, entry)| (*name, entry))
+        self.held.iter().map(|(name, entry)| (*name, entry))
     }
 
     /// The context that a place means, to the subject or to foreign code.
@@ -157,7 +158,7 @@ impl Contract {
             Object::Stream { place, .. } => Thing::Stream(self.context_at(place, false)),
         };
         let entry = Entry::new(thing, made.foreign, by);
-        self.objects.insert(made.name, entry);
+        self.held.insert(made.name, entry);
     }
 
     /// Foreign code retains a primary context when it first names it.
@@ -185,9 +186,7 @@ impl Contract {
             (Action::Pop, _) if !self.forbids(step) => self.thread_mut(thread).pop(),
             (Action::Drop(name), _) => {
                 self.thread_mut(thread);
-                self.objects
-                    .entry(*name)
-                    .and_modify(|entry| entry.held = false);
+                self.dropped.extend(self.held.remove_entry(name));
             }
             (_, Taken::Failed) => drop(self.thread_mut(thread)),
             (action, Taken::Done) => self.succeed(index, thread, action),
@@ -207,7 +206,7 @@ impl Contract {
                 ..
             } => {
                 let entry = Entry::new(Thing::MadeBy(operation), false, Some(thread));
-                self.objects.insert(name, entry);
+                self.held.insert(name, entry);
             }
             Action::Routing(ref step) => self.take_routes(thread, step),
             Action::Start(started) => drop(self.thread_mut(started)),

@@ -76,8 +76,6 @@ pub(crate) enum Thing {
 pub(crate) struct Entry {
     pub(crate) thing: Thing,
     pub(crate) foreign: bool,
-    /// Whether the program has yet to drop it.
-    pub(crate) held: bool,
     pub(super) made_by: Option<Thread>,
 }
 
@@ -86,7 +84,6 @@ impl Entry {
         Self {
             thing,
             foreign,
-            held: true,
             made_by,
         }
     }
