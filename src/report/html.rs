@@ -1,7 +1,6 @@
 //! One self-contained page, with a picture of the streams around each race.
 
-use super::junit::xml as escaped;
-use super::{Report, text};
+use super::{Report, escaped, text};
 use crate::finding::{Finding, Race};
 
 const STYLE: &str = include_str!("html.css");

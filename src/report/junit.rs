@@ -1,33 +1,27 @@
 //! JUnit XML: a test case for each finding, and one for the run as a whole.
 
-use quick_xml::escape::escape;
-
-use super::{Report, printable, text};
-
-pub(super) fn xml(text: &str) -> String {
-    escape(printable(text)).into_owned()
-}
+use super::{Report, escaped, text};
 
 pub(super) fn report(report: &Report) -> String {
-    let class = xml(&format!("ctxcheck.{}", report.command));
+    let class = escaped(&format!("ctxcheck.{}", report.command));
     let case = |name: &str, body: String| {
-        let name = xml(name);
+        let name = escaped(name);
         format!("    <testcase classname=\"{class}\" name=\"{name}\">\n{body}    </testcase>\n")
     };
-    let output = |text: &str| format!("      <system-out>{}</system-out>\n", xml(text));
+    let output = |text: &str| format!("      <system-out>{}</system-out>\n", escaped(text));
 
     let mut cases = String::new();
     for finding in &report.findings {
         let (kind, shown) = (finding.kind, text::finding(finding, false));
         let body = if finding.is_error() {
-            let (message, shown) = (xml(&finding.message), xml(&shown));
+            let (message, shown) = (escaped(&finding.message), escaped(&shown));
             format!("      <failure type=\"{kind}\" message=\"{message}\">{shown}</failure>\n")
         } else {
             output(&shown)
         };
         cases += &case(&format!("{kind}: {}", finding.message), body);
     }
-    let error = |why: &String| format!("      <error message=\"{}\"/>\n", xml(why));
+    let error = |why: &String| format!("      <error message=\"{}\"/>\n", escaped(why));
     let mut body: String = report.unchecked.iter().map(error).collect();
     body += &output(&format!("{}\n{}", report.summary, text::coverage(report)));
     cases += &case(&report.subject, body);
@@ -36,7 +30,7 @@ pub(super) fn report(report: &Report) -> String {
     let failures = report.findings.iter().filter(|one| one.is_error()).count();
     let errors = report.unchecked.iter().count();
     let totals = format!("tests=\"{tests}\" failures=\"{failures}\" errors=\"{errors}\"");
-    let suite = xml(&report.subject);
+    let suite = escaped(&report.subject);
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"ctxcheck\" {totals}>\n  \
          <testsuite name=\"{suite}\" {totals}>\n{cases}  </testsuite>\n</testsuites>\n"

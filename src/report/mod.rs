@@ -190,6 +190,11 @@ pub(crate) fn printable(text: &str) -> String {
     out
 }
 
+/// Text as it must be written in XML or HTML, in an element or an attribute.
+fn escaped(text: &str) -> String {
+    quick_xml::escape::escape(printable(text)).into_owned()
+}
+
 /// A word as it must be typed in a POSIX shell.
 pub(crate) fn shell_word(word: &str) -> String {
     let quoter = shlex::Quoter::new().allow_nul(true);

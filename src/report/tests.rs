@@ -118,6 +118,14 @@ fn users_text_stays_text_in_every_format() {
 }
 
 #[test]
+fn one_very_long_step_does_not_widen_the_others() {
+    let long = format!("ctxcheck 1\nt0: call sum{}\nt1: look", " x".repeat(40_000));
+    let mut report = full_report("text");
+    report.findings[0].trace.as_mut().unwrap().program = long.parse().unwrap();
+    assert!(report.to_string().len() < long.len() + 1_000);
+}
+
+#[test]
 fn an_error_comes_before_unchecked_and_a_note_fails_nothing() {
     let mut report = full_report(HOSTILE);
     assert_eq!(report.verdict(), Verdict::Failed);

@@ -7,6 +7,8 @@ use crate::finding::{Detail, Finding, Severity, Trace};
 
 /// Tables of counts wrap here.
 const WIDTH: usize = 84;
+/// A longer step sticks out of its column, so that it does not pad every row of a long program.
+const WIDEST_COLUMN: usize = 400;
 
 fn paint(text: &str, hue: AnsiColor, colour: bool) -> String {
     let style = if colour {
@@ -142,7 +144,13 @@ fn trace(trace: &Trace) -> String {
         rows.push(row);
     }
 
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let width = |column: usize| {
+        let lengths = rows.iter().map(|row| row[column].len());
+        lengths
+            .filter(|&length| length <= WIDEST_COLUMN)
+            .max()
+            .unwrap_or(0)
+    };
     let widths: Vec<_> = (0..=threads.len()).map(width).chain([0]).collect();
     if !out.is_empty() {
         out.push('\n');
