@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
 
-use crate::program::text::suggestion;
+use crate::program::text::{quoted, suggestion};
 
 /// Whether a finding fails the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -118,7 +118,7 @@ impl FromStr for Kind {
         let found = kinds.find(|kind| kind.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
             let hint = suggestion(name, Self::ALL.iter().map(|kind| kind.name()));
-            UnknownKind(format!("`{name}` is not a kind of finding{hint}"))
+            UnknownKind(format!("{} is not a kind of finding{hint}", quoted(name)))
         })
     }
 }

@@ -181,11 +181,15 @@ impl<'a> Cursor<'a> {
     fn header(&mut self) -> Result<(), ParseError> {
         let start = self.clone();
         let words = [(); 4].map(|()| self.word().to_lowercase());
-        match (words[1].as_str(), words[2].parse::<u32>(), words[3].as_str()) {
+        match (
+            words[1].as_str(),
+            words[2].parse::<u32>(),
+            words[3].as_str(),
+        ) {
             ("suppressions", Ok(VERSION), "") => Ok(()),
-            ("suppressions", Ok(version @ 2..), _) => Err(start.error(format!(
-                "this file has version {version}, and this ctxcheck reads version {VERSION}; install a newer one"
-            ))),
+            ("suppressions", Ok(newer), _) if newer > VERSION => {
+                Err(start.error(text::too_new(newer, VERSION)))
+            }
             _ => Err(start.error(format!("expected `ctxcheck suppressions {VERSION}`"))),
         }
     }
@@ -226,7 +230,8 @@ impl<'a> Cursor<'a> {
         else {
             let known = FIELDS.map(|(known, _)| known);
             let hint = text::suggestion(name, known);
-            return Err(start.error(format!("`{name}` is none of {}{hint}", known.join(", "))));
+            let (name, known) = (text::quoted(name), known.join(", "));
+            return Err(start.error(format!("{name} is none of {known}{hint}")));
         };
         let after = self.rest.trim_start().strip_prefix('=');
         self.rest = after.ok_or_else(|| self.error(format!("expected `=` after `{name}`")))?;

@@ -59,6 +59,35 @@ fn a_rule_covers_a_finding_when_all_its_conditions_hold() {
     }
 }
 
+/// Frozen: every release reads version 1 whole, and a kind's name never changes.
+const VERSION_1: &str = include_str!("../../tests/formats/suppressions-v1.txt");
+
+#[test]
+fn the_frozen_file_covers_what_it_did_however_it_is_saved() {
+    let test = "tests/test_a.py::test_copy[2-x]";
+    for text in [
+        VERSION_1.to_owned(),
+        format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n")),
+        VERSION_1.replace("  ", "\t").replace('\n', " # why\n\t"),
+        VERSION_1.trim_end().to_uppercase(),
+    ] {
+        let rules: Suppressions = text.parse().unwrap();
+        let line = |finding| rules.line_covering(&finding, "specimen:use-lost");
+        assert_eq!(line(finding(Kind::Leak, test, 1)), Some(4));
+        assert_eq!(line(finding(Kind::Race, test, 1)), Some(5));
+        assert_eq!(line(Finding::new(Kind::ContextNotRestored, "")), Some(8));
+    }
+}
+
+#[test]
+fn a_file_of_another_sort_gets_a_short_refusal() {
+    let long = "x".repeat(10_000);
+    for text in [long.clone(), format!("leak {long}=a")] {
+        let error = text.parse::<Suppressions>().unwrap_err();
+        assert!(error.cause.len() < 200, "{} bytes", error.cause.len());
+    }
+}
+
 #[test]
 fn typed_forms_of_version_1_read_alike() {
     let clean: Suppressions = "ctxcheck suppressions 1\nleak library=libx* test=\"a b\"\n"
@@ -97,7 +126,7 @@ fn a_bad_rule_gets_its_place_and_cause() {
         ("ctxcheck 1", "1:1: expected `ctxcheck suppressions 1`"),
         (
             "ctxcheck suppressions 2",
-            "1:1: this file has version 2, and this ctxcheck reads version 1; install a newer one",
+            "1:1: format version 2 is newer than this ctxcheck, which reads up to 1: upgrade it",
         ),
     ] {
         assert_eq!(

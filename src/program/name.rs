@@ -1,5 +1,7 @@
 use std::fmt;
 
+use super::text::quoted;
+
 /// The name of an object or of a subject's operation: lower-case ASCII, 31 bytes at most.
 ///
 /// It is held inline, so that steps and the contract's state are cheap to copy.
@@ -19,7 +21,8 @@ impl Name {
         let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
         if !starts_well || !text.chars().all(allowed) {
             return Err(format!(
-                "`{text}` is not a name: start with an ASCII letter, then use letters, digits, `_`, `-` or `.`"
+                "{} is not a name: start with an ASCII letter, then use letters, digits, `_`, `-` or `.`",
+                quoted(text)
             ));
         }
         if text.len() > Self::LONGEST {

@@ -85,16 +85,11 @@ impl<'a> Source<'a> {
         } else if words.take("devices") {
             let range = 1..=limits::DEVICES;
             self.program.devices = Some(words.number("a number of devices", range)?);
-        } else if ["stream", "context", "scope", "foreign"]
-            .iter()
-            .any(|word| words.is(word))
-        {
+        } else if DECLARATIONS.iter().any(|word| words.is(word)) {
             self.program.declarations.push(words.declaration()?);
             self.declarations.push(origin);
         } else {
-            let known = [
-                "stream", "context", "scope", "foreign", "subject", "devices",
-            ];
+            let known = [DECLARATIONS, &["subject", "devices"]].concat();
             return Err(words.expected("a declaration, or a step such as `t0: pop`", &known));
         }
         Ok(())
@@ -122,6 +117,7 @@ impl<'a> Source<'a> {
     }
 }
 
+const DECLARATIONS: &[&str] = &["stream", "context", "scope", "foreign"];
 const STEPS: &[&str] = &[
     "init", "use", "with", "end", "push", "pop", "make", "drop", "start", "exit", "work", "look",
     "call", "foreign", "npp", "route", "supply", "wait", "plan",
@@ -182,12 +178,12 @@ impl<'a> Words<'a> {
     }
 
     fn expected(&self, what: &str, known: &[&str]) -> ParseError {
-        let word: String = self.peek().chars().take(40).collect();
+        let word = self.peek();
         self.error(if word.is_empty() {
             format!("expected {what}, found the end of the line")
         } else {
-            let hint = text::suggestion(&word, known.iter().copied());
-            format!("expected {what}, found `{}`{hint}", word.escape_debug())
+            let hint = text::suggestion(word, known.iter().copied());
+            format!("expected {what}, found {}{hint}", text::quoted(word))
         })
     }
 
@@ -267,9 +263,7 @@ impl<'a> Words<'a> {
         let at_version = self.clone();
         match self.number("a format version", 1..=u32::MAX)? {
             ..=VERSION => self.finish(),
-            newer => Err(at_version.error(format!(
-                "format version {newer} is newer than this ctxcheck, which reads up to {VERSION}: upgrade it"
-            ))),
+            newer => Err(at_version.error(text::too_new(newer, VERSION))),
         }
     }
 

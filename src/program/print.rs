@@ -11,7 +11,9 @@ impl Display for Program {
         writeln!(f, "ctxcheck {VERSION}")?;
         // A path that would not read back is left for `--subject` to give.
         let fits_a_line = |subject: &&String| {
-            text::strip_comment(subject).trim() == *subject && !subject.contains(char::is_control)
+            subject.starts_with(|first| first != ':')
+                && text::strip_comment(subject).trim() == *subject
+                && !subject.contains(char::is_control)
         };
         if let Some(subject) = self.subject.as_ref().filter(fits_a_line) {
             writeln!(f, "subject {subject}")?;

@@ -254,10 +254,6 @@ impl Words<'_> {
         self.one_of(&["on"])?;
         let mut op = Op::new(kind, (!self.take("host")).then(|| self.gpu()).transpose()?);
         while !self.at_end() && !self.is("then") {
-            if op.uses.len() == MOST_OPS {
-                let cause = format!("an operation names at most {MOST_OPS} buffers and events");
-                return Err(self.error(cause));
-            }
             match self.one_of(&[
                 "reads", "writes", "records", "awaits", "stream", "order", "then",
             ])? {
@@ -268,6 +264,10 @@ impl Words<'_> {
                         .take("priority")
                         .then(|| self.number("a priority", -100..=100));
                     op.stream_priority = priority.transpose()?;
+                }
+                _ if op.uses.len() == MOST_OPS => {
+                    let cause = format!("an operation names at most {MOST_OPS} buffers and events");
+                    return Err(self.error(cause));
                 }
                 word => {
                     let verb = Verb::ALL.into_iter().find(|verb| verb.word() == word);

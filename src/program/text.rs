@@ -53,18 +53,43 @@ pub(crate) fn strip_comment(line: &str) -> &str {
     &line[..marks.find(starts_word).unwrap_or(line.len())]
 }
 
-/// "; did you mean `x`?" where one of `known` is close to `word`, else nothing.
+/// A word of the input, as an error shows it: cut short, and with invisible characters spelt out.
+pub(crate) fn quoted(word: &str) -> String {
+    const SHOWN: usize = 40;
+    match word.char_indices().nth(SHOWN) {
+        Some((end, _)) => format!("`{}...`", word[..end].escape_debug()),
+        None => format!("`{}`", word.escape_debug()),
+    }
+}
+
+/// "; did you mean `x`?" where one of `known` is close to `word`, else nothing. A prefix such as
+/// `specimen:` may be left out.
 pub(crate) fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let word = word.to_lowercase();
-    let nearest = known.into_iter().min_by_key(|known| distance(&word, known));
-    match nearest.filter(|known| distance(&word, known) <= known.len().div_ceil(3)) {
-        Some(known) => format!("; did you mean `{known}`?"),
+    let near = known.into_iter().filter_map(|known| {
+        let forms = [known, known.rsplit(':').next().unwrap_or(known)];
+        let edits = forms.into_iter().filter_map(|form| few_edits(&word, form));
+        Some((edits.min()?, known))
+    });
+    match near.min_by_key(|&(edits, _)| edits) {
+        Some((_, known)) => format!("; did you mean `{known}`?"),
         None => String::new(),
     }
 }
 
-/// Edits between the two, where leaving out a prefix such as `specimen:` is free.
-fn distance(word: &str, known: &str) -> usize {
-    let bare = known.rsplit(':').next().unwrap_or(known);
-    strsim::osa_distance(word, known).min(strsim::osa_distance(word, bare))
+/// The edits that turn `word` into `known`, if they are few enough for a slip.
+fn few_edits(word: &str, known: &str) -> Option<usize> {
+    let most = known.len().div_ceil(3);
+    // A file of another sort can be one word of many megabytes.
+    if word.chars().nth(known.len() + most).is_some() {
+        return None;
+    }
+    Some(strsim::osa_distance(word, known)).filter(|&edits| edits <= most)
+}
+
+/// The refusal of a format version that this release does not know.
+pub(crate) fn too_new(version: u32, newest: u32) -> String {
+    format!(
+        "format version {version} is newer than this ctxcheck, which reads up to {newest}: upgrade it"
+    )
 }
