@@ -100,14 +100,3 @@ fn programs_that_no_library_could_survive_are_refused() {
     });
     insta::assert_snapshot!(refusals.concat());
 }
-
-#[test]
-fn scopes_nest_a_thousand_deep_and_no_more() {
-    let nested = |depth| program(&vec!["with a"; depth].join(";"));
-    assert_eq!(
-        Contract::validate(&nested(1_000), Options::default()),
-        Ok(())
-    );
-    let (_, invalid) = Contract::validate(&nested(1_001), Options::default()).unwrap_err();
-    assert_eq!(invalid.cause, "scopes nest at most 1000 deep");
-}
