@@ -12,8 +12,15 @@ use super::syntax::{Function, Instruction, Operand};
 pub(super) enum Node<'a> {
     /// A register or variable of the function with this index.
     Name(usize, &'a str),
-    /// The nth eight bytes of a kernel's parameter, as a struct can hold several pointers.
-    Word(usize, &'a str, usize),
+    /// What callers pass to a function at this position. Names can be long, and are slow to hash.
+    Argument(usize, usize),
+    /// What a function returns at this position.
+    Result(usize, usize),
+    /// The nth eight bytes of a kernel's parameter at this position, as a struct can hold several
+    /// pointers. The parameter's name stands for all of them.
+    Word(usize, usize, usize),
+    /// Joins several sources to several targets, to keep the graph linear in size.
+    Junction(usize),
     /// Everything that was stored anywhere, and so can be loaded again.
     Memory,
     /// The address of any load.
@@ -23,9 +30,9 @@ pub(super) enum Node<'a> {
 }
 
 pub(super) struct Flow<'a> {
-    functions: &'a [Function<'a>],
     defined: HashMap<&'a str, usize>,
-    parameter_sizes: HashMap<Node<'a>, usize>,
+    /// The position of each kernel's parameter.
+    kernel_parameters: HashMap<Node<'a>, usize>,
     sources: HashMap<Node<'a>, Vec<Node<'a>>>,
 }
 
@@ -36,20 +43,25 @@ impl<'a> Flow<'a> {
             .enumerate()
             .filter(|(_, function)| function.body.is_some());
         let mut flow = Flow {
-            functions,
             defined: defined
                 .map(|(index, function)| (function.name, index))
                 .collect(),
-            parameter_sizes: HashMap::new(),
+            kernel_parameters: HashMap::new(),
             sources: HashMap::new(),
         };
         for (index, function) in functions.iter().enumerate() {
-            for parameter in function.parameters.iter().filter(|_| function.is_kernel) {
-                // Taking a parameter's address lets all of it be loaded from anywhere.
-                let whole = Node::Name(index, parameter.name);
-                flow.parameter_sizes.insert(whole, parameter.size);
-                let words = (0..parameter.size / 8).map(|n| Node::Word(index, parameter.name, n));
-                flow.feed(words, whole);
+            for (position, parameter) in function.parameters.iter().enumerate() {
+                let name = Node::Name(index, parameter.name);
+                match function.is_kernel {
+                    true => _ = flow.kernel_parameters.insert(name, position),
+                    false => flow.feed([Node::Argument(index, position)], name),
+                }
+            }
+            for (position, result) in function.results.iter().enumerate() {
+                flow.feed(
+                    [Node::Name(index, result.name)],
+                    Node::Result(index, position),
+                );
             }
             for instruction in function.body.iter().flatten() {
                 flow.instruction(index, instruction);
@@ -74,11 +86,15 @@ impl<'a> Flow<'a> {
         self.sources.entry(target).or_default().extend(sources);
     }
 
-    /// Feeds every source to every target by way of the first, to keep the graph linear in size.
     fn feed_all(&mut self, sources: Vec<Node<'a>>, targets: &[Node<'a>]) {
-        if let [first, others @ ..] = targets {
-            self.feed(sources, *first);
-            others.iter().for_each(|other| self.feed([*first], *other));
+        if let [target] = targets {
+            return self.feed(sources, *target);
+        }
+        // The number is new, as feeding a junction adds it to the map.
+        let junction = Node::Junction(self.sources.len());
+        self.feed(sources, junction);
+        for target in targets {
+            self.feed([junction], *target);
         }
     }
 
@@ -99,9 +115,10 @@ impl<'a> Flow<'a> {
             _ if operands.iter().any(Operand::is_address) => self.access(function, instruction),
             _ => {
                 let sources = nodes(function, others);
+                // Taking a parameter's address lets all of it be loaded from anywhere.
                 if sources
                     .iter()
-                    .any(|source| self.parameter_sizes.contains_key(source))
+                    .any(|source| self.kernel_parameters.contains_key(source))
                 {
                     self.feed(sources.clone(), Node::Memory);
                 }
@@ -122,13 +139,15 @@ impl<'a> Flow<'a> {
             .first()
             .and_then(Operand::offset)
             .zip(opcode.rsplit('.').find_map(width));
-        match (&sources[..], place) {
-            (&[whole @ Node::Name(_, name)], Some((offset, size @ ..=8)))
-                if self.parameter_sizes.contains_key(&whole) && targets.len() == lanes(opcode) =>
-            {
+        let position = match &sources[..] {
+            [name] => self.kernel_parameters.get(name).copied(),
+            _ => None,
+        };
+        match (position, place) {
+            (Some(position), Some((offset, size @ ..=8))) if targets.len() == lanes(opcode) => {
                 for (lane, target) in targets.into_iter().enumerate() {
                     let word = offset.saturating_add(lane * size) / 8;
-                    self.feed([Node::Word(function, name, word)], target);
+                    self.feed([Node::Word(function, position, word)], target);
                 }
             }
             _ => self.feed_all(sources, &targets),
@@ -154,8 +173,9 @@ impl<'a> Flow<'a> {
         .any(has);
         let only_stores = ["st", "stmatrix", "store", "sust"].into_iter().any(has);
         let off_global = !has("global") && ["shared", "local", "const"].into_iter().any(has);
+        let is_copy = has("cp");
         for (position, address) in addresses.into_iter().enumerate().filter(|_| !off_global) {
-            let is_copy_source = has("cp") && position > 0;
+            let is_copy_source = is_copy && position > 0;
             if !only_stores {
                 self.feed(nodes(function, [address]), Node::Read);
             }
@@ -177,22 +197,22 @@ impl<'a> Flow<'a> {
 
     fn call(&mut self, caller: usize, operands: &[Operand<'a>]) {
         let (results, operands) = operands.split_at(usize::from(operands[0].is_list()));
-        let results = nodes(caller, results);
-        let arguments = nodes(caller, operands.iter().find(|operand| operand.is_list()));
+        let arguments = operands.iter().find(|operand| operand.is_list());
         let name = operands.first().and_then(|operand| operand.names().next());
         match name.and_then(|name| self.defined.get(name).copied()) {
-            Some(index) => {
-                let callee = &self.functions[index];
-                for (argument, parameter) in arguments.into_iter().zip(&callee.parameters) {
-                    self.feed([argument], Node::Name(index, parameter.name));
+            Some(callee) => {
+                for (position, argument) in
+                    arguments.into_iter().flat_map(Operand::items).enumerate()
+                {
+                    self.feed(nodes(caller, [&argument]), Node::Argument(callee, position));
                 }
-                for (result, own) in results.into_iter().zip(&callee.results) {
-                    self.feed([Node::Name(index, own.name)], result);
+                for (position, result) in nodes(caller, results).into_iter().enumerate() {
+                    self.feed([Node::Result(callee, position)], result);
                 }
             }
             // Code that we cannot see may do anything with what it can reach.
             None => {
-                self.feed(arguments, Node::Memory);
+                self.feed(nodes(caller, arguments), Node::Memory);
                 self.feed([Node::Memory], Node::Read);
                 self.feed([Node::Memory], Node::Write);
             }

@@ -36,6 +36,12 @@ impl<'a> Operand<'a> {
         self.0.first() == Some(&Token::Symbol(b'('))
     }
 
+    /// The operands inside a list.
+    pub fn items(&self) -> impl Iterator<Item = Operand<'a>> + use<'a> {
+        let inside = group(&mut { self.0 }, b'(', b')');
+        commas(inside.unwrap_or_default()).map(Operand)
+    }
+
     /// The registers and variables that it mentions, without a vector's `.x`.
     pub fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         words(self.0)

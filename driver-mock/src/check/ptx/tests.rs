@@ -98,6 +98,13 @@ fn follows_pointers_through_calls() {
 }
 
 #[test]
+fn a_constant_argument_keeps_its_place() {
+    let callee = ".func set(.reg .u32 %value, .reg .u64 %to) { st.u32 [%to], %value; ret; }";
+    let caller = with_two_pointers("call set, (7, %b);");
+    assert_eq!(uses(&format!("{callee}{caller}")), "w8");
+}
+
+#[test]
 fn tells_the_fields_of_a_struct_apart() {
     let kernel = |body| format!(".entry k(.param .u32 n, .param .align 8 .b8 s[24]) {{ {body} }}");
     let direct = kernel("ld.param.v2.u64 {%a, %b}, [s+8]; ld.f32 %f, [%a]; st.f32 [%b], %f;");
@@ -123,6 +130,67 @@ fn absurd_parameters_give_no_kernel() {
     assert_eq!(
         kernels(".entry k(.param .align 99999999999 .b8 p[8]) { ret; }"),
         []
+    );
+}
+
+#[test]
+fn kernels_past_a_modules_share_of_parameters_are_left_out() {
+    let found = kernels(&".entry k(.param .b8 p[32000]) {}".repeat(1100));
+    assert_eq!(found.len(), MAX_MODULE_PARAMETER_BYTES / 32_000);
+}
+
+#[test]
+fn a_long_word_is_not_read_again_for_each_of_its_uses() {
+    const USES: usize = 20_000;
+    let (long, start) = ("x".repeat(200_000), std::time::Instant::now());
+    for text in [
+        format!(".entry k(.param .b8 {long}[32000]) {{}}"),
+        format!(".entry k() {{ {long} {}; }}", "[%a],".repeat(USES)),
+        format!(
+            ".entry k() {{ mov {{{long}{}}}, %b; st [%a], 0; }}",
+            ",%a".repeat(USES)
+        ),
+        format!(
+            ".func (.reg .b64 {long}) f(.reg .b64 {long}) {{}} .entry k() {{ {} }}",
+            "call (%r), f, (%a);".repeat(USES)
+        ),
+    ] {
+        assert_eq!(kernels(&text).len(), 1);
+        assert!(start.elapsed().as_secs() < 20);
+    }
+}
+
+/// A fat binary that holds each text, uncompressed, for its architecture.
+fn fat_binary(texts: &[(u32, &str)]) -> Vec<u8> {
+    let sample = include_bytes!("samples/none.fatbin");
+    let mut entries = Vec::new();
+    for (architecture, text) in texts {
+        let mut header = sample[16..96].to_vec();
+        header[8..16].copy_from_slice(&(text.len() as u64).to_le_bytes());
+        header[28..32].copy_from_slice(&architecture.to_le_bytes());
+        entries.extend([&header, text.as_bytes()].concat());
+    }
+    [
+        &sample[..8],
+        &(entries.len() as u64).to_le_bytes(),
+        &entries,
+    ]
+    .concat()
+}
+
+#[test]
+fn a_fat_binary_gives_all_the_ptx_that_an_h100_would_run() {
+    let text = |texts| fatbin::text(&fat_binary(texts)).unwrap();
+    let mixed = [
+        (52, ".version a"),
+        (80, ".version b\0"),
+        (100, ".version c"),
+        (80, ".version d"),
+    ];
+    assert_eq!(text(&mixed), ".version b\n.version d");
+    assert_eq!(
+        text(&[(120, ".version a"), (100, ".version b")]),
+        ".version b"
     );
 }
 
