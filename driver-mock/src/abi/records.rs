@@ -3,8 +3,8 @@
 //! Everything is written at once, so it survives a crash or `_exit`. Counts live in a file that
 //! each process maps; rarer news is appended as lines.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use super::{Api, Needs, SYMBOLS, Symbol};
@@ -94,7 +94,8 @@ pub struct Records {
     pub accesses: KernelCounts,
     /// The news, oldest first.
     pub lines: Vec<Record>,
-    /// How many pieces of news a process could not write.
+    /// How many pieces of news could not be written, or read back. Unless this is 0, findings may
+    /// be missing.
     pub lost: u64,
 }
 
@@ -158,6 +159,8 @@ pub fn read(folder: &Path) -> io::Result<Records> {
     });
     let lines = fs::read(folder.join(LINES_FILE))?;
     let lines = String::from_utf8_lossy(&lines);
+    let lines: Vec<_> = lines.split_terminator('\n').map(decode).collect();
+    let damaged = lines.iter().filter(|line| line.is_none()).count() as u64;
     Ok(Records {
         usage: usage.filter(|usage| usage.calls > 0).collect(),
         kernels: count(Counter::Kernels),
@@ -166,15 +169,18 @@ pub fn read(folder: &Path) -> io::Result<Records> {
             inferred: count(Counter::InferredKernels),
             unknown: count(Counter::UnknownKernels),
         },
-        lines: lines.split('\n').filter_map(decode).collect(),
-        lost: count(Counter::LostRecords),
+        lines: lines.into_iter().flatten().collect(),
+        lost: count(Counter::LostRecords).saturating_add(damaged),
     })
 }
 
-/// As [`read`], but forgets the news, and gives `None` at once if there is none. No process may be
-/// in a call meanwhile.
+/// As [`read`], but forgets the lines, and gives `None` at once if there are none and none was lost.
+/// A record that could not be written stays news for good. No process may be in a call meanwhile.
 pub fn take_news(folder: &Path) -> io::Result<Option<Records>> {
-    if fs::metadata(folder.join(LINES_FILE))?.len() == 0 {
+    let (mut counts, mut lost) = (File::open(folder.join(COUNTS_FILE))?, [0; 8]);
+    counts.seek(SeekFrom::Start(8 * Counter::LostRecords.slot() as u64))?;
+    counts.read_exact(&mut lost)?;
+    if lost == [0; 8] && fs::metadata(folder.join(LINES_FILE))?.len() == 0 {
         return Ok(None);
     }
     let records = read(folder)?;
@@ -207,11 +213,41 @@ fn decode(line: &str) -> Option<Record> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn any_text_comes_back() {
-        let folder = std::env::temp_dir().join(format!("ctxcheck-records-{}", std::process::id()));
+    fn prepared(test: &str) -> std::path::PathBuf {
+        let folder = std::env::temp_dir().join(format!("ctxcheck-{test}-{}", std::process::id()));
         fs::create_dir_all(&folder).unwrap();
         prepare(&folder).unwrap();
+        folder
+    }
+
+    #[test]
+    fn a_record_that_was_never_written_is_news() {
+        let folder = prepared("unwritten");
+        assert!(take_news(&folder).unwrap().is_none());
+        let mut counts = vec![0; Counter::slots() * 8];
+        counts[Counter::LostRecords.slot() * 8..][..8].copy_from_slice(&1_u64.to_ne_bytes());
+        fs::write(folder.join(COUNTS_FILE), counts).unwrap();
+        let news = take_news(&folder).unwrap();
+        fs::remove_dir_all(&folder).unwrap();
+        assert_eq!(news.map(|news| news.lost), Some(1));
+    }
+
+    #[test]
+    fn a_damaged_line_counts_as_lost() {
+        let folder = prepared("damaged");
+        fs::write(
+            folder.join(LINES_FILE),
+            "12 panic a\n\0\0 violation b\n12 viol",
+        )
+        .unwrap();
+        let records = read(&folder).unwrap();
+        fs::remove_dir_all(&folder).unwrap();
+        assert_eq!((records.lines.len(), records.lost), (1, 2));
+    }
+
+    #[test]
+    fn any_text_comes_back() {
+        let folder = prepared("texts");
         let texts = ["", "two words\r\n\tand a line", "%0A %25 100%"];
         for text in texts {
             append(&folder, PANIC, text).unwrap();
