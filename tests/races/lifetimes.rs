@@ -1,6 +1,8 @@
 //! Memory and graphs that come and go: what is a misuse, and what only looks like one.
 
-use driver_mock::{CaptureMode, GraphExec, HostFunction, Model, Place, Result, Stream, Transfer};
+use driver_mock::{
+    CaptureMode, Fill, GraphExec, HostFunction, Model, Place, Result, Status, Stream, Transfer,
+};
 
 use crate::rules::{NOTHING, SIZE, Setup, T, copy, fill, found, setup};
 
@@ -68,6 +70,61 @@ fn one_graph_frees_what_another_allocates_when_it_is_launched() -> Result<()> {
         model.graph_launch(T, allocating, a)?;
         model.graph_exec_destroy(T, freeing)?;
         fill(&mut model, memory, a)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_graphs_memory_may_be_captured_between_its_launches() -> Result<()> {
+    let Setup { mut model, a, .. } = setup()?;
+    let pinned = model.alloc_pinned(T, 2 * SIZE, 0)?;
+    let (allocating, memory) = captured(&mut model, a, |m| m.alloc_async(T, SIZE, None, a))?;
+    model.graph_launch(T, allocating, a)?;
+    model.free_async(T, memory, a)?;
+    let (using, ()) = captured(&mut model, a, |m| {
+        assert_eq!(
+            copy(m, pinned, memory, SIZE + 1, a),
+            Err(Status::INVALID_VALUE)
+        );
+        fill(m, memory, a)?;
+        copy(m, pinned, memory + 8, 8, a)
+    })?;
+    model.graph_launch(T, allocating, a)?;
+    model.graph_launch(T, using, a)?;
+    model.free_async(T, memory, a)?;
+    let mut byte = [0];
+    model.host_read(pinned, &mut byte);
+    assert_eq!(byte, [1]);
+    assert_eq!(found(&mut model), NOTHING);
+
+    model.graph_launch(T, using, a)?;
+    assert_eq!(kinds(&mut model), ["UseAfterFree"; 2]);
+    Ok(())
+}
+
+#[test]
+fn a_captured_fill_must_fit_in_memory_that_its_graph_frees() -> Result<()> {
+    let Setup { mut model, a, .. } = setup()?;
+    let made = captured(&mut model, a, |m| {
+        let memory = m.alloc_async(T, SIZE, None, a)?;
+        m.fill_async(T, Fill::u8(memory, 1, SIZE + 1), a)?;
+        m.free_async(T, memory, a)
+    });
+    assert_eq!(made, Err(Status::INVALID_VALUE));
+    Ok(())
+}
+
+#[test]
+fn a_graphs_memory_can_leak_only_once_it_is_launched() -> Result<()> {
+    for launches in [0, 1] {
+        let Setup { mut model, a, .. } = setup()?;
+        let (graph, _) = captured(&mut model, a, |m| m.alloc_async(T, SIZE, None, a))?;
+        (0..launches).try_for_each(|_| model.graph_launch(T, graph, a))?;
+        model.graph_exec_destroy(T, graph)?;
+        model.finish_run(T);
+        let mut leaks = found(&mut model);
+        leaks.retain(|leak| leak.contains("stream-ordered"));
+        assert_eq!(leaks.len(), launches);
     }
     Ok(())
 }

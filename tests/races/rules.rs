@@ -120,6 +120,29 @@ fn a_possible_write_does_not_hide_a_certain_one() -> Result<()> {
 }
 
 #[test]
+fn a_flood_of_possible_races_does_not_crowd_out_a_certain_one() -> Result<()> {
+    let Setup {
+        mut model,
+        a,
+        b,
+        buffer,
+        ..
+    } = setup()?;
+    let other = model.alloc(T, SIZE)?;
+    for _ in 0..2100 {
+        launch_copy(&mut model, other, 0, a)?;
+        launch_copy(&mut model, other, 0, b)?;
+    }
+    fill(&mut model, buffer, a)?;
+    fill(&mut model, buffer, b)?;
+    assert_eq!(
+        found(&mut model).last().unwrap(),
+        "Write then Write at 0..256"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_pool_may_reuse_memory_only_after_its_last_user() -> Result<()> {
     let Setup {
         mut model,

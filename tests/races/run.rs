@@ -94,6 +94,13 @@ fn each_mistake_gives_its_finding_and_no_other() {
 }
 
 #[test]
+fn one_launch_of_an_unloaded_kernel_counts_once() {
+    let report = scenario(&["--format", "json"], "unloaded").json();
+    assert_eq!(report["findings"][0]["kind"], "use-after-destroy");
+    assert_eq!(report["findings"][0]["count"], 1);
+}
+
+#[test]
 fn a_race_says_where_and_how_to_mend_it() {
     let report = scenario(&[], "race")
         .report

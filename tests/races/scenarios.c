@@ -96,6 +96,12 @@ int main(int count, char **words) {
         declare(KERNEL_WRITES, output, 256, NULL), launch("second", a);
     }
     if (IS("noisy")) fputs("a warning\n", stderr), decode(), convert();
+    if (IS("unloaded")) {
+        int cuModuleUnload(Handle);
+        Handle module, kernel;
+        cuModuleLoadData(&module, "\177ELF"), cuModuleGetFunction(&kernel, module, "gone");
+        cuModuleUnload(module), cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, a, NULL, NULL);
+    }
     if (IS("leak")) frame = NULL;
     if (IS("fork") && fork() == 0) exit(0);
     if (IS("driver-error")) cuDevicePrimaryCtxRetain(&context, 99);

@@ -9,7 +9,7 @@ use crate::model::Map;
 
 /// How many freed allocations are remembered, and how many other ended objects.
 const MAX_ENDED: usize = 4096;
-/// Violations that nobody takes pile up to this many.
+/// Violations that nobody takes pile up to this many, and as many again of the graver ones.
 const MAX_UNTAKEN: usize = 4096;
 
 pub(super) struct Held {
@@ -58,7 +58,15 @@ impl Ledger {
 
     pub(super) fn report(&self, violation: Violation) {
         let mut violations = self.violations.borrow_mut();
-        if violations.len() < MAX_UNTAKEN {
+        // One launch of a large graph, or one exit, can bring thousands of the lesser sorts.
+        let is_lesser = match &violation {
+            Violation::Race(race) => !race.is_certain(),
+            Violation::Misuse(misuse) => matches!(
+                misuse.kind,
+                MisuseKind::PossibleUseAfterFree | MisuseKind::Leak
+            ),
+        };
+        if violations.len() < MAX_UNTAKEN * if is_lesser { 1 } else { 2 } {
             violations.push(violation);
         }
     }
@@ -171,10 +179,11 @@ impl Ledger {
         self.bury(held, false);
     }
 
-    /// For memory that is no leak: a module's variable, or what a graph frees and uses again.
-    pub fn held_by_driver(&mut self, base: u64) {
+    /// Says whether memory is the program's to free. A module's variable is not, and nor is a
+    /// graph's until a launch leaves it allocated.
+    pub fn set_must_free(&mut self, base: u64, must_free: bool) {
         if let Some(held) = self.memory.get_mut(&base) {
-            held.must_end = false;
+            held.must_end = must_free;
         }
     }
 
@@ -293,11 +302,9 @@ impl Ledger {
     }
 
     pub fn failed_after_fork(&self) {
-        let starter = self.started_by.name_or_default().to_owned();
-        let did = format_args!(
-            "fails, as the process was forked after {} had started the driver",
-            starter
-        );
+        let starter = self.started_by.name_or_default();
+        let did =
+            format_args!("fails, as the process was forked after {starter} had started the driver");
         self.blame(MisuseKind::ForkAfterInit, None, did);
     }
 

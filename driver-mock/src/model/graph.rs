@@ -64,11 +64,16 @@ impl Model {
         known.ok_or_else(|| self.unknown_handle(executable.0, Status::INVALID_VALUE))
     }
 
-    /// Whether a graph allocates `address`, and leaves it for others to free.
-    pub(super) fn outlives_a_graph(&self, address: u64) -> bool {
+    /// The allocation at `address` that a graph makes at each launch, and leaves for others to free.
+    pub(super) fn left_by_a_graph(&self, address: u64) -> Option<Allocation> {
         let instantiated = self.executables.iter().map(|(_, it)| &it.body);
         let mut bodies = self.graphs.iter().map(|(_, it)| it).chain(instantiated);
-        bodies.any(|body| body.allocations().any(|it| it.base == address) && !body.frees(address))
+        bodies.find_map(|body| {
+            let found = body
+                .allocations()
+                .find(|it| address.wrapping_sub(it.base) < it.size);
+            found.filter(|it| !body.frees(it.base))
+        })
     }
 
     /// The count that `cuGraphGetNodes` gives.

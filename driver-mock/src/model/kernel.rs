@@ -26,14 +26,28 @@ pub(super) struct ModuleState {
     functions: HashMap<(Arc<str>, Option<Context>), Function>,
 }
 
+impl ModuleState {
+    fn signatures(&self) -> &HashMap<String, Arc<ptx::Kernel>> {
+        self.signatures.get_or_init(|| {
+            let kernels = ptx::kernels(self.ptx.as_deref().unwrap_or_default());
+            let by_name = |kernel: ptx::Kernel| (kernel.name.clone(), Arc::new(kernel));
+            kernels.into_iter().map(by_name).collect()
+        })
+    }
+
+    /// The text is searched only for a kernel that could not be read, as that is slow.
+    fn has_kernel(&self, name: &str) -> bool {
+        self.signatures().contains_key(name)
+            || self.ptx.as_ref().is_none_or(|ptx| has_entry(ptx, name))
+    }
+}
+
 /// What is known of a kernel.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Kernel {
     /// Its name, as mangled.
     pub name: Arc<str>,
-    /// The text of its whole module, if that was loaded as PTX.
-    pub ptx: Option<Arc<str>>,
     /// Its parameters, and what it may do with them, if its PTX could be read.
     pub signature: Option<Arc<ptx::Kernel>>,
     /// Its module or library.
@@ -183,17 +197,9 @@ impl Model {
         {
             return known;
         }
-        let signatures = state.signatures.get_or_init(|| {
-            let kernels = ptx::kernels(state.ptx.as_deref().unwrap_or_default());
-            kernels
-                .into_iter()
-                .map(|kernel| (kernel.name.clone(), Arc::new(kernel)))
-                .collect()
-        });
         let kernel = Kernel {
-            signature: signatures.get(&*name).cloned(),
+            signature: state.signatures().get(&*name).cloned(),
             name,
-            ptx: state.ptx.clone(),
             module,
             context,
         };
@@ -208,10 +214,7 @@ impl Model {
     /// `cuModuleGetFunction` and `cuLibraryGetKernel`.
     pub fn module_function(&mut self, module: Module, name: &str) -> Result<Function> {
         let state = self.module(module)?;
-        require(
-            state.ptx.as_ref().is_none_or(|ptx| has_entry(ptx, name)),
-            Status::NOT_FOUND,
-        )?;
+        require(state.has_kernel(name), Status::NOT_FOUND)?;
         Ok(self.function_in(module, name.into(), state.context))
     }
 
@@ -232,6 +235,11 @@ impl Model {
     /// What is known of a function or kernel.
     pub fn kernel(&self, function: Function) -> Result<&Kernel> {
         Ok(&self.function(function)?.kernel)
+    }
+
+    /// A function's parameters, if it is alive and its PTX could be read. This is no call.
+    pub fn signature_of(&self, function: Function) -> Option<&ptx::Kernel> {
+        self.functions.get(function)?.kernel.signature.as_deref()
     }
 
     /// `cuFuncGetAttribute` and `cuKernelGetAttribute`.

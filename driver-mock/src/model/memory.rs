@@ -66,9 +66,9 @@ pub(super) struct Block {
     revived_after: OpId,
 }
 
-/// Device addresses, where no host puts anything. They are used in turn, so that a stale pointer
-/// stays invalid for as long as possible.
-pub(super) const DEVICE_ADDRESSES: Range<u64> = 0x2000_0000_0000..0x5000_0000_0000;
+/// Device addresses, above the mappings of Linux's legacy layout and below those of its usual one.
+/// They are used in turn, so that a stale pointer stays invalid for as long as possible.
+pub(super) const DEVICE_ADDRESSES: Range<u64> = 0x4000_0000_0000..0x5000_0000_0000;
 const ALIGNMENT: u64 = 512;
 
 #[derive(Default)]
@@ -111,19 +111,22 @@ impl AddressSpace {
         Some(last + block.allocation.size).filter(|end| *end > base)
     }
 
-    fn reserve(&mut self, size: u64) -> u64 {
+    /// The first place from `base` on where `span` bytes fit.
+    fn room_from(&self, mut base: u64, span: u64) -> Option<u64> {
+        while let Some(end) = self.overlap(base, span) {
+            base = (end + 1).next_multiple_of(ALIGNMENT);
+        }
+        (base + span < DEVICE_ADDRESSES.end).then_some(base)
+    }
+
+    fn reserve(&mut self, size: u64) -> Option<u64> {
         // The gap keeps the address one past the end out of the next block.
         let span = (size + 1).next_multiple_of(ALIGNMENT);
-        loop {
-            if !DEVICE_ADDRESSES.contains(&(self.next + span)) || self.next == 0 {
-                self.next = DEVICE_ADDRESSES.start;
-            }
-            let Some(end) = self.overlap(self.next, span) else {
-                self.next += span;
-                return self.next - span;
-            };
-            self.next = (end + 1).next_multiple_of(ALIGNMENT);
-        }
+        let first = DEVICE_ADDRESSES.start;
+        let ahead = self.room_from(self.next.max(first), span);
+        let base = ahead.or_else(|| self.room_from(first, span))?;
+        self.next = base + span;
+        Some(base)
     }
 }
 
@@ -178,13 +181,13 @@ impl Model {
         kind: MemoryKind,
         size: u64,
     ) -> Result<u64> {
-        let state = self.device_mut(device)?;
+        let state = self.device(device)?;
         require(
             size <= state.spec.memory.saturating_sub(state.memory_used),
             Status::OUT_OF_MEMORY,
         )?;
-        state.memory_used += size;
-        let base = self.memory.reserve(size);
+        let base = self.memory.reserve(size).ok_or(Status::OUT_OF_MEMORY)?;
+        self.device_mut(device)?.memory_used += size;
         Ok(self.add_block(owner, kind, base..base + size, 0))
     }
 
@@ -372,7 +375,11 @@ impl Model {
         if address == 0 {
             return Ok(());
         }
-        if self.lanes[lane].capture.is_some() && self.outlives_a_graph(address) {
+        if self.lanes[lane].capture.is_some()
+            && self
+                .left_by_a_graph(address)
+                .is_some_and(|it| it.base == address)
+        {
             // It is freed when this graph is launched, and need not be allocated until then.
             let is_repeat = self.has_captured(lane, |work| work.frees() == Some(address));
             require(!is_repeat, Status::INVALID_VALUE)?;
@@ -391,7 +398,6 @@ impl Model {
             // Its own graph is gone, so it lasts until this one is launched.
             None if !self.has_captured(lane, allocates_it) => return Ok(()),
             None => {
-                self.checker.ledger.held_by_driver(address);
                 self.memory
                     .block_mut(address)
                     .expect("it is live")
@@ -415,7 +421,7 @@ impl Model {
         }
     }
 
-    /// Brings back a graph's allocation that was freed after an earlier launch.
+    /// Makes a graph's allocation for one launch. It may have been freed since an earlier one.
     pub(super) fn reallocate(&mut self, allocation: Allocation) {
         let revived_after = self.latest_op();
         let block = self.memory.block_mut(allocation.base);
@@ -424,6 +430,8 @@ impl Model {
             if block.freed && !block.temporary {
                 (block.freed, block.revived_after) = (false, revived_after);
                 self.note_allocated(allocation);
+            } else if !block.freed {
+                self.checker.ledger.set_must_free(allocation.base, true);
             }
             return;
         }

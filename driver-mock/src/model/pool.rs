@@ -157,6 +157,7 @@ impl Model {
         state.most_used = state.most_used.max(state.used);
         let block = self.memory.block_mut(address).expect("it was just made");
         block.of_graph = self.lanes[lane].capture.is_some();
+        self.checker.ledger.set_must_free(address, !block.of_graph);
         let work = Work::Allocate(block.allocation);
         self.enqueue(thread, lane, work, None).map(|_| address)
     }

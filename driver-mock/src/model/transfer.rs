@@ -56,6 +56,13 @@ impl Place {
     pub fn with_pitch(self, pitch: u64) -> Self {
         Self { pitch, ..self }
     }
+
+    /// The address after the last of `height` rows.
+    fn end(self, (width, height): (u64, u64)) -> Result<u64> {
+        let last_row = self.pitch.checked_mul(height - 1);
+        let end = last_row.and_then(|offset| offset.checked_add(width)?.checked_add(self.address));
+        end.ok_or(Status::INVALID_VALUE)
+    }
 }
 
 /// A copy of `height` rows of `width` bytes.
@@ -187,14 +194,11 @@ fn pieces(size: u64) -> impl Iterator<Item = (u64, usize)> {
 impl Model {
     /// The allocation that holds the rows, or none if they are pageable. Measured: they must end
     /// inside the allocation that they start in, which may be of any context.
-    fn locate(&self, place: Place, width: u64, height: u64) -> Result<Option<Allocation>> {
-        let span = place
-            .pitch
-            .checked_mul(height - 1)
-            .and_then(|rows| rows.checked_add(width));
-        let end = span.and_then(|span| span.checked_add(place.address));
-        let end = end.ok_or(Status::INVALID_VALUE)?;
-        let found = self.allocation_at(place.address);
+    fn locate(&self, place: Place, rows: (u64, u64), captured: bool) -> Result<Option<Allocation>> {
+        let end = place.end(rows)?;
+        // Docs: a graph's memory has a fixed address, and must be there only when the work runs.
+        let to_come = || captured.then(|| self.left_by_a_graph(place.address))?;
+        let found = self.allocation_at(place.address).or_else(to_come);
         let valid = match found {
             Some(allocation) => end <= allocation.base + allocation.size,
             None => {
@@ -212,9 +216,13 @@ impl Model {
 
     /// Memory that a graph frees itself is there for that graph's own fills.
     pub(super) fn check_captured_fill(&self, fill: &Fill) -> Result<()> {
+        let rows = (fill.width, fill.height);
         match self.memory.block(fill.to.address) {
-            Some(block) if block.of_graph && block.freed => Ok(()),
-            _ => self.locate(fill.to, fill.width, fill.height).map(drop),
+            Some(block) if block.of_graph && block.freed => {
+                let Allocation { base, size, .. } = block.allocation;
+                require(fill.to.end(rows)? <= base + size, Status::INVALID_VALUE)
+            }
+            _ => self.locate(fill.to, rows, true).map(drop),
         }
     }
 
@@ -253,7 +261,7 @@ impl Model {
         let target = if captured {
             None
         } else {
-            self.locate(fill.to, fill.width, fill.height)?
+            self.locate(fill.to, (fill.width, fill.height), false)?
         };
         self.enqueue(thread, lane, Work::Fill(fill), None)?;
         Ok(match target {
@@ -294,14 +302,14 @@ impl Model {
             }
             require(place.pitch >= copy.width, Status::INVALID_VALUE)?;
         }
-        let target = self.locate(copy.to, copy.width, copy.height)?;
-        let source = self.locate(copy.from, copy.width, copy.height)?;
+        let captured = self.lanes[lane].capture.is_some();
+        let target = self.locate(copy.to, (copy.width, copy.height), captured)?;
+        let source = self.locate(copy.from, (copy.width, copy.height), captured)?;
         let (to, from) = (target.map(|a| a.kind), source.map(|a| a.kind));
 
         let blocking = Blocking::of(&copy, from, to, synchronous);
         // Docs: pageable bytes are taken before the call returns.
-        let deferred =
-            blocking == Blocking::Never && !self.is_idle() && self.lanes[lane].capture.is_none();
+        let deferred = blocking == Blocking::Never && !self.is_idle() && !captured;
         let staged = (from.is_none() && deferred).then(|| self.stage(&copy));
         if !synchronous
             && on_device(to)
@@ -321,8 +329,7 @@ impl Model {
             let all: Vec<_> = fenced.iter().copied().map(After::Lane).collect();
             self.schedule(thread, lane, Work::Marker, &all);
         }
-        let waits_first =
-            blocking == Blocking::ForEarlierWork && self.lanes[lane].capture.is_none();
+        let waits_first = blocking == Blocking::ForEarlierWork && !captured;
         let earlier = waits_first.then(|| self.host_wait(thread, &self.outstanding_on(lane)));
         let queued = self.enqueue(thread, lane, Work::Copy(copy, staged), None)?;
         for theirs in shared_with.into_iter().flatten() {

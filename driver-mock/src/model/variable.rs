@@ -49,7 +49,7 @@ impl Model {
         };
         let device = self.contexts[context].device;
         let base = self.allocate_on(device, context, MemoryKind::Device, size)?;
-        self.checker.ledger.held_by_driver(base);
+        self.checker.ledger.set_must_free(base, false);
         let variable = Variable {
             name: name.into(),
             memory: self.pointer_attributes(base)?,

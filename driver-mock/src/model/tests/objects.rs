@@ -156,3 +156,27 @@ fn a_huge_allocation_holds_what_was_written() -> Result<()> {
     assert_eq!(m.bytes(edge - 3), [2, 3, 9, 9, 2, 3, 9, 9, 2]);
     Ok(())
 }
+
+#[test]
+fn addresses_with_no_gap_wide_enough_are_out_of_memory() -> Result<()> {
+    let (mut m, _) = in_primary();
+    // Each round leaves a byte behind, and before it a gap that is too narrow for the next.
+    let refusal = (0..2000).find_map(|round| {
+        let large = m.alloc(T, (70 << 30) + (round << 20));
+        large
+            .and_then(|large| m.alloc(T, 1).and(m.free(T, large)))
+            .err()
+    });
+    assert_eq!(refusal, Some(Status::OUT_OF_MEMORY));
+    m.alloc(T, 1 << 30).map(drop)
+}
+
+#[test]
+fn pageable_memory_may_lie_where_the_legacy_layout_of_linux_maps_it() -> Result<()> {
+    let (mut m, _) = in_primary();
+    let to = Place::device(m.buffer());
+    for from in [0x2aaa_aaab_0000, 0x3aaa_aaab_0000].map(Place::host) {
+        drop(m.copy(T, Transfer::new(to, from, 8), Stream::NULL)?);
+    }
+    Ok(())
+}

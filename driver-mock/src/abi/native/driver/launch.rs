@@ -65,7 +65,7 @@ pub fn run(call: &Call, function: Function, how: Configuration, arguments: Argum
     call.queue(how.stream, |m, t, stream| {
         let function = resolve(call, m, function)?;
         // A bad function is the launch's to refuse.
-        let signature = m.kernel(function).ok().and_then(|it| it.signature.as_ref());
+        let signature = m.signature_of(function);
         let launch = Launch {
             function,
             grid: how.grid.0,
