@@ -11,7 +11,7 @@ use driver_mock::abi::{BACKTRACE_VARIABLE, MAX_DEVICES};
 use super::Refusal;
 use super::output::Output;
 use super::policy::PolicyFlags;
-use crate::dropin::{DropIn, findings, run_forwarding_signals};
+use crate::dropin::{DropIn, allow_ctrl_c, findings, run_forwarding_signals};
 use crate::finding::Policy;
 use crate::program::text::suggestion;
 use crate::report::{Report, Verdict, shell_word};
@@ -67,7 +67,11 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
     let exit_code = run_forwarding_signals(&mut command)
         .map_err(|error| format!("cannot run `{}`: {error}", program.display()))?;
 
-    let report = report(arguments, &policy, &mock.records()?, exit_code);
+    let records = mock.records()?;
+    // Naming the frames of a large library is slow, and stderr may be stuck.
+    drop(mock);
+    allow_ctrl_c();
+    let report = report(arguments, &policy, &records, exit_code);
     let own_code = arguments.output.finish(&report, std::io::stderr());
     Ok(match exit_code {
         0 => own_code,

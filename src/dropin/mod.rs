@@ -1,8 +1,11 @@
 //! The mock as drop-in libraries, for other processes.
+//!
+//! This is public only for ctxcheck's own tests, benches and fuzz targets, and is not part of the API.
 
 mod cache;
 #[cfg(feature = "cli")]
 mod findings;
+#[cfg(feature = "cli")]
 mod signals;
 #[cfg(feature = "cli")]
 mod symbols;
@@ -19,7 +22,8 @@ use tempfile::TempDir;
 
 #[cfg(feature = "cli")]
 pub(crate) use findings::findings;
-pub use signals::run_forwarding_signals;
+#[cfg(feature = "cli")]
+pub(crate) use signals::{allow_ctrl_c, end_with_this_thread, run_forwarding_signals};
 
 /// Why the drop-in libraries cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -37,13 +41,6 @@ pub enum Error {
 }
 
 /// A mock machine for child processes, and the records that they leave.
-///
-/// ```no_run
-/// let mock = ctxcheck::dropin::DropIn::new(4)?;
-/// mock.command("python3").arg("two_gpus.py").status()?;
-/// println!("{} kernels", mock.records()?.kernels);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Debug)]
 pub struct DropIn {
     libraries: PathBuf,
@@ -82,7 +79,7 @@ impl DropIn {
     }
 
     /// The variables that put a process on the mock, on top of this process's own.
-    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
+    pub(crate) fn environment(&self) -> Vec<(&'static str, OsString)> {
         let before_inherited = |name, ours: &OsStr| (name, joined([ours, &inherited(name)]));
         vec![
             // A search path alone loses to RPATH and to loaders that look in site-packages.
@@ -100,7 +97,8 @@ impl DropIn {
         Ok(records::read(self.records.path())?)
     }
 
-    /// The records, if there is news since the last time. The children must be idle.
+    /// The records, if there is news since the last time or [`Records::lost`] is not 0. The children
+    /// must be idle.
     pub(crate) fn take_news(&self) -> Result<Option<Records>, Error> {
         Ok(records::take_news(self.records.path())?)
     }

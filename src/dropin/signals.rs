@@ -3,12 +3,25 @@
 use std::io;
 use std::process::Command;
 
+/// Has the kernel kill the command when the thread that starts it ends, however that happens.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) fn end_with_this_thread(command: &mut Command) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, || {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        });
+    }
+}
+
 /// Runs a command to its end and returns its exit code, or 128 plus the signal that ended it.
 ///
-/// From then on this process passes termination signals on instead of dying of them, so that it
-/// can still report. Call it once, from the main thread.
+/// This process passes termination signals on instead of dying of them, so that it can still
+/// report. They stay blocked afterwards: see [`allow_ctrl_c`]. Call it once, from the main thread.
 #[cfg(target_os = "linux")]
-pub fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
+pub(crate) fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
     use std::os::unix::process::{CommandExt, ExitStatusExt};
     use std::{mem, ptr};
 
@@ -26,11 +39,11 @@ pub fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
         libc::pthread_sigmask(libc::SIG_BLOCK, &watched, &mut inherited);
         (watched, inherited)
     };
-    // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
+    // SIGKILL cannot be passed on.
+    end_with_this_thread(command);
+    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
     unsafe {
         command.pre_exec(move || {
-            // SIGKILL cannot be passed on, so the kernel does it.
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             libc::pthread_sigmask(libc::SIG_SETMASK, &inherited, ptr::null_mut());
             Ok(())
         });
@@ -56,6 +69,22 @@ pub fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
 
 /// Runs a command to its end and returns its exit code.
 #[cfg(not(target_os = "linux"))]
-pub fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
+pub(crate) fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
     Ok(command.status()?.code().unwrap_or(1) as u8)
+}
+
+/// Lets the next Ctrl-C end this process. Other signals stay blocked, since `timeout` sends its
+/// own twice, and the second must not cost the report.
+pub(crate) fn allow_ctrl_c() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: all zeros is a valid signal set and a valid time, and each pointer is null or to a
+    // live local.
+    unsafe {
+        let (mut interrupt, at_once) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigemptyset(&mut interrupt);
+        libc::sigaddset(&mut interrupt, libc::SIGINT);
+        // The one that ended the command may still be pending.
+        libc::sigtimedwait(&interrupt, std::ptr::null_mut(), &at_once);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &interrupt, std::ptr::null_mut());
+    }
 }

@@ -9,10 +9,10 @@ use crate::finding::Frame;
 
 /// Each file's symbols and debug information, read when first needed.
 #[derive(Default)]
-pub(crate) struct Symbols(HashMap<String, Option<Loader>>);
+pub(super) struct Symbols(HashMap<String, Option<Loader>>);
 
 impl Symbols {
-    pub(crate) fn stack(&mut self, call: &Call) -> Vec<Frame> {
+    pub(super) fn stack(&mut self, call: &Call) -> Vec<Frame> {
         let frames = call.stack.iter().flat_map(|stack| stack.iter());
         frames.flat_map(|frame| self.named(frame)).collect()
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 
 use super::{Program, stdout};
@@ -156,4 +157,28 @@ fn killing_the_run_kills_the_command() {
     let mut rest = String::new();
     printed.read_to_string(&mut rest).unwrap();
     assert_eq!(rest, "");
+}
+
+#[test]
+fn ctrl_c_stops_a_report_that_cannot_be_finished() {
+    // Nobody reads stderr, which the command fills.
+    let mut command = shell(&[], "head -c 65536 /dev/zero >&2; echo ready");
+    // SAFETY: the closure makes one system call. A background job inherits an ignored SIGINT.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        });
+    }
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let status = (0..100).find_map(|_| {
+        // SAFETY: the child is not yet reaped, so the id is its.
+        unsafe { libc::kill(child.id() as i32, libc::SIGINT) };
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        child.try_wait().unwrap()
+    });
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert_eq!(status.and_then(|it| it.signal()), Some(libc::SIGINT));
 }
