@@ -1,7 +1,6 @@
 //! Where the model and a GPU first disagree, and making that small.
 
-use super::runner::LOST;
-use super::step::{Program, SKIPPED, Step};
+use super::step::{LOST, Program, SKIPPED, Step};
 use crate::finding::{Finding, Kind};
 
 /// Shrinking asks the GPU at most this often.

@@ -129,10 +129,13 @@ impl Conform<'_> {
         gpu: Option<&Driver>,
         runs: u64,
     ) -> Result<Report, String> {
-        let mock = DropIn::new(1).map_err(|error| error.to_string())?;
+        // Its folder for records goes at once, so that Ctrl-C leaves nothing behind.
+        let environment = DropIn::new(1)
+            .map_err(|error| error.to_string())?
+            .environment();
         let mut model = Driver {
             executable: self.executable.clone(),
-            environment: mock.environment(),
+            environment,
         };
         model.environment.push(("CUDA_VISIBLE_DEVICES", "0".into()));
         if !model.describe()?.starts_with(worker::MOCK) {

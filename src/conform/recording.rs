@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 
-use super::step::{BLOCKED, Program, Step};
+use super::step::{BLOCKED, LOST, Program, Step};
 use crate::program::text::lines;
 
 const FORMAT: &str = "ctxcheck-recording";
@@ -87,6 +87,9 @@ impl Recording {
                 ("program", _) => recording.programs.push((rest.into(), Vec::new())),
                 (_, None) => return Err((number, "expected `driver` or `program`".into())),
                 (_, Some((_, program))) => match line.parse::<Step>() {
+                    Ok(step) if step.answer.eq_ignore_ascii_case(LOST) => {
+                        return Err((number, format!("`{LOST}` is no answer; delete the step")));
+                    }
                     Ok(step) if !step.answer.is_empty() => program.push(step),
                     Ok(_) => return Err((number, "the step has no `-> ANSWER`".into())),
                     Err(cause) => return Err((number, cause)),

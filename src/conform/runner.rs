@@ -5,11 +5,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
-use super::step::{BLOCKED, Program, Step, needs_own_process};
-use super::worker::{DESCRIBE, FAILED, FIT};
+use driver_mock::abi::records;
 
-/// The answer of the step at which a worker crashed or hung. Later steps are dropped.
-pub(super) const LOST: &str = "crashed or hung";
+use super::step::{BLOCKED, LOST, Program, Step, needs_own_process};
+use super::worker::{DESCRIBE, FAILED, FIT};
+use crate::dropin::end_with_this_thread;
 
 /// How to start a worker on a driver.
 #[derive(Clone)]
@@ -29,7 +29,10 @@ impl Driver {
         let mut command = Command::new(&self.executable);
         command
             .args(["conform", "--worker"])
-            .envs(self.environment.iter().cloned());
+            .envs(self.environment.iter().cloned())
+            // Nobody reads what the mock finds in these programs, which are wrong on purpose.
+            .env_remove(records::VARIABLE);
+        end_with_this_thread(&mut command);
         // Streams that share a hardware queue, and code that loads at its first launch, wait for
         // held streams that they have nothing to do with. But queues make contexts slow to make.
         let (queues, copy_queues) = if for_held_streams {
@@ -86,7 +89,8 @@ impl Drop for Worker {
     }
 }
 
-/// Runs programs one at a time, and keeps a worker for those that can share one.
+/// Runs programs one at a time, and keeps a worker for those that can share one. Use it on one
+/// thread, as a worker ends with the thread that started it.
 pub(super) struct Runner<'a> {
     driver: &'a Driver,
     shared: Option<Worker>,

@@ -10,6 +10,8 @@ use crate::program::text::suggestion;
 pub(super) const THREADS: usize = 3;
 /// The answer of a step that was not taken, as it could have been undefined.
 pub(super) const SKIPPED: &str = "skipped";
+/// The answer of the step at which a worker crashed or hung. Later steps are dropped.
+pub(super) const LOST: &str = "crashed or hung";
 /// Starts the answer of a call that did not return until the held streams were released.
 pub(super) const BLOCKED: &str = "blocked ";
 
@@ -54,7 +56,7 @@ impl Step {
 
     /// Whether the driver was asked.
     pub(super) fn reached_driver(&self) -> bool {
-        self.call.is_drivers() && self.answer != SKIPPED
+        self.call.is_drivers() && !self.answer.eq_ignore_ascii_case(SKIPPED)
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::recording::Recording;
-use super::runner::{Driver, LOST, Runner};
-use super::step::{Argument, Program, SKIPPED, Step};
+use super::runner::{Driver, Runner};
+use super::step::{Argument, LOST, Program, SKIPPED, Step};
 use super::{Conform, generate};
 use crate::report::Report;
 

@@ -3,7 +3,8 @@
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 const CTXCHECK: &str = env!("CARGO_BIN_EXE_ctxcheck");
 const RECORDING: &str = "tests/conform/answers.txt.gz";
@@ -71,6 +72,9 @@ fn a_step_that_could_be_undefined_is_never_taken() {
          t0: cuMemsetD8Async m 1 256 per-thread -> skipped
          t0: cuMemcpyDtoH_v2 null m 8 -> skipped
          t0: cuEventQuery s -> skipped
+        t0: malloc p -> ok
+        t0: malloc q -> ok
+        t0: cuMemcpy2D_v2 p q 0 256 1000000 -> skipped
          t0: cuStreamDestroy_v2 s -> ok
          t0: cuStreamQuery s -> skipped
          t0: cuCtxDestroy_v2 spare -> skipped",
@@ -81,7 +85,59 @@ fn a_step_that_could_be_undefined_is_never_taken() {
 #[test]
 fn comparing_nothing_is_no_pass() {
     assert_eq!(against("ctxcheck-recording 1\n").0, 2);
+    for steps in [
+        "t0: cuStreamQuery never-made -> SKIPPED",
+        "t0: cuCtxGetCurrent ? -> crashed or hung",
+    ] {
+        let (code, text) = against(&format!("ctxcheck-recording 1\nprogram p\n{steps}"));
+        assert_eq!(code, 2, "{text}");
+    }
     assert_eq!(ctxcheck(&["conform", "--against", "no such file"]).0, 2);
+}
+
+#[test]
+fn a_signal_leaves_no_worker_and_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (recording, temporary) = (folder.path().join("slow"), folder.path().join("tmp"));
+    fs::create_dir(&temporary).unwrap();
+    // The worker waits two seconds at each query, as the answer says that the stream is free.
+    let text = "ctxcheck-recording 1
+        program slow
+        t0: cuCtxPushCurrent_v2 primary -> ok
+        t0: cuLaunchHostFunc legacy -> ok\n";
+    fs::write(
+        &recording,
+        text.to_owned() + &"t0: cuStreamQuery legacy -> ok\n".repeat(10),
+    )
+    .unwrap();
+    let mut command = Command::new(CTXCHECK);
+    command.args(["conform", "--against"]).arg(recording);
+    command
+        .env("TMPDIR", &temporary)
+        .env("XDG_CACHE_HOME", folder.path());
+    let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+
+    // Only the main thread has the worker that describes the driver.
+    let main = child.id().to_string();
+    let has_worker = |task: fs::DirEntry| {
+        let children = fs::read(task.path().join("children")).unwrap_or_default();
+        task.file_name() != *main && !children.is_empty()
+    };
+    let tasks = || {
+        fs::read_dir(format!("/proc/{main}/task"))
+            .unwrap()
+            .flatten()
+    };
+    while !tasks().any(has_worker) && child.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    std::thread::sleep(Duration::from_millis(300));
+    let killed = Instant::now();
+    child.kill().unwrap();
+    // Workers share its stderr, which ends when the last of them does.
+    child.wait_with_output().unwrap();
+    assert!(killed.elapsed() < Duration::from_secs(10));
+    assert_eq!(fs::read_dir(temporary).unwrap().count(), 0);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //! not. This is a list of what not to try; it knows nothing of what a call should answer.
 
 use super::gate;
-use super::session::{Operand, Session};
+use super::session::{Operand, PAGE, Session};
 use super::things::{Queue, Thing};
 use crate::conform::calls::{BUFFER, Group, Object, Param, Side, Space};
 use crate::conform::step::Step;
@@ -10,18 +10,32 @@ use crate::conform::step::Step;
 /// Allocators hand out at least this much, so a wrong call that succeeds harms no neighbour.
 const GRANULE: u64 = 512;
 
-/// How many bytes a copy or fill spans from each of its addresses.
-pub(super) fn span(operands: &[Operand]) -> u64 {
+/// The width, the pitch and the number of the rows of a copy or fill.
+fn shape(operands: &[Operand]) -> (u64, u64, u64) {
     let find = |param| operands.iter().find(|o| o.param == param).map(|o| o.value);
     let width = operands.iter().find_map(|operand| match operand.param {
         Param::Count(size) => Some(operand.value.saturating_mul(size)),
         _ => None,
     });
-    let earlier_rows = find(Param::Rows).unwrap_or(1).saturating_sub(1);
-    let pitch = find(Param::Pitch).unwrap_or(0);
-    earlier_rows
+    (
+        width.unwrap_or(BUFFER),
+        find(Param::Pitch).unwrap_or(0),
+        find(Param::Rows).unwrap_or(1),
+    )
+}
+
+/// How many bytes a copy or fill spans from each of its addresses, at the pitch that it gives.
+pub(super) fn span(operands: &[Operand]) -> u64 {
+    let (width, pitch, rows) = shape(operands);
+    rows.saturating_sub(1)
         .saturating_mul(pitch)
-        .saturating_add(width.unwrap_or(BUFFER))
+        .saturating_add(width)
+}
+
+/// A driver may take a pitch of 0 to mean packed rows, and cannot tell where pageable memory ends.
+fn fits_if_packed(operands: &[Operand]) -> bool {
+    let (width, _, rows) = shape(operands);
+    width.saturating_mul(rows) <= PAGE as u64 - GRANULE
 }
 
 impl Session {
@@ -72,6 +86,7 @@ impl Session {
                     .windows(2)
                     .filter(|pair| pair[1].param == Param::Uses(Object::Context));
                 distinct
+                    && fits_if_packed(operands)
                     && pairs.all(|pair| {
                         pair[0].thing.is_none_or(|index| {
                             let buffer = &self.things.all[index];

@@ -19,8 +19,11 @@ pub(super) struct Operand {
     pub thing: Option<usize>,
 }
 
+/// The true size of a pageable buffer.
+pub(super) const PAGE: usize = 4096;
+
 #[repr(align(4096))]
-struct Page([u8; 4096]);
+struct Page([u8; PAGE]);
 
 pub(super) struct Session {
     pub cuda: &'static Libcuda,
