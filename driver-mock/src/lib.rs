@@ -1,5 +1,8 @@
 //! A model of the CUDA driver, with as many devices as wanted and no GPU.
 //!
+//! This crate is a part of `ctxcheck`, which names its exact version. **Its API is no promise**, and
+//! may change in any release.
+//!
 //! [`Model`] holds the rules. It is a plain value that never blocks. [`Machine`] shares one among
 //! threads, runs its host functions and does its waiting.
 //!

@@ -15,7 +15,7 @@ fn captured<R>(
     let result = work(model)?;
     let graph = model.capture_end(T, stream)?;
     let executable = model.graph_instantiate(T, graph)?;
-    model.graph_destroy(T, graph).map(|()| (executable, result))
+    model.graph_destroy(graph).map(|()| (executable, result))
 }
 
 fn kinds(model: &mut Model) -> Vec<String> {
@@ -270,7 +270,7 @@ fn a_destroyed_graph_is_stale_and_a_wild_one_is_not() -> Result<()> {
     fill(&mut model, buffer, a)?;
     let graph = model.capture_end(T, a)?;
     let executable = model.graph_instantiate(T, graph)?;
-    model.graph_destroy(T, graph)?;
+    model.graph_destroy(graph)?;
     model.graph_exec_destroy(T, executable)?;
     assert!(model.graph_launch(T, GraphExec::NULL, a).is_err());
     assert_eq!(found(&mut model), NOTHING);
@@ -279,7 +279,7 @@ fn a_destroyed_graph_is_stale_and_a_wild_one_is_not() -> Result<()> {
     assert!(model.graph_upload(T, executable, a).is_err());
     assert!(model.graph_exec_destroy(T, executable).is_err());
     assert!(model.graph_instantiate(T, graph).is_err());
-    assert!(model.graph_destroy(T, graph).is_err());
+    assert!(model.graph_destroy(graph).is_err());
     assert_eq!(kinds(&mut model), ["UseAfterDestroy"; 5]);
     Ok(())
 }

@@ -267,7 +267,7 @@ fn elapsed_time_and_a_free_are_waits() -> Result<()> {
     let (event, spare) = (model.event_create(T, 0)?, model.alloc(T, SIZE)?);
     fill(&mut model, buffer, a)?;
     model.event_record(T, event, a)?;
-    model.event_elapsed(T, event, event)?;
+    model.event_elapsed(event, event)?;
     fill(&mut model, buffer, b)?;
     drop(model.free(T, spare)?);
     fill(&mut model, buffer, a)?;

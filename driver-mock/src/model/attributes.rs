@@ -35,14 +35,14 @@ const H100: [i32; 147] = [
 
 impl DeviceSpec {
     /// The value of a `CUdevice_attribute`, or none if there is no such attribute.
-    pub fn attribute(&self, attribute: u32) -> Option<i32> {
+    pub(super) fn attribute(&self, attribute: u32) -> Option<i32> {
         let changed = self.changed.iter().rfind(|(key, _)| *key == attribute);
         let usual = || H100.get((attribute as usize).checked_sub(1)?).copied();
         changed.map(|(_, value)| *value).or_else(usual)
     }
 
     /// Sets any `CUdevice_attribute`, by its number.
-    pub fn with_attribute(mut self, attribute: u32, value: i32) -> Self {
+    fn with_attribute(mut self, attribute: u32, value: i32) -> Self {
         self.changed.push((attribute, value));
         self
     }

@@ -98,14 +98,14 @@ impl Model {
     }
 
     /// Docs: a context takes its streams, events, modules and memory with it, but not pool memory.
-    fn tear_down(&mut self, thread: ThreadId, context: Context) -> Wait {
+    fn tear_down(&mut self, context: Context) -> Wait {
         if self.live(context).is_err() {
             return Wait::NONE;
         }
         self.abandon_captures(context);
         self.checker.context_ended(context.0, &*self.host);
-        self.free_all_of(thread, context);
-        let wait = self.wait_for_context(thread, context);
+        self.free_all_of(context);
+        let wait = self.wait_for_context(context);
         self.events.remove_where(|event| event.context == context);
         self.unload_all_of(context);
         self.remove_lanes_of(context);
@@ -151,7 +151,7 @@ impl Model {
         require(context != Context::NULL, Status::INVALID_VALUE)?;
         require(!self.context(context)?.primary, Status::INVALID_CONTEXT)?;
         self.live(context)?;
-        let wait = self.tear_down(thread, context);
+        let wait = self.tear_down(context);
         self.thread_mut(thread).stack.pop_if(|top| *top == context);
         self.checker
             .ledger
@@ -218,7 +218,7 @@ impl Model {
     pub fn context_synchronize(&mut self, thread: ThreadId) -> Result<Wait> {
         let context = self.context_in_use(thread)?;
         self.refuse_if_capturing_in(context)?;
-        Ok(self.wait_for_context(thread, context))
+        Ok(self.wait_for_context(context))
     }
 
     /// `cuCtxGetId`. [`Context::NULL`] means the current one.
@@ -324,7 +324,7 @@ impl Model {
     }
 
     /// `cuDevicePrimaryCtxRelease`. Measured: the last release destroys it and pops nothing.
-    pub fn primary_release(&mut self, thread: ThreadId, device: Device) -> Result<Wait> {
+    pub fn primary_release(&mut self, _thread: ThreadId, device: Device) -> Result<Wait> {
         let state = self.device_mut(device)?;
         if state.retains == 0 {
             self.checker.ledger.unmatched_release(device.0 as u64);
@@ -334,15 +334,15 @@ impl Model {
         if state.retains > 0 {
             return Ok(Wait::NONE);
         }
-        self.primary_reset(thread, device)
+        self.primary_reset(device)
     }
 
     /// `cuDevicePrimaryCtxReset`. Measured: the retains stay, and the flags go.
-    pub fn primary_reset(&mut self, thread: ThreadId, device: Device) -> Result<Wait> {
+    pub fn primary_reset(&mut self, device: Device) -> Result<Wait> {
         let state = self.device_mut(device)?;
         state.primary_flags = 0;
         let primary = state.primary;
-        Ok(primary.map_or(Wait::NONE, |context| self.tear_down(thread, context)))
+        Ok(primary.map_or(Wait::NONE, |context| self.tear_down(context)))
     }
 
     /// `cuDevicePrimaryCtxGetState`: its flags, and whether it is alive.

@@ -36,8 +36,6 @@ pub struct DeviceSpec {
     pub name: Cow<'static, str>,
     /// Its memory in bytes. None of it is committed until it is written.
     pub memory: u64,
-    /// Whether it can reach, and be reached by, other devices that can.
-    pub peer_access: bool,
     /// Attributes that differ from an H100's.
     pub(super) changed: Vec<(u32, i32)>,
 }
@@ -47,7 +45,6 @@ impl Default for DeviceSpec {
         Self {
             name: Cow::Borrowed("ctxcheck mock H100"),
             memory: 80 << 30,
-            peer_access: true,
             changed: Vec::new(),
         }
     }
@@ -165,9 +162,8 @@ impl Model {
         })
     }
 
-    /// `cuDeviceCanAccessPeer`. A device is not its own peer.
+    /// `cuDeviceCanAccessPeer`. Every other device is a peer.
     pub fn device_can_access_peer(&self, device: Device, peer: Device) -> Result<bool> {
-        let (from, to) = (self.device(device)?, self.device(peer)?);
-        Ok(device != peer && from.spec.peer_access && to.spec.peer_access)
+        Ok(self.device(device)?.slot != self.device(peer)?.slot)
     }
 }

@@ -149,21 +149,21 @@ impl Model {
     /// `cuEventSynchronize`.
     pub fn event_synchronize(&mut self, thread: ThreadId, event: Event) -> Result<Wait> {
         self.check_awaitable(thread, event)?;
-        Ok(self.host_wait(thread, &[After::Event(event)]))
+        Ok(self.host_wait(&[After::Event(event)]))
     }
 
     /// `cuEventQuery`. Measured: a never-recorded event is ready.
     pub fn event_query(&mut self, thread: ThreadId, event: Event) -> Result<()> {
         self.check_awaitable(thread, event)?;
-        self.host_query(thread, &[After::Event(event)])
+        self.host_query(&[After::Event(event)])
     }
 
     /// `cuEventElapsedTime`, in made-up milliseconds. Measured: the events must be of one context.
-    pub fn event_elapsed(&mut self, thread: ThreadId, start: Event, end: Event) -> Result<f32> {
+    pub fn event_elapsed(&mut self, start: Event, end: Event) -> Result<f32> {
         let (from, to) = (self.time_of(start)?, self.time_of(end)?);
         let same_context = self.events[start].context == self.events[end].context;
         require(same_context, Status::INVALID_HANDLE)?;
-        self.host_query(thread, &[After::Event(start), After::Event(end)])?;
+        self.host_query(&[After::Event(start), After::Event(end)])?;
         Ok((to.0 as i64 - from.0 as i64) as f32 * MILLISECONDS_PER_OP)
     }
 }

@@ -133,10 +133,10 @@ impl Model {
     }
 
     /// `cuGraphDestroy`.
-    pub fn graph_destroy(&mut self, thread: ThreadId, graph: Graph) -> Result<()> {
+    pub fn graph_destroy(&mut self, graph: Graph) -> Result<()> {
         self.graph(graph)?;
         let body = self.graphs.remove(graph);
-        self.let_go(thread, body)
+        self.let_go(body)
     }
 
     /// `cuGraphExecDestroy`.
@@ -145,12 +145,12 @@ impl Model {
         self.executable(executable)?;
         let body = self.executables.remove(executable).map(|it| it.body);
         self.checker.forget_mark(executable.0);
-        self.let_go(thread, body)
+        self.let_go(body)
     }
 
     /// Memory that a graph both allocates and frees keeps its address from launch to launch, so
     /// it stays until the last copy of the graph goes.
-    fn let_go(&mut self, _thread: ThreadId, body: Option<Arc<GraphBody>>) -> Result<()> {
+    fn let_go(&mut self, body: Option<Arc<GraphBody>>) -> Result<()> {
         let last = Arc::into_inner(body.ok_or(Status::INVALID_VALUE)?);
         for Allocation { base, .. } in last.iter().flat_map(GraphBody::allocations) {
             if self.memory.block(base).is_some_and(|block| block.temporary) {
@@ -172,15 +172,15 @@ impl Model {
     }
 
     /// Puts a node that frees after its lane and `after`.
-    fn schedule_free(&mut self, thread: ThreadId, lane: Lane, address: u64, after: &[After]) {
+    fn schedule_free(&mut self, lane: Lane, address: u64, after: &[After]) {
         let block = self.memory.block(address);
         let is_temporary = block.is_some_and(|block| block.temporary);
         if !is_temporary && self.allocation_at(address).is_none() {
             self.checker.ledger.stale_free(address);
-            self.schedule(thread, lane, Work::Marker, after);
+            self.schedule(lane, Work::Marker, after);
             return;
         }
-        self.schedule(thread, lane, Work::Free(address), after);
+        self.schedule(lane, Work::Free(address), after);
         if !is_temporary {
             self.note_freed(address);
             self.mark_freed(address);
@@ -223,14 +223,13 @@ impl Model {
                 }
             };
             match node.work.frees() {
-                Some(address) => self.schedule_free(thread, own, address, &after),
-                None => _ = self.schedule(thread, own, node.work.clone(), &after),
+                Some(address) => self.schedule_free(own, address, &after),
+                None => _ = self.schedule(own, node.work.clone(), &after),
             }
             placed.push(own);
         }
         let ends: Vec<_> = branches.iter().copied().map(After::Lane).collect();
-        self.executables[executable].latest_launch =
-            self.schedule(thread, lane, Work::Marker, &ends);
+        self.executables[executable].latest_launch = self.schedule(lane, Work::Marker, &ends);
         self.checker.save(executable.0, lane.0);
         for branch in branches {
             self.remove_lane(branch);

@@ -162,9 +162,9 @@ impl Model {
     }
 
     /// `cuModuleUnload` and `cuLibraryUnload`.
-    pub fn module_unload(&mut self, thread: ThreadId, module: Module) -> Result<()> {
+    pub fn module_unload(&mut self, module: Module) -> Result<()> {
         self.module(module)?;
-        self.free_variables(thread, module);
+        self.free_variables(module);
         self.checker.ledger.destroyed(module.0);
         for function in self
             .modules

@@ -291,16 +291,11 @@ impl Model {
     }
 
     /// Frees once all the work of `context` is done.
-    pub(super) fn free_after_all(&mut self, thread: ThreadId, context: Context, address: u64) {
+    pub(super) fn free_after_all(&mut self, context: Context, address: u64) {
         let lane = self.live_mut(context).lanes.retired;
         self.note_freed(address);
         self.mark_freed(address);
-        self.schedule(
-            thread,
-            lane,
-            Work::Free(address),
-            &self.all_work_of(context),
-        );
+        self.schedule(lane, Work::Free(address), &self.all_work_of(context));
     }
 
     /// The checks that every synchronous free starts with.
@@ -316,12 +311,12 @@ impl Model {
             self.check_free_by_host(allocation.base);
         }
         match allocation.context.or(self.context_in_use(thread).ok()) {
-            Some(context) => self.free_after_all(thread, context, allocation.base),
+            Some(context) => self.free_after_all(context, allocation.base),
             None => self.release(allocation.base),
         }
         allocation
             .context
-            .map_or(Wait::NONE, |context| self.wait_for_context(thread, context))
+            .map_or(Wait::NONE, |context| self.wait_for_context(context))
     }
 
     /// `cuMemFree`.
@@ -408,10 +403,10 @@ impl Model {
         Ok(())
     }
 
-    pub(super) fn free_all_of(&mut self, thread: ThreadId, context: Context) {
+    pub(super) fn free_all_of(&mut self, context: Context) {
         let owned = self.allocations().filter(|a| a.context == Some(context));
         for address in owned.map(|allocation| allocation.base).collect::<Vec<_>>() {
-            self.free_after_all(thread, context, address);
+            self.free_after_all(context, address);
         }
     }
 

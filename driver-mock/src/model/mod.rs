@@ -154,7 +154,7 @@ impl Model {
         };
         self.checker.ledger.thread_ended(thread.0);
         for (_, lane) in state.default_lanes {
-            self.retire_lane(thread, lane);
+            self.retire_lane(lane);
         }
         for context in state.stack {
             self.forget_if_unreachable(context);

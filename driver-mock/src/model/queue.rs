@@ -143,7 +143,7 @@ impl Model {
             Work::Record(event) if on_legacy || !self.events[event].is_bare() => {
                 self.add_implicit_order(lane, false, &mut after);
                 if on_legacy || !after.is_empty() {
-                    self.schedule(thread, lane, Work::Marker, &after);
+                    self.schedule(lane, Work::Marker, &after);
                     after.clear();
                 }
             }
@@ -151,7 +151,7 @@ impl Model {
             _ if waits_at_home && !on_legacy => {}
             _ => self.add_implicit_order(lane, false, &mut after),
         }
-        let op = self.schedule(thread, lane, work, &after);
+        let op = self.schedule(lane, work, &after);
         self.queue.scratch = after;
         Ok(Some(op))
     }
@@ -199,13 +199,7 @@ impl Model {
     }
 
     /// Puts work after its lane and `after`. All work passes through here, the model's own too.
-    pub(super) fn schedule(
-        &mut self,
-        _thread: ThreadId,
-        lane: Lane,
-        work: Work,
-        after: &[After],
-    ) -> OpId {
+    pub(super) fn schedule(&mut self, lane: Lane, work: Work, after: &[After]) -> OpId {
         self.queue.last += 1;
         let op = OpId(self.queue.last);
         let blockers = self.unfinished(after.iter().copied().chain([After::Lane(lane)]));
@@ -340,7 +334,7 @@ impl Model {
     }
 
     /// Orders the host after `awaited`. Every wait and successful query passes through here.
-    pub(super) fn host_wait(&mut self, _thread: ThreadId, awaited: &[After]) -> Wait {
+    pub(super) fn host_wait(&mut self, awaited: &[After]) -> Wait {
         self.check_host_wait(awaited);
         self.stall(awaited)
     }
@@ -351,12 +345,12 @@ impl Model {
     }
 
     /// A query that succeeds is a wait that took no time. One that fails orders nothing.
-    pub(super) fn host_query(&mut self, thread: ThreadId, awaited: &[After]) -> Result<()> {
+    pub(super) fn host_query(&mut self, awaited: &[After]) -> Result<()> {
         require(
             self.unfinished(awaited.iter().copied()).is_empty(),
             Status::NOT_READY,
         )?;
-        drop(self.host_wait(thread, awaited));
+        drop(self.host_wait(awaited));
         Ok(())
     }
 
@@ -364,8 +358,8 @@ impl Model {
         self.lanes.of(context).map(After::Lane).collect()
     }
 
-    pub(super) fn wait_for_context(&mut self, thread: ThreadId, context: Context) -> Wait {
-        self.host_wait(thread, &self.all_work_of(context))
+    pub(super) fn wait_for_context(&mut self, context: Context) -> Wait {
+        self.host_wait(&self.all_work_of(context))
     }
 
     /// A wait for all the work that is held now. It is no host wait, and orders nothing.

@@ -128,7 +128,7 @@ impl Model {
     }
 
     /// Measured: destroying a busy stream returns at once, and its work goes on.
-    pub(super) fn retire_lane(&mut self, thread: ThreadId, lane: Lane) {
+    pub(super) fn retire_lane(&mut self, lane: Lane) {
         self.leave_capture(lane);
         let LaneState {
             context,
@@ -142,7 +142,7 @@ impl Model {
         } else {
             lanes.retired
         };
-        self.schedule(thread, heir, Work::Marker, &[After::Lane(lane)]);
+        self.schedule(heir, Work::Marker, &[After::Lane(lane)]);
         self.remove_lane(lane);
     }
 
@@ -200,7 +200,7 @@ impl Model {
         require(stream != Stream::NULL, Status::INVALID_HANDLE)?;
         let lane = self.lane_for(thread, stream, InCapture::Ignored)?;
         require(self.streams.get(stream).is_some(), Status::INVALID_HANDLE)?;
-        self.retire_lane(thread, lane);
+        self.retire_lane(lane);
         Ok(())
     }
 
@@ -267,13 +267,13 @@ impl Model {
     /// `cuStreamSynchronize`.
     pub fn stream_synchronize(&mut self, thread: ThreadId, stream: Stream) -> Result<Wait> {
         let awaited = self.outstanding(thread, stream)?;
-        Ok(self.host_wait(thread, &awaited))
+        Ok(self.host_wait(&awaited))
     }
 
     /// `cuStreamQuery`.
     pub fn stream_query(&mut self, thread: ThreadId, stream: Stream) -> Result<()> {
         let awaited = self.outstanding(thread, stream)?;
-        self.host_query(thread, &awaited)
+        self.host_query(&awaited)
     }
 
     /// `cuLaunchHostFunc`. Later work on the stream is held until the function returns.

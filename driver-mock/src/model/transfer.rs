@@ -266,7 +266,7 @@ impl Model {
         self.enqueue(thread, lane, Work::Fill(fill), None)?;
         Ok(match target {
             Some(target) if synchronous && target.kind.is_on_host() => {
-                self.host_wait(thread, &[After::Lane(lane)])
+                self.host_wait(&[After::Lane(lane)])
             }
             _ => Wait::NONE,
         })
@@ -327,21 +327,21 @@ impl Model {
         let fenced = barrier.map_or(Vec::new(), |devices| self.lanes_fenced_by(lane, devices));
         if !fenced.is_empty() {
             let all: Vec<_> = fenced.iter().copied().map(After::Lane).collect();
-            self.schedule(thread, lane, Work::Marker, &all);
+            self.schedule(lane, Work::Marker, &all);
         }
         let waits_first = blocking == Blocking::ForEarlierWork && !captured;
-        let earlier = waits_first.then(|| self.host_wait(thread, &self.outstanding_on(lane)));
+        let earlier = waits_first.then(|| self.host_wait(&self.outstanding_on(lane)));
         let queued = self.enqueue(thread, lane, Work::Copy(copy, staged), None)?;
         for theirs in shared_with.into_iter().flatten() {
-            self.schedule(thread, theirs, Work::Marker, &[After::Lane(lane)]);
+            self.schedule(theirs, Work::Marker, &[After::Lane(lane)]);
         }
         for other in fenced {
-            self.schedule(thread, other, Work::Marker, &[After::Lane(lane)]);
+            self.schedule(other, Work::Marker, &[After::Lane(lane)]);
             // Streams that are made later follow it too.
             self.check_host_wait(&[After::Lane(lane)]);
         }
         Ok(match (queued, blocking) {
-            (Some(_), Blocking::Always) => self.host_wait(thread, &[After::Lane(lane)]),
+            (Some(_), Blocking::Always) => self.host_wait(&[After::Lane(lane)]),
             (Some(_), Blocking::Usually) => self.stall(&[After::Lane(lane)]),
             _ => earlier.unwrap_or(Wait::NONE),
         })
@@ -360,7 +360,7 @@ impl Model {
         };
         let mut ahead = self.implied_by(theirs);
         ahead.push(After::Lane(theirs));
-        self.schedule(thread, lane, Work::Marker, &ahead);
+        self.schedule(lane, Work::Marker, &ahead);
         Some(theirs)
     }
 

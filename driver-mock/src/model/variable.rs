@@ -63,12 +63,12 @@ impl Model {
         self.allocation_at(variable.memory.base) == Some(variable.memory)
     }
 
-    pub(super) fn free_variables(&mut self, thread: ThreadId, module: Module) {
+    pub(super) fn free_variables(&mut self, module: Module) {
         for variable in std::mem::take(&mut self.modules[module].variables) {
             if let Some(context) = variable.memory.context
                 && self.is_still_there(&variable)
             {
-                self.free_after_all(thread, context, variable.memory.base);
+                self.free_after_all(context, variable.memory.base);
             }
         }
     }

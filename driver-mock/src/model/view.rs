@@ -1,6 +1,6 @@
 //! Looking at the model. Nothing here is a driver call: it needs no `cuInit` and disturbs nothing.
 
-use super::{Allocation, Context, Device, Event, Model, Phase, Stream, ThreadId};
+use super::{Allocation, Context, Device, Model, Phase, Stream, ThreadId};
 
 impl Model {
     /// Whether `cuInit` has succeeded.
@@ -43,7 +43,9 @@ impl Model {
             .contexts
             .iter()
             .filter(|(_, state)| state.live.is_some());
-        sorted(live.map(|(context, _)| context))
+        let mut live: Vec<_> = live.map(|(context, _)| context).collect();
+        live.sort_unstable();
+        live
     }
 
     /// The owner of a created stream, or none if it is not alive.
@@ -53,29 +55,14 @@ impl Model {
             .map(|lane| self.lanes[*lane].context)
     }
 
-    /// Every live created stream, by handle.
-    pub fn live_streams(&self) -> Vec<Stream> {
-        sorted(self.streams.iter().map(|(stream, _)| stream))
-    }
-
-    /// The owner of an event, or none if it is not alive.
-    pub fn event_owner(&self, event: Event) -> Option<Context> {
-        self.events.get(event).map(|state| state.context)
-    }
-
-    /// Every live event, by handle.
-    pub fn live_events(&self) -> Vec<Event> {
-        sorted(self.events.iter().map(|(event, _)| event))
-    }
-
     /// Every live allocation, by address.
-    pub fn allocations(&self) -> impl Iterator<Item = Allocation> {
+    pub(super) fn allocations(&self) -> impl Iterator<Item = Allocation> {
         let live = self.memory.blocks.values().filter(|block| !block.freed);
         live.map(|block| block.allocation)
     }
 
     /// Whether `value` was once a context, stream, event, module, function or graph, and is gone.
-    pub fn is_stale_handle(&self, value: u64) -> bool {
+    pub(super) fn is_stale_handle(&self, value: u64) -> bool {
         self.contexts.is_stale(value)
             || self.streams.is_stale(value)
             || self.events.is_stale(value)
@@ -89,10 +76,4 @@ impl Model {
     pub fn kernels_launched(&self) -> u64 {
         self.kernels_launched
     }
-}
-
-fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    let mut items: Vec<_> = items.collect();
-    items.sort_unstable();
-    items
 }

@@ -154,7 +154,7 @@ fn released_while_current() -> Result<()> {
 fn reset_while_current() -> Result<()> {
     let (mut m, primary) = in_primary();
     let memory = m.buffer();
-    assert_eq!(status(m.primary_reset(T, GPU)), OK);
+    assert_eq!(status(m.primary_reset(GPU)), OK);
     assert_eq!(m.context_current(T), Ok(Some(primary)));
     assert_eq!(m.try_alloc(), DESTROYED);
     m.primary_retain(T, GPU)?;

@@ -99,9 +99,9 @@ fn events() -> Result<()> {
     let (stream, timed, untimed) = (m.non_blocking(), m.event_create(T, 0)?, m.untimed());
     assert_eq!(m.event_query(T, timed), Ok(()));
     assert_eq!(m.event_synchronize(T, timed), Ok(Wait::NONE));
-    assert_eq!(m.event_elapsed(T, timed, timed), Err(HANDLE));
+    assert_eq!(m.event_elapsed(timed, timed), Err(HANDLE));
     m.event_record(T, untimed, stream)?;
-    assert_eq!(m.event_elapsed(T, untimed, untimed), Err(HANDLE));
+    assert_eq!(m.event_elapsed(untimed, untimed), Err(HANDLE));
     assert_eq!(m.event_record(T, Event::NULL, stream), Err(HANDLE));
     assert_eq!(m.event_create(T, 64), Err(VALUE));
     Ok(())

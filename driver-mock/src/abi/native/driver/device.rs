@@ -70,7 +70,7 @@ pub fn release(call: &Call, device: Device) -> Result {
 }
 
 pub fn reset(call: &Call, device: Device) -> Result {
-    call.wait(|m, t| m.primary_reset(t, device))
+    call.wait(|m, _| m.primary_reset(device))
 }
 
 pub fn primary_state(call: &Call, device: Device, flags: Out<u32>, alive: Out<i32>) -> Result {

@@ -61,5 +61,5 @@ pub fn elapsed(call: &Call, out: Out<f32>, start: Event, end: Event) -> Result {
     if out.is_null() {
         return Err(Status::INVALID_HANDLE);
     }
-    out.set(call.model(|m, t| m.event_elapsed(t, start, end))?)
+    out.set(call.model(|m, _| m.event_elapsed(start, end))?)
 }

@@ -138,8 +138,8 @@ pub fn launch(call: &Call, executable: GraphExec, stream: Stream) -> Result {
 }
 
 pub fn destroy(call: &Call, graph: Graph) -> Result {
-    call.model(|m, t| {
-        m.graph_destroy(t, graph)
+    call.model(|m, _| {
+        m.graph_destroy(graph)
             .map(|()| user_object::let_go(m, graph.0))
     })
 }

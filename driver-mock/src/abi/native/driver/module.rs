@@ -82,7 +82,7 @@ pub fn of_library(call: &Call, out: Out<Module>, library: Module) -> Result {
 
 pub fn unload(call: &Call, module: Module) -> Result {
     call.wait(|m, _| m.module_drain(module))?;
-    call.model(|m, t| m.module_unload(t, module))
+    call.model(|m, _| m.module_unload(module))
 }
 
 /// Measured: some calls refuse a null handle even before `cuInit`.

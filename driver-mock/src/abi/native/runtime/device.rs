@@ -91,7 +91,7 @@ pub fn init(call: &Call, device: Device, device_flags: u32, flags: u32) -> Resul
 pub fn reset(call: &Call) -> Result {
     call.wait(|m, t| {
         let device = current_device(m, t);
-        let wait = m.primary_reset(t, device)?;
+        let wait = m.primary_reset(device)?;
         let_go(m, t, device).map(|()| wait)
     })
 }

@@ -130,14 +130,14 @@ pub fn add_variable(
 }
 
 pub fn remove_image(call: &Call, image: usize) -> Plain<()> {
-    call.model(|m, t| {
+    call.model(|m, _| {
         let Registry { images, members } = &mut *REGISTRY.get(m);
         let image = images.remove(&image).unwrap_or_default();
         for host in &image.members {
             members.remove(host);
         }
         // This fails only in a forked child, which has no driver to tell.
-        let _ = image.library.map(|library| m.module_unload(t, library));
+        let _ = image.library.map(|library| m.module_unload(library));
     });
     Plain(())
 }
