@@ -3,9 +3,6 @@
 use super::step::{LOST, Program, SKIPPED, Step};
 use crate::finding::{Finding, Kind};
 
-/// Shrinking asks the GPU at most this often.
-const MOST_ATTEMPTS: usize = 300;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Difference {
     /// The GPU's answers, up to the step where the model's differ.
@@ -45,9 +42,9 @@ impl Difference {
     pub(super) fn shrink<E>(
         mut self,
         mut compare: impl FnMut(&[Step]) -> Result<Option<Self>, E>,
-        most: Option<usize>,
+        most_attempts: usize,
     ) -> Result<Self, E> {
-        let mut attempts = 0..most.unwrap_or(MOST_ATTEMPTS);
+        let mut attempts = 0..most_attempts;
         let mut run = self.program.len().div_ceil(2);
         loop {
             let (before, mut start) = (self.program.len(), 0);

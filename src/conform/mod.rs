@@ -22,6 +22,7 @@ use std::{env, thread};
 
 use crate::dropin::DropIn;
 use crate::report::Report;
+use crate::run::plural;
 use difference::Difference;
 use recording::Recording;
 use runner::{Driver, Runner};
@@ -34,6 +35,8 @@ pub(crate) use worker::serve;
 const OCCURRENCES: u64 = 20;
 /// Only so many differences are shrunk, as each try costs GPU time.
 const MOST_SHRUNK: usize = 5;
+/// Shrinking one difference asks the GPU at most this often.
+const MOST_ATTEMPTS: usize = 300;
 /// Each try of a program with a process of its own makes contexts.
 const MOST_COSTLY_ATTEMPTS: usize = 12;
 
@@ -182,9 +185,14 @@ impl Conform<'_> {
                         Some(expected) => differ(model, &expected),
                         None => Ok(None),
                     };
-                    let shrunk = shortest
-                        .clone()
-                        .shrink(retry, own.then_some(MOST_COSTLY_ATTEMPTS))?;
+                    let shrunk = shortest.clone().shrink(
+                        retry,
+                        if own {
+                            MOST_COSTLY_ATTEMPTS
+                        } else {
+                            MOST_ATTEMPTS
+                        },
+                    )?;
                     shrunk.finding(&format!(
                         "{name}, shrunk from {} steps",
                         shortest.program.len()
@@ -196,10 +204,9 @@ impl Conform<'_> {
             report.findings.push(finding);
         }
         let differing: usize = faults.iter().map(Vec::len).sum();
-        let programs = recording.programs.len();
-        report.summary = format!(
-            "{agreed} driver calls agree, in {programs} programs, of which {differing} differ"
-        );
+        let programs = plural(recording.programs.len() as u64, "program");
+        report.summary =
+            format!("{agreed} driver calls agree, in {programs}, of which {differing} differ");
         report.unchecked = (agreed == 0).then(|| "no driver call was compared".into());
         Ok(report)
     }

@@ -96,7 +96,7 @@ fn a_difference_shrinks_to_the_steps_that_cause_it() {
         Ok::<_, Infallible>(Difference::between(gpu, &model))
     };
     let found = compare(&program).unwrap().unwrap();
-    assert_eq!(found.shrink(compare, None).unwrap().program, cause);
+    assert_eq!(found.shrink(compare, 300).unwrap().program, cause);
 }
 
 #[test]

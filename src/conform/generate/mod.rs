@@ -261,7 +261,12 @@ impl Writer {
         for param in call.written().skip(first.len()) {
             // The two ends of a copy must differ.
             let mut tries = std::iter::repeat_with(|| self.argument(call, param)).take(4);
-            let clashes = |drawn: &Argument| matches!((param, drawn, arguments.first()), (Param::Reads(_), Argument::Name(from, _), Some(Argument::Name(to, _))) if from == to);
+            let clashes = |drawn: &Argument| match (param, drawn, arguments.first()) {
+                (Param::Reads(_), Argument::Name(from, _), Some(Argument::Name(to, _))) => {
+                    from == to
+                }
+                _ => false,
+            };
             let drawn = tries.find(|drawn| !clashes(drawn));
             arguments.push(drawn.unwrap_or(Argument::Null));
         }
