@@ -158,7 +158,11 @@ fn compile_core(out: &Path) {
         .arg("-Clink-arg=-Wl,-z,nodelete")
         .arg("-o")
         .arg(out.join(CORE));
-    if var("PROFILE") == "release" {
+    if env::var_os("CARGO_CFG_FUZZING").is_some() {
+        // So that the fuzzer is guided by what its calls reach in here.
+        rustc.args(var("CARGO_ENCODED_RUSTFLAGS").split('\x1f'));
+        rustc.arg("-Copt-level=2");
+    } else if var("PROFILE") == "release" {
         rustc.args(["-Copt-level=3", "-Ccodegen-units=1", "-Clto"]);
     } else {
         let cache = out.join("incremental");

@@ -71,6 +71,12 @@
 // The docs link to items of every feature.
 #![cfg_attr(not(feature = "harness"), allow(rustdoc::broken_intra_doc_links))]
 
+#[cfg(all(feature = "harness", not(unix)))]
+compile_error!(
+    "ctxcheck's harness and command need a Unix system; use WSL, or turn default features off \
+     for `ambient` alone"
+);
+
 pub mod ambient;
 pub mod driver;
 

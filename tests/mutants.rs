@@ -1,17 +1,13 @@
-//! What `cargo mutants` runs: generated programs and nothing else. It does not shrink.
+//! What `cargo mutants` runs: the generated search and nothing else.
 
 use ctxcheck::Check;
-use proptest::strategy::{Strategy, ValueTree};
-use proptest::test_runner::TestRunner;
 
 #[test]
-fn generated_programs_find_nothing() {
-    let checks = ["ambient", "ambient-private"].map(|name| Check::named(name).unwrap());
-    let strategies = checks.each_ref().map(|check| check.programs().unwrap());
-    let mut runner = TestRunner::deterministic();
-    for (check, programs) in checks.iter().zip(&strategies).cycle().take(2_000) {
-        let program = programs.new_tree(&mut runner).unwrap().current();
-        let report = check.replay(&program).unwrap();
+fn the_search_finds_nothing() {
+    for name in ["ambient-api", "ambient-private", "ambient"] {
+        let check = Check::named(name).unwrap().cases(3_000).fail_fast(true);
+        let report = check.run().unwrap();
+        report.assert_passed();
         assert!(report.findings.is_empty(), "{report}");
     }
 }

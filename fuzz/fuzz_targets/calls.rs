@@ -1,7 +1,6 @@
 //! Sequences of calls into libcuda, with live, stale and wild handles. None may crash or panic.
 //!
-//! The library is loaded as users load it, so it gives the fuzzer no coverage, and its state runs
-//! on from one input to the next.
+//! The library is loaded as users load it, so its state runs on from one input to the next.
 
 #![no_main]
 

@@ -8,16 +8,16 @@ use ctxcheck::{Check, Programs};
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-static CHECKS: LazyLock<[(Check, Programs); 2]> = LazyLock::new(|| {
-    ["ambient", "ambient-private"].map(|name| {
+static CHECKS: LazyLock<[(Check, Programs); 3]> = LazyLock::new(|| {
+    ["ambient", "ambient-private", "ambient-api"].map(|name| {
         let check = Check::named(name).unwrap();
         let programs = check.programs().unwrap();
         (check, programs)
     })
 });
 
-libfuzzer_sys::fuzz_target!(|input: (bool, &[u8])| {
-    let (check, programs) = &CHECKS[usize::from(input.0)];
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
+    let (check, programs) = &CHECKS[usize::from(input.0) % CHECKS.len()];
     // The generator draws again after a senseless step, so it cannot be left with only zeros.
     let mut bytes = input.1.to_vec();
     bytes.extend(

@@ -214,7 +214,6 @@ impl Choices {
         let index = self.in_scope(binding.context).unwrap_or_else(|| {
             self.stack.push(Choice {
                 context: Some(binding.context),
-                device: binding.device,
                 ..Choice::NOTHING
             });
             self.stack.len() - 1

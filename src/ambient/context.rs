@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::instance::{Backend, InstanceId};
-use super::keep::{Keep, lock};
+use super::keep::Keep;
 use super::{Ambient, Error};
 use crate::driver::{ContextHandle, Device, DriverError};
+use crate::sync::lock;
 
 /// A shared reference to a context.
 ///

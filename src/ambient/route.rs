@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, MutexGuard};
 
-use super::keep::lock;
 use super::{Ambient, Error, Operation, Ring, Stream};
 use crate::driver::{Device, StreamHandle, StreamOptions};
+use crate::sync::lock;
 
 /// Where an operation goes. An instance has one stream for each route but the host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -54,6 +54,25 @@ impl Contract {
         stream_use(self.claims(), name).is_some()
     }
 
+    /// Whether a dropped stream is held by no thread, even in the ways that a subject need not.
+    pub(crate) fn is_stream_unused(&self, name: Name) -> bool {
+        self.foreign_stream_obstacle(name).is_none()
+    }
+
+    /// The same for a dropped context.
+    pub(crate) fn is_context_unused(&self, context: ContextId) -> bool {
+        self.foreign_obstacle(context).is_none()
+    }
+
+    /// The named contexts that a thread may be holding.
+    pub(crate) fn contexts_known_to(&self, thread: Thread) -> impl Iterator<Item = Name> {
+        let claims = self.possible_claims();
+        claims.filter_map(move |claim| match claim.context {
+            ContextId::Named(name, _) if claim.thread == thread => Some(name),
+            _ => None,
+        })
+    }
+
     /// Why the stream must be alive, if it must.
     pub(crate) fn stream_need(&self, name: Name) -> Option<String> {
         stream_use(self.claims(), name).or_else(|| self.programs_need(name))

@@ -5,7 +5,7 @@ use crate::program::{Action, Foreign, Gpu, Object, Step, text};
 
 macro_rules! options {
     ($($(#[$doc:meta])* $field:ident $name:literal,)*) => {
-        /// Where libraries rightly differ. The default is the strictest contract.
+        /// Where libraries rightly differ. Each loosens the default contract, but for the last.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Options {
@@ -54,6 +54,9 @@ options! {
     refuses_private_contexts "refuses-private-contexts",
     /// Any call or drop may replace the top with a primary context, for good.
     calls_bind "calls-bind",
+    /// A further promise: a dropped stream or context is destroyed in the step that ends its last
+    /// use. A library that pools them does not make it.
+    frees_promptly "frees-promptly",
 }
 
 pub(super) const DEFAULT_CONTEXT: ContextId = ContextId::Primary(Gpu(0));

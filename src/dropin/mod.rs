@@ -23,7 +23,7 @@ use tempfile::TempDir;
 #[cfg(feature = "cli")]
 pub(crate) use findings::findings;
 #[cfg(feature = "cli")]
-pub(crate) use signals::{allow_ctrl_c, end_with_this_thread, run_forwarding_signals};
+pub(crate) use signals::{allow_ctrl_c, run_forwarding_signals};
 
 /// Why the drop-in libraries cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -107,6 +107,19 @@ impl DropIn {
     fn preload(&self) -> OsString {
         let ours = LIBRARIES.iter().map(|(file, _)| self.libraries.join(file));
         joined(ours.chain([inherited("LD_PRELOAD").into()]))
+    }
+}
+
+/// Has the kernel kill the command when the thread that starts it ends, however that happens.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) fn end_with_this_thread(command: &mut Command) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, || {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        });
     }
 }
 

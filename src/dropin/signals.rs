@@ -3,19 +3,6 @@
 use std::io;
 use std::process::Command;
 
-/// Has the kernel kill the command when the thread that starts it ends, however that happens.
-#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub(crate) fn end_with_this_thread(command: &mut Command) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
-    unsafe {
-        std::os::unix::process::CommandExt::pre_exec(command, || {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            Ok(())
-        });
-    }
-}
-
 /// Runs a command to its end and returns its exit code, or 128 plus the signal that ended it.
 ///
 /// This process passes termination signals on instead of dying of them, so that it can still
@@ -40,7 +27,7 @@ pub(crate) fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
         (watched, inherited)
     };
     // SIGKILL cannot be passed on.
-    end_with_this_thread(command);
+    super::end_with_this_thread(command);
     // SAFETY: the closure makes one system call, which is allowed between fork and exec.
     unsafe {
         command.pre_exec(move || {

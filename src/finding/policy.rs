@@ -1,9 +1,10 @@
 //! Which findings the user wants to fail a run, to be told of, or not to hear of.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::{Detail, Finding, Kind, Severity, Suppressions};
+use crate::sync::lock;
 
 /// A file's index, and a line in it.
 type RuleId = (usize, usize);
@@ -56,7 +57,7 @@ impl Policy {
     }
 
     fn uses(&self) -> MutexGuard<'_, BTreeMap<RuleId, u64>> {
-        self.uses.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.uses)
     }
 
     /// For a report: how often each rule was used so far, so that stale ones show.

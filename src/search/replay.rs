@@ -3,7 +3,7 @@
 use super::Check;
 use crate::contract::Contract;
 use crate::finding::Finding;
-use crate::program::{Line, Program};
+use crate::program::{Action, Line, Program, text};
 use crate::report::Report;
 use crate::run::{Error, Run, Runner};
 
@@ -47,6 +47,7 @@ impl Check {
             };
             return Err(Error(format!("{what} {}: {}", index + 1, invalid.cause)));
         }
+        refuse_misspelt_calls(runner, program)?;
         let devices = self.devices_for(program);
         let mut run = runner.replay(program, devices)?;
         run.findings = self.wanted(run.findings);
@@ -55,6 +56,24 @@ impl Check {
         run.findings.iter_mut().for_each(name_subject);
         Ok(run)
     }
+}
+
+/// Another library's operation is skipped and counted, but a slip of the pen must not pass.
+fn refuse_misspelt_calls(runner: &dyn Runner, program: &Program) -> Result<(), Error> {
+    let profile = runner.profile();
+    for (number, step) in (1..).zip(&program.steps) {
+        if let Action::Call { operation, .. } = step.action
+            && profile.operation(operation).is_none()
+        {
+            let known = profile.operations.iter().map(|(name, _)| name.as_str());
+            let hint = text::suggestion(operation.as_str(), known);
+            if !hint.is_empty() {
+                let cause = format!("step {number}: the subject has no operation `{operation}`");
+                return Err(Error(cause + &hint));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Replays files and folders. `check_for` is given the subject that a file names, if it names one.

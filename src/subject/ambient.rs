@@ -1,33 +1,56 @@
 //! `ambient` as a subject.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use super::{Body, Context, Place, Result, Router, Stream, Subject, Target, Work};
+use super::{
+    Body, Context, Object, Operation, Place, Result, Router, Stream, Subject, Target, Work,
+};
 use crate::ambient::{self, Ambient};
 use crate::contract::Options;
 use crate::driver::{ContextHandle, Device, Driver, StreamHandle, StreamOptions};
+use crate::sync::lock;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Variant {
+    Plain,
+    PrivateContexts,
+    WithOperations,
+}
 
 pub(super) struct AmbientSubject {
     pub(super) ambient: Ambient,
-    private_contexts: bool,
-    reported: Arc<Mutex<Option<String>>>,
+    pub(super) driver: Arc<dyn Driver>,
+    variant: Variant,
+    reported: Reported,
+}
+
+type Reported = Arc<Mutex<Option<String>>>;
+
+fn reporting_to(reported: Reported) -> ambient::Builder {
+    Ambient::builder().on_error(move |error| *lock(&reported) = Some(error.to_string()))
 }
 
 impl AmbientSubject {
-    pub(super) fn start(driver: Arc<dyn Driver>, private_contexts: bool) -> Result<Self> {
-        let reported = Arc::new(Mutex::new(None));
-        let sink = reported.clone();
-        let ambient = Ambient::builder()
-            .private_contexts(private_contexts)
-            .on_error(move |error| {
-                *sink.lock().unwrap_or_else(PoisonError::into_inner) = Some(error.to_string());
-            })
-            .build(driver)?;
+    pub(super) fn start(driver: Arc<dyn Driver>, variant: Variant) -> Result<Self> {
+        let reported = Reported::default();
+        let ambient = reporting_to(reported.clone())
+            .private_contexts(variant == Variant::PrivateContexts)
+            .build(driver.clone())?;
         Ok(Self {
             ambient,
-            private_contexts,
+            driver,
+            variant,
             reported,
         })
+    }
+
+    /// For another instance, whose errors go where this one's do.
+    pub(super) fn builder(&self) -> ambient::Builder {
+        reporting_to(self.reported.clone())
+    }
+
+    pub(super) fn has_reported(&self) -> bool {
+        lock(&self.reported).is_some()
     }
 
     fn context<'a>(&'a self, place: Place<'a>) -> Result<&'a ambient::Context> {
@@ -63,7 +86,8 @@ fn hold_context(context: ambient::Context) -> Context {
 impl Subject for AmbientSubject {
     fn contract(&self) -> Options {
         Options {
-            private_contexts: self.private_contexts,
+            private_contexts: self.variant == Variant::PrivateContexts,
+            frees_promptly: true,
             ..Options::default()
         }
     }
@@ -144,12 +168,22 @@ impl Subject for AmbientSubject {
         work.launch(stream.get::<ambient::Stream>()?.handle())
     }
 
+    fn operations(&self) -> Vec<Operation> {
+        match self.variant {
+            Variant::WithOperations => super::ambient_calls::operations(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn call(&self, operation: &str, arguments: &[&Object]) -> Result<Option<Object>> {
+        self.operate(operation, arguments)
+    }
+
     fn router(&self) -> Option<&dyn Router> {
         Some(self)
     }
 
     fn take_reported_error(&self) -> Option<String> {
-        let reported = self.reported.lock();
-        reported.unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.reported).take()
     }
 }

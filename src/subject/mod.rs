@@ -27,6 +27,7 @@
 //! ```
 
 mod ambient;
+mod ambient_calls;
 mod ambient_routing;
 mod operation;
 pub(crate) mod process;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ambient::AmbientSubject;
+use super::ambient::{AmbientSubject, Variant};
 use super::specimen::{DecodeNotAwaited, Fault, InitLeavesContext, UseLost};
 use super::{Result, Subject};
 use crate::driver::Driver;
@@ -25,13 +25,29 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
         name: "ambient",
         summary: "The library that ships with ctxcheck (the default)",
-        start: |driver| Ok(Box::new(AmbientSubject::start(driver, false)?)),
+        start: |driver| Ok(Box::new(AmbientSubject::start(driver, Variant::Plain)?)),
         is_self_contained: true,
     },
     BuiltIn {
         name: "ambient-private",
         summary: "The same, with private contexts of its own",
-        start: |driver| Ok(Box::new(AmbientSubject::start(driver, true)?)),
+        start: |driver| {
+            Ok(Box::new(AmbientSubject::start(
+                driver,
+                Variant::PrivateContexts,
+            )?))
+        },
+        is_self_contained: true,
+    },
+    BuiltIn {
+        name: "ambient-api",
+        summary: "The same, with futures, misused guards and a second instance as operations",
+        start: |driver| {
+            Ok(Box::new(AmbientSubject::start(
+                driver,
+                Variant::WithOperations,
+            )?))
+        },
         is_self_contained: true,
     },
     BuiltIn {

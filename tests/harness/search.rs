@@ -1,8 +1,10 @@
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use ctxcheck::Check;
+use ctxcheck::ambient::{self, Ambient};
+use ctxcheck::contract::Options;
 use ctxcheck::driver::{Device, Driver};
 use ctxcheck::finding::Kind;
 use ctxcheck::program::Program;
@@ -49,6 +51,53 @@ fn ambient_passes_with_every_step_and_rule_exercised() {
             );
         }
     }
+}
+
+#[test]
+fn the_rest_of_ambients_api_passes_with_every_operation_run() {
+    let report = named("ambient-api").cases(400).jobs(2).run().unwrap();
+    report.assert_passed();
+    assert_eq!(report.findings, [], "not even a note");
+    assert_eq!(report.counts["operations"].len(), 7, "{report}");
+}
+
+#[test]
+fn a_stream_kept_past_its_last_use_is_noted_only_if_the_library_promises_otherwise() {
+    struct Pooling(Ambient, Mutex<Vec<ambient::Stream>>, bool);
+    impl Subject for Pooling {
+        fn contract(&self) -> Options {
+            let mut options = Options::default();
+            options.frees_promptly = self.2;
+            options
+        }
+
+        fn make_stream(&self, device: Device) -> subject::Result<subject::Stream> {
+            let stream = self.0.make_stream(device, Default::default())?;
+            self.1.lock().unwrap().push(stream.clone());
+            Ok(subject::Stream::new(stream.handle(), stream))
+        }
+    }
+    let program = "ctxcheck 1\nstream a on gpu0\nt0: drop a".parse().unwrap();
+    let kinds = [false, true].map(|promises| {
+        let start = move |driver| {
+            let ambient = Ambient::builder().build(driver)?;
+            Ok(Pooling(ambient, Mutex::default(), promises))
+        };
+        let report = Check::new("pool", start).replay(&program).unwrap();
+        Vec::from_iter(report.findings.iter().map(|finding| finding.kind))
+    });
+    assert_eq!(kinds, [vec![], vec![Kind::Leak]]);
+}
+
+#[test]
+fn a_misspelt_operation_is_refused_and_another_librarys_is_skipped() {
+    let replay = |operation| {
+        let text = format!("ctxcheck 1\nt0: use gpu0\nt0: call {operation}");
+        named("specimen:decode-not-awaited").replay(&text.parse().unwrap())
+    };
+    let refusal = replay("decod").unwrap_err().to_string();
+    assert!(refusal.ends_with("did you mean `decode`?"), "{refusal}");
+    assert_eq!(replay("upload").unwrap().counts["skipped"]["call"], 1);
 }
 
 #[test]

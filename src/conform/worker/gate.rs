@@ -1,5 +1,6 @@
 //! Host functions that hold their streams until they are released.
 
+use crate::sync::lock;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ static GATE: Mutex<Gate> = Mutex::new(Gate {
 static CHANGED: Condvar = Condvar::new();
 
 fn gate() -> MutexGuard<'static, Gate> {
-    GATE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&GATE)
 }
 
 /// The argument of a host function that waits for the next release.

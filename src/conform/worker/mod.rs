@@ -14,12 +14,13 @@ use std::fs;
 use std::io::{self, BufRead, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::calls::Object;
 use super::step::{BLOCKED, Step, THREADS, needs_own_process};
+use crate::sync::lock;
 use library::Libcuda;
 use session::{Lent, Session};
 
@@ -117,7 +118,7 @@ impl Actor {
         let thread = thread::spawn(move || {
             own_task.get_or_init(|| fs::canonicalize("/proc/thread-self").unwrap_or_default());
             for job in inbox {
-                let result = job(&mut session.lock().unwrap_or_else(PoisonError::into_inner));
+                let result = job(&mut lock(&session));
                 let _ = outbox.send(result);
             }
         });

@@ -1,6 +1,6 @@
 //! Which driver handles go with the program's names. The driver may hand out a value again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::contract::{ContextId, StreamId};
 use crate::driver::StreamHandle;
@@ -12,6 +12,8 @@ pub(super) struct Handles {
     /// Live contexts other than the primary ones.
     contexts: BTreeMap<usize, ContextId>,
     streams: BTreeMap<Name, usize>,
+    /// The reverse. A library with a pool may give one handle to several names.
+    names: BTreeMap<usize, BTreeSet<Name>>,
     /// The context of every live stream, named or not.
     owners: BTreeMap<usize, SeenContext>,
 }
@@ -24,6 +26,7 @@ impl Handles {
 
     pub(super) fn name_stream(&mut self, handle: usize, name: Name) {
         self.streams.insert(name, handle);
+        self.names.entry(handle).or_default().insert(name);
     }
 
     /// A private context without a name is the subject's own, if that is expected and the device
@@ -58,7 +61,8 @@ impl Handles {
     }
 
     pub(super) fn stream(&self, handle: usize) -> Option<StreamId> {
-        let named = self.streams.keys().map(|&name| StreamId::Named(name));
+        let named = self.names.get(&handle).and_then(BTreeSet::first);
+        let named = named.map(|&name| StreamId::Named(name));
         let mut known = [StreamId::Legacy, StreamId::PerThread]
             .into_iter()
             .chain(named);
@@ -68,6 +72,14 @@ impl Handles {
     pub(super) fn show_stream(&self, handle: usize) -> String {
         let known = self.stream(handle);
         known.map_or_else(|| "another stream".into(), |id| id.to_string())
+    }
+
+    pub(super) fn has_stream(&self, name: Name) -> bool {
+        self.streams.contains_key(&name)
+    }
+
+    pub(super) fn has_context(&self, context: ContextId) -> bool {
+        self.contexts.values().any(|&known| known == context)
     }
 
     pub(super) fn has_streams(&self, context: ContextId) -> bool {
@@ -82,7 +94,9 @@ impl Handles {
 
     pub(super) fn stream_gone(&mut self, handle: usize) {
         self.owners.remove(&handle);
-        self.streams.retain(|_, named| *named != handle);
+        for name in self.names.remove(&handle).unwrap_or_default() {
+            self.streams.remove(&name);
+        }
     }
 
     pub(super) fn context_gone(&mut self, seen: SeenContext) {

@@ -4,6 +4,7 @@ mod adopt;
 mod compare;
 mod handles;
 mod history;
+mod lingering;
 mod qualify;
 mod routing;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use adopt::Doubts;
 use handles::Handles;
 use history::History;
+use lingering::Lingering;
 
 use super::tally::bump;
 use super::{Error, Observation, Outcome, Profile, Run};
@@ -67,6 +69,7 @@ pub(crate) struct Judge {
     /// The kind of the current order's error. Whatever else it did wrong follows from that.
     error: Option<Kind>,
     doubts: Doubts,
+    lingering: Lingering,
     /// What follows the kind of a step in its `operation`, by the step's index.
     qualifiers: BTreeMap<usize, String>,
     stopped: bool,
@@ -95,6 +98,7 @@ impl Judge {
             current: (Order::Start, Role::Closing),
             error: None,
             doubts: Doubts::default(),
+            lingering: Lingering::default(),
             qualifiers: BTreeMap::new(),
             expectations: Vec::new(),
             stopped: false,
@@ -304,6 +308,7 @@ impl Judge {
         if exits && !self.history.is_closing(step.thread) {
             self.compare_stack(step, before, &seen);
         }
+        self.note_lingering(step, seen.fault.is_some());
         self.take(step, role, taken);
         if let Some(call) = seen.fault {
             bump(&mut self.run.tally.faults, call);
@@ -331,7 +336,11 @@ impl Judge {
         if let (Action::Routing(routing), Some(routed)) = (&step.action, seen.routed) {
             self.compare_routing(step.thread, routing, routed);
         }
+        let sees_lifetimes = seen.effects.is_some();
         self.compare_effects(seen.effects);
+        if sees_lifetimes {
+            self.compare_lingering();
+        }
     }
 
     /// Moves the contract on, and counts the step.

@@ -20,13 +20,15 @@ impl Crew {
     /// on: waking a thread on another core costs more than a step does.
     pub(super) fn led_from_here() -> Self {
         #[cfg(target_os = "linux")]
-        // SAFETY: all zeros is an empty set, and the core's number is checked against its size.
+        // SAFETY: all zeros is a valid set and a valid priority, and the core is within the set.
         unsafe {
             let mut cores: libc::cpu_set_t = std::mem::zeroed();
             let core = libc::sched_getcpu();
             if (0..libc::CPU_SETSIZE).contains(&core) {
                 libc::CPU_SET(core as usize, &mut cores);
                 libc::sched_setaffinity(0, size_of_val(&cores), &cores);
+                // A woken thread then waits until its waker has parked, and does not displace it.
+                libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
             }
         }
         Self(BTreeMap::new())

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use crate::dropin::end_with_this_thread;
+
 const LONGEST_LINE: u64 = 16 << 20;
 /// How often a wait checks that the host is alive and the user still wants an answer.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -155,14 +157,7 @@ fn spawn_bound_to_us(mut command: Command) -> io::Result<Child> {
         });
         sender
     });
-    #[cfg(target_os = "linux")]
-    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
-    unsafe {
-        command.pre_exec(|| {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            Ok(())
-        });
-    }
+    end_with_this_thread(&mut command);
     let (answer, child) = mpsc::channel();
     let _ = SPAWNER.send((command, answer));
     child.recv().map_err(io::Error::other)?

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::lock;
 use crate::ambient::{self, Ambient};
 use crate::driver::{Address, Device, Driver, DriverError};
-use crate::subject::ambient::AmbientSubject;
+use crate::subject::ambient::{AmbientSubject, Variant};
 use crate::subject::{Body, Object, Operation, Result, Stream, Subject, Target};
+use crate::sync::lock;
 
 const FRAME_BYTES: usize = 256;
 const DECODED: u8 = 0xA5;
@@ -34,7 +34,7 @@ pub(in crate::subject) struct DecodeNotAwaited {
 impl DecodeNotAwaited {
     pub(in crate::subject) fn start(driver: Arc<dyn Driver>) -> Result<Self> {
         Ok(Self {
-            scopes: AmbientSubject::start(driver.clone(), false)?,
+            scopes: AmbientSubject::start(driver.clone(), Variant::Plain)?,
             decoders: Mutex::default(),
             driver,
         })

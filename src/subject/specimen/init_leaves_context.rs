@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::{OwnedStream, lock};
+use super::OwnedStream;
 use crate::contract::Options;
 use crate::driver::{ContextHandle, Device, Driver};
 use crate::subject::{Error, Result, Stream, Subject, Work};
+use crate::sync::lock;
 
 pub(in crate::subject) struct InitLeavesContext {
     driver: Arc<dyn Driver>,

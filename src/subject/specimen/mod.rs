@@ -10,14 +10,10 @@ pub(super) use init_leaves_context::InitLeavesContext;
 pub(super) use routing::Fault;
 pub(super) use use_lost::UseLost;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use super::Result;
 use crate::driver::{ContextHandle, Driver, StreamHandle, StreamOptions};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A stream that is destroyed with its last reference.
 struct OwnedStream {

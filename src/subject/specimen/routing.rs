@@ -4,12 +4,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::lock;
 use crate::ambient::NppStreamContext;
 use crate::driver::{Device, Driver, StreamHandle};
 use crate::program::{Op, OpKind};
-use crate::subject::ambient::AmbientSubject;
+use crate::subject::ambient::{AmbientSubject, Variant};
 use crate::subject::{Body, Launcher, Plan, Result, Router, Stream, Subject, Target};
+use crate::sync::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::subject) enum Fault {
@@ -34,7 +34,7 @@ struct Layer {
 impl Fault {
     pub(in crate::subject) fn start(self, driver: Arc<dyn Driver>) -> Result<Box<dyn Subject>> {
         Ok(Box::new(Layer {
-            below: AmbientSubject::start(driver, false)?,
+            below: AmbientSubject::start(driver, Variant::Plain)?,
             fault: self,
             npp_cache: Mutex::default(),
         }))

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
 
-use super::{OwnedStream, lock};
+use super::OwnedStream;
 use crate::driver::{ContextHandle, Device, Driver, StreamHandle};
 use crate::subject::{Body, Error, Result, Stream, Subject, Target, Work};
+use crate::sync::lock;
 
 type Streams = HashMap<ContextHandle, Arc<OwnedStream>>;
 

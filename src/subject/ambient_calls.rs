@@ -1,0 +1,123 @@
+//! The parts of `ambient`'s API that no step reaches, as operations. They assert nothing: the
+//! harness sees whether they fail, leak, or leave the thread or their work in the wrong place.
+
+use std::pin::pin;
+use std::task::{self, Waker};
+
+use super::ambient::AmbientSubject;
+use super::{Error, Object, Operation, Result};
+use crate::ambient::{Ambient, Context, Stream};
+use crate::driver::{Device, StreamOptions};
+
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new("drop-guards-out-of-order").on_current_stream(),
+        Operation::new("forget-guard").on_current_stream(),
+        Operation::new("carry-future").on_current_stream(),
+        Operation::new("visit-and-push").on_current_stream(),
+        Operation::new("visit-and-use").needs_context(),
+        Operation::new("get-current").needs_context().makes("saved"),
+        Operation::new("enter-saved").takes("saved"),
+    ]
+}
+
+/// What the getters gave, in a context that nothing else keeps alive.
+struct Saved(Context, Stream);
+
+impl AmbientSubject {
+    pub(super) fn operate(&self, operation: &str, arguments: &[&Object]) -> Result<Option<Object>> {
+        let found = self.driver.current_context()?;
+        let made = self.attempt(operation, arguments);
+        // These are made of scopes, whose failed end leaves the caller to put the context back.
+        if (made.is_err() || self.has_reported()) && self.driver.current_context()? != found {
+            self.driver.set_context(found)?;
+        }
+        made
+    }
+
+    fn attempt(&self, operation: &str, arguments: &[&Object]) -> Result<Option<Object>> {
+        let ambient = &self.ambient;
+        if let [saved] = arguments {
+            let Saved(context, stream) = saved.get()?;
+            ambient.with(context, || ())?;
+            ambient.with(stream, || ())?;
+            return Ok(None);
+        }
+        let device = ambient.current_device()?.ok_or(Error::Unsupported)?;
+        let new_stream = || ambient.make_stream(device, StreamOptions::default());
+        match operation {
+            "drop-guards-out-of-order" => {
+                let outer = ambient.enter(&new_stream()?)?;
+                let inner = ambient.enter(&ambient.make_context(device)?)?;
+                outer.end()?;
+                inner.end()?;
+            }
+            "forget-guard" => {
+                let stream = new_stream()?;
+                ambient.with(device, || ambient.enter(&stream).map(std::mem::forget))??;
+            }
+            "carry-future" => self.carry(&new_stream()?, device)?,
+            "visit-and-push" => {
+                let visitor = self.visitor()?;
+                visitor.push(&visitor.make_stream(device, StreamOptions::default())?)?;
+                // Turn about, so that each instance must find its own state again.
+                ambient.with(device, || ())?;
+            }
+            "visit-and-use" => return ambient.with(device, || self.visit_and_use(device))?,
+            "get-current" => return self.get_current(device).map(Some),
+            _ => return Err(Error::Unsupported),
+        }
+        self.queue_on_current_stream().map(|()| None)
+    }
+
+    /// A future that chooses for itself, and is cancelled after one poll.
+    fn carry(&self, stream: &Stream, device: Device) -> Result {
+        let mut chose = Ok(());
+        let body = async {
+            chose = self.ambient.use_(stream);
+            std::future::pending::<()>().await;
+        };
+        let mut waker = task::Context::from_waker(Waker::noop());
+        let polled = pin!(self.ambient.carry(device, body)?).poll(&mut waker);
+        if let task::Poll::Ready(ended) = polled {
+            ended?;
+        }
+        Ok(chose?)
+    }
+
+    /// Another library's instance on the same thread, which is dropped with its choices in force.
+    fn visitor(&self) -> Result<Ambient> {
+        Ok(self
+            .builder()
+            .private_contexts(true)
+            .build(self.driver.clone())?)
+    }
+
+    fn visit_and_use(&self, device: Device) -> Result<Option<Object>> {
+        self.visitor()?.use_(device)?;
+        // What it left current must still work.
+        self.driver.synchronize_context()?;
+        Ok(None)
+    }
+
+    fn get_current(&self, device: Device) -> Result<Object> {
+        let ambient = &self.ambient;
+        let getters = || -> Result<_> {
+            let context = ambient.current_context()?;
+            Ok(context.zip(ambient.current_stream()?))
+        };
+        let got = ambient.with(&ambient.make_context(device)?.legacy_stream(), getters)??;
+        let (context, stream) = got.ok_or(Error::Unsupported)?;
+        Ok(Object::new((), Saved(context, stream)))
+    }
+
+    /// Shows the harness which stream the operation has left current.
+    fn queue_on_current_stream(&self) -> Result {
+        let current = self.ambient.current_stream_handle()?;
+        let stream = current.ok_or(Error::Unsupported)?;
+        if self.has_reported() {
+            return Ok(());
+        }
+        Ok(self.driver.launch_host_function(stream, Box::new(|| ()))?)
+    }
+}
