@@ -2,16 +2,20 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
 
 use super::Refusal;
 use super::policy::PolicyFlags;
 use crate::run::Settings;
 use crate::{Backend, Check, Error};
+
+/// `timeout` and some launchers deliver one interrupt twice: to the process, and to its group.
+const ECHO: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(super) struct SubjectFlags {
@@ -52,9 +56,15 @@ impl SubjectFlags {
 /// The first Ctrl-C asks for a report of what there is so far. A second ends the process.
 fn watch_for_interrupts() -> std::io::Result<Arc<AtomicBool>> {
     let interrupted = Arc::<AtomicBool>::default();
-    flag::register_conditional_default(SIGINT, interrupted.clone())?;
-    for signal in [SIGINT, SIGTERM] {
-        flag::register(signal, interrupted.clone())?;
-    }
+    let (mut signals, flag) = (Signals::new([SIGINT, SIGTERM])?, interrupted.clone());
+    std::thread::Builder::new().spawn(move || {
+        let mut first = None;
+        for signal in signals.forever() {
+            flag.store(true, Ordering::Relaxed);
+            if signal == SIGINT && first.get_or_insert_with(Instant::now).elapsed() > ECHO {
+                let _ = emulate_default_handler(signal);
+            }
+        }
+    })?;
     Ok(interrupted)
 }

@@ -185,9 +185,11 @@ fn an_interrupted_search_keeps_its_finding_and_is_never_a_pass() {
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
         let id = child.id().to_string();
+        // Twice, as `timeout` sends it.
+        let twice = "kill -INT $0; : $(:); kill -INT $0";
         assert!(
             Command::new("sh")
-                .args(["-c", "kill -INT $0", &id])
+                .args(["-c", twice, &id])
                 .status()
                 .unwrap()
                 .success()
