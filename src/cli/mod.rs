@@ -12,6 +12,7 @@ mod subject;
 use std::io::Write;
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
 use crate::report::{Verdict, printable};
@@ -43,6 +44,16 @@ enum Command {
     List(list::Arguments),
     #[command(name = cudarc::COMMAND, hide = true)]
     HostCudarc,
+}
+
+/// Reads one of some names. Deriving this on a public enum would make clap a part of the API.
+fn one_of<T: Copy + Send + Sync>(values: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(values.iter().map(|&(name, _)| name)).try_map(move |given| {
+        let found = values
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(&given));
+        found.map(|&(_, value)| value).ok_or("no such value")
+    })
 }
 
 /// Runs the `ctxcheck` command.

@@ -4,14 +4,21 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::Refusal;
+use super::{Refusal, one_of};
 use crate::report::{Format, Report, printable};
+
+const FORMATS: &[(&str, Format)] = &[
+    ("text", Format::Text),
+    ("json", Format::Json),
+    ("junit", Format::Junit),
+    ("html", Format::Html),
+];
 
 /// The flags of every command that has a report.
 #[derive(clap::Args)]
 pub(super) struct Output {
     /// How the report is written
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    #[arg(long, value_parser = one_of(FORMATS), default_value = "text", ignore_case = true)]
     pub(super) format: Format,
     /// Write the report to this file in that format, and print it as text
     #[arg(long = "output", value_name = "FILE")]

@@ -9,18 +9,20 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use super::Refusal;
 use super::policy::PolicyFlags;
+use super::{Refusal, one_of};
 use crate::run::Settings;
 use crate::{Backend, Check, Error};
+
+const BACKENDS: &[(&str, Backend)] = &[("model", Backend::Model), ("cuda", Backend::Cuda)];
 
 /// `timeout` and some launchers deliver one interrupt twice: to the process, and to its group.
 const ECHO: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(super) struct SubjectFlags {
-    /// The driver to run on
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    /// The driver to run on: the model needs no GPU
+    #[arg(long, value_parser = one_of(BACKENDS), default_value = "model", ignore_case = true)]
     backend: Backend,
     /// The Python that has the library installed
     #[arg(long, value_name = "PATH", default_value_os_t = Settings::default().python)]

@@ -28,7 +28,6 @@ use crate::subject::Operation;
 
 /// Which driver the subject runs on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Backend {
     /// The model, which needs no GPU.
