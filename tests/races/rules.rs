@@ -449,3 +449,25 @@ fn records_of_version_1_stay_readable() {
             .all(|end| Violation::decode(&line[..end]).is_err())
     );
 }
+
+#[test]
+fn the_legacy_streams_of_two_contexts_on_a_device_have_names_of_their_own() -> Result<()> {
+    let Setup {
+        mut model, buffer, ..
+    } = setup()?;
+    fill(&mut model, buffer, Stream::LEGACY)?;
+    let primary = model.primary_retain(T, Device(0))?;
+    model.context_push(T, primary)?;
+    fill(&mut model, buffer, Stream::LEGACY)?;
+    let [Violation::Race(race)] = &model.take_violations()[..] else {
+        panic!("expected one race");
+    };
+    assert_eq!(
+        [&race.first, &race.second].map(|access| access.stream.unwrap().to_string()),
+        [
+            "the legacy stream of context 1 on gpu0",
+            "the legacy stream of gpu0"
+        ]
+    );
+    Ok(())
+}

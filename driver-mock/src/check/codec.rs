@@ -133,6 +133,7 @@ enums! {
     }
     What {
         Context, PrimaryContext, Stream, LegacyStream, PerThreadStream, GraphBranch, Event, Module,
+        PrivateLegacyStream,
         DeviceMemory, PinnedMemory, ManagedMemory, StreamOrderedMemory
     }
 }

@@ -247,6 +247,8 @@ pub enum What {
     PrimaryContext,
     Stream,
     LegacyStream,
+    /// Each private context has one, so the two have the same number.
+    PrivateLegacyStream,
     PerThreadStream,
     GraphBranch,
     Event,
@@ -277,6 +279,7 @@ impl What {
             What::PrimaryContext => "primary context",
             What::Stream => "stream",
             What::LegacyStream => "legacy stream",
+            What::PrivateLegacyStream => "the legacy stream of context",
             What::PerThreadStream => "per-thread stream",
             What::GraphBranch => "graph branch",
             What::Event => "event",

@@ -76,17 +76,12 @@ impl Model {
             retired: self.new_lane(context, LaneKind::NonBlocking),
             ahead_of_legacy: Vec::new(),
         };
-        let primary = self.contexts[context].primary;
-        self.note_made(
-            if primary {
-                What::PrimaryContext
-            } else {
-                What::Context
-            },
-            context.0,
-            context,
-        );
-        self.name_lane(lanes.legacy, What::LegacyStream);
+        let (what, legacy) = match self.contexts[context].primary {
+            true => (What::PrimaryContext, What::LegacyStream),
+            false => (What::Context, What::PrivateLegacyStream),
+        };
+        self.note_made(what, context.0, context);
+        self.name_lane(lanes.legacy, legacy);
         self.contexts[context].live = Some(LiveContext {
             id: self.fresh_id(),
             flags,
