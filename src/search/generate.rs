@@ -64,6 +64,10 @@ pub(super) struct Generator<'a> {
     plain: bool,
     named: usize,
     last_scope_object: Option<Name>,
+    /// The object that a step last made current, and how often it is picked for that alone. Faults
+    /// of lifetime need several steps on one object.
+    last_chosen: Option<Name>,
+    dwelling: f64,
 }
 
 pub(crate) fn generate(shape: &Shape, rng: &mut TestRng) -> Program {
@@ -89,6 +93,8 @@ pub(super) fn generator<'a>(shape: &'a Shape, rng: &'a mut TestRng) -> Generator
         contract: Contract::new(shape.profile.options),
         named: 0,
         last_scope_object: None,
+        last_chosen: None,
+        dwelling: [0.0, 0.3, 0.7][rng.random_range(0..3)],
         rng,
         shape,
     }
@@ -146,6 +152,11 @@ impl Generator<'_> {
             }
             self.contract.apply(steps.len(), &step, Taken::Done);
             self.named += usize::from(step.action.makes().is_some());
+            if let Action::Use(target) | Action::With(target) | Action::Push(target) = step.action
+                && let Target::Named(name) = target
+            {
+                self.last_chosen = Some(name);
+            }
             steps.push(step);
             if self.one_in(stay) {
                 thread = self.thread();
@@ -184,6 +195,11 @@ impl Generator<'_> {
 
     pub(super) fn pick(&mut self, fits: impl Fn(&Entry) -> bool) -> Option<Name> {
         let fitting = || self.contract.held().filter(|(_, entry)| fits(entry));
+        if self.rng.random_bool(self.dwelling)
+            && fitting().any(|(name, _)| Some(name) == self.last_chosen)
+        {
+            return self.last_chosen;
+        }
         let index = self.rng.random_range(0..fitting().count().max(1));
         fitting().nth(index).map(|(name, _)| name)
     }

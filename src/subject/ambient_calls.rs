@@ -6,7 +6,7 @@ use std::task::{self, Waker};
 
 use super::ambient::AmbientSubject;
 use super::{Error, Object, Operation, Result};
-use crate::ambient::{Ambient, Context, Stream};
+use crate::ambient::{self, Ambient, Context, Kind, Place, Stream};
 use crate::driver::{Device, StreamOptions};
 
 pub(super) fn operations() -> Vec<Operation> {
@@ -14,6 +14,7 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::new("drop-guards-out-of-order").on_current_stream(),
         Operation::new("forget-guard").on_current_stream(),
         Operation::new("carry-future").on_current_stream(),
+        Operation::new("choose-in-launch").on_current_stream(),
         Operation::new("visit-and-push").on_current_stream(),
         Operation::new("visit-and-use").needs_context(),
         Operation::new("get-current").needs_context().makes("saved"),
@@ -57,6 +58,13 @@ impl AmbientSubject {
                 ambient.with(device, || ambient.enter(&stream).map(std::mem::forget))??;
             }
             "carry-future" => self.carry(&new_stream()?, device)?,
+            "choose-in-launch" => {
+                let (stream, on_host) = (
+                    new_stream()?,
+                    ambient::Operation::new(Kind::Compute, Place::Host),
+                );
+                ambient.launch(&ambient.route(&on_host)?, |_| ambient.use_(&stream))??;
+            }
             "visit-and-push" => {
                 let visitor = self.visitor()?;
                 visitor.push(&visitor.make_stream(device, StreamOptions::default())?)?;
@@ -94,8 +102,12 @@ impl AmbientSubject {
     }
 
     fn visit_and_use(&self, device: Device) -> Result<Option<Object>> {
-        self.visitor()?.use_(device)?;
-        // What it left current must still work.
+        let visitor = self.visitor()?;
+        visitor.use_(&visitor.make_stream(device, StreamOptions::default())?)?;
+        drop(visitor);
+        // The context that it left current must outlast a scope of ours, and still work.
+        let stream = self.ambient.make_stream(device, StreamOptions::default())?;
+        self.ambient.with(&stream, || ())?;
         self.driver.synchronize_context()?;
         Ok(None)
     }

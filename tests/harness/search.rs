@@ -58,7 +58,7 @@ fn the_rest_of_ambients_api_passes_with_every_operation_run() {
     let report = named("ambient-api").cases(400).jobs(2).run().unwrap();
     report.assert_passed();
     assert_eq!(report.findings, [], "not even a note");
-    assert_eq!(report.counts["operations"].len(), 7, "{report}");
+    assert_eq!(report.counts["operations"].len(), 8, "{report}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use super::Judge;
 use crate::contract::{ContextId, Thing};
 use crate::finding::Kind;
 use crate::program::{Action, Name, Routing, Step};
+use crate::run::{Effect, Observation};
 
 #[derive(Default)]
 pub(super) struct Lingering {
@@ -34,6 +35,30 @@ impl Judge {
         }
         if failed || matches!(step.action, Action::Foreign(_)) {
             excused.extend(self.contract.contexts_known_to(step.thread));
+        }
+    }
+
+    /// An operation that returns nothing has nothing to keep a stream of its own for.
+    pub(super) fn compare_scratch_streams(&mut self, step: &Step, seen: &Observation) {
+        let Action::Call { operation, .. } = step.action else {
+            return;
+        };
+        let known = self.profile.operation(operation);
+        let is_bare_call = known.is_some_and(|known| known.makes.is_none());
+        if !self.profile.options.frees_promptly || !is_bare_call || seen.fault.is_some() {
+            return;
+        }
+        let mut alive = BTreeSet::new();
+        for effect in seen.effects.iter().flatten() {
+            match *effect {
+                Effect::StreamBorn(handle, _) => alive.insert(handle),
+                Effect::StreamGone(handle) => alive.remove(&handle),
+                _ => continue,
+            };
+        }
+        if !alive.is_empty() {
+            let message = format!("{} made a stream, and left it alive", self.doing());
+            self.report(Kind::Leak, message);
         }
     }
 

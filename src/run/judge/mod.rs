@@ -329,6 +329,7 @@ impl Judge {
             self.compare_getters(step.thread, seen.getters);
             self.compare_route(step, &seen);
             self.compare_memory(step, &seen);
+            self.compare_scratch_streams(step, &seen);
         }
         if let Some(kind) = self.error.filter(|_| !self.stopped && !exits) {
             self.adopt(step.thread, kind, &seen);
