@@ -171,8 +171,10 @@ impl<'a> Findings<'a> {
         // If a part of what is left still fails, that is the cause, and this was a symptom.
         let (besides, is_error) = (failure.shows.clone(), failure.finding.is_error());
         let cause = |finding: &Finding| {
-            same(finding)
-                || is_error && finding.is_error() && !besides.contains(&signature(finding))
+            // A context becomes stray when the steps that name its device are cut: it is no cause.
+            let is_new =
+                finding.kind != Kind::StrayContext && !besides.contains(&signature(finding));
+            same(finding) || is_error && finding.is_error() && is_new
         };
         Ok(Some(self.shrink(failure, &cause).finding))
     }
