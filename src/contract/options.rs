@@ -141,7 +141,8 @@ impl Contract {
             _ if options.calls_bind && is_primary && !chooses => true,
             None => false,
             Some(expected) => {
-                !self.distinguishes(expected, top) && (is_primary || before == Some(top))
+                let found = before.or(self.thread(step.thread).leftover);
+                !self.distinguishes(expected, top) && (is_primary || found == Some(top))
             }
         };
         if is_allowed {

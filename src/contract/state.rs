@@ -111,6 +111,8 @@ pub(super) struct Scope {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ThreadState {
+    /// What a lazy return has left on the driver's stack, in place of no context.
+    pub(crate) leftover: Option<ContextId>,
     pub(super) options: Options,
     /// Bottom first.
     pub(super) stack: Vec<ContextId>,

@@ -71,6 +71,26 @@ fn lazy_return() {
 }
 
 #[test]
+fn a_private_context_that_a_lazy_return_left_may_be_kept_like_any_other() {
+    let keeps = "
+set_device = use_device
+def use_device(device):
+    if ask_driver() != device:
+        set_device(device)
+ByOrdinal.__exit__ = lambda *_: None
+del current_device
+ByOrdinal.__enter__ = lambda self: use_device(self.device)";
+    let options = "CONTRACT = ['default-device', 'lazy-return', 'by-device']";
+    let toy = Toy::with(&format!("{options}\n{BY_ORDINAL}\n{keeps}"));
+    let steps = "with gpu1; foreign set f; end; use gpu1";
+    toy.write_program("1.ctx", "foreign context f on gpu1", steps);
+    assert_eq!(
+        signatures(&toy.report("replay 1.ctx --subject toy.py")),
+        [""; 0]
+    );
+}
+
+#[test]
 fn separate_scopes() {
     let changes = "Scope.__exit__ = lambda *_: ok(driver.cuCtxPopCurrent_v2(None))";
     let refused = (

@@ -104,7 +104,10 @@ impl Judge {
         self.contract.follow(step, before, top);
         let state = self.contract.thread(step.thread);
         let leftovers = state.leftovers(contexts.iter().map(|&one| self.handles.context(one)));
-        let contexts = &contexts[leftovers..];
+        let (leftover, contexts) = contexts.split_at(leftovers);
+        self.contract.thread_mut(step.thread).leftover =
+            leftover.first().map(|&one| self.handles.context(one));
+        let state = self.contract.thread(step.thread);
         let top = top.filter(|_| !contexts.is_empty());
         let closes = matches!(step.action, Action::End(_) | Action::Pop);
         let failed_to_close = closes && seen.fault.is_some() && seen.outcome != Outcome::Done;
