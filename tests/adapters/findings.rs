@@ -172,6 +172,24 @@ def fill(stream):
 }
 
 #[test]
+fn a_stream_destroyed_while_current_gives_a_script_that_fails() {
+    let toy = Toy::with(
+        "
+import copy
+Stream.__del__ = lambda self: self.owns and ok(driver.cuStreamDestroy_v2(self.handle))
+Stream.owns = True
+def use_stream(stream):
+    use_device(stream.device)
+    streams()[top()] = copy.copy(stream)
+    streams()[top()].owns = False",
+    );
+    toy.write_program("1.ctx", "stream a on gpu0", "use a; t1: drop a");
+    let report = toy.report("replay 1.ctx --subject toy.py --scripts .");
+    assert_eq!(signatures(&report), ["destroyed-in-use at drop stream"]);
+    assert!(script_fails_with(&toy, &findings(&report)[0]).contains("stream a to be alive"));
+}
+
+#[test]
 fn objects_must_be_on_the_device_that_they_claim() {
     let toy = Toy::with(
         "

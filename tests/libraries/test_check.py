@@ -34,7 +34,10 @@ FAILING = {
         "init-leaves-private-context init-replaces reset-on-another-thread "
         "sync-on-another-thread sync-replaces"
     ),
-    ("cupy-12.3.0", "cupy"): ("drop-starts-gpu0 pool-across-contexts scope-starts-gpu0 use-lost"),
+    ("cupy-12.3.0", "cupy"): (
+        "drop-starts-gpu0 pool-across-contexts scope-ends-on-other-device scope-starts-gpu0 "
+        "use-lost used-stream-destroyed"
+    ),
     ("cupy-14.3.0", "cupy"): ("drop-starts-gpu0 pool-across-contexts scope-starts-gpu0"),
     ("torch-2.11.0", "torch"): (
         "default-stream-starts-gpu0 event-in-private-context noted-device private-context-lost "

@@ -54,7 +54,7 @@ def top_name():
     device = top_device()
     if device is None:
         return 'destroyed'
-    return f'{('primary' if top_context() == live_primary(device) else 'private')}(gpu{device})'
+    return '{}(gpu{})'.format('primary' if top_context() == live_primary(device) else 'private', device)
 
 def take_stack():
     """Empties this thread's context stack, and names what it held, bottom first."""

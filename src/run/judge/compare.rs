@@ -454,7 +454,9 @@ impl Judge {
                 "{} destroyed the stream {name}, though {need}",
                 self.doing()
             );
-            self.report(Kind::DestroyedInUse, message);
+            let stream = name.to_string();
+            let finding = Finding::new(Kind::DestroyedInUse, message);
+            self.record_breach(finding, Expectation::StreamLives { stream });
         }
         self.handles.stream_gone(handle);
     }

@@ -140,6 +140,9 @@ pub(crate) enum Expectation {
     StreamIsIn {
         context: String,
     },
+    StreamLives {
+        stream: String,
+    },
     MemoryIsOn {
         device: u32,
     },

@@ -123,6 +123,10 @@ class _Writer:
             del self._live[step["thread"]]
         elif step["do"] != "start" and not (last and step["do"] == "look"):
             thread.write(inline(self._statement(step, last)))
+        is_watched = self._expect == {"that": "stream_lives", "stream": step.get("name")}
+        if is_watched and step["do"] != "drop":
+            thread.variables.add("watched")
+            thread.write(inline(f"watched = {self._handle(step['name'])}"))
         if last:
             thread.write(inline(self._assertion(step)))
             self._fill_scope(thread)
@@ -180,6 +184,10 @@ class _Writer:
             case "stream_is_in":
                 seen = f"stream_home({self._handle(step['name'])})"
                 return _check(seen, f"== {expect['context']!r}", expect["context"])
+            case "stream_lives":
+                # A live stream is either idle or not ready.
+                seen = "libcuda.cuStreamQuery(ctypes.c_void_p(watched))"
+                return _check(seen, "in (0, 600)", f"stream {expect['stream']} to be alive")
             case "memory_is_on":
                 locator = self._adapter.locator(step["operation"])
                 located = f"claimed, address = {locator}({self._steps.variable(step['name'])})\n"

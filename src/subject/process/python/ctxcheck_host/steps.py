@@ -17,6 +17,7 @@ class Steps:
         self.adapter = adapter
         self._taken = {*adapter.names, *vars(raw), *vars(builtins), *keyword.kwlist}
         self._taken |= {"gc", "seen", "handle", "claimed", "address", "declare", "interleave"}
+        self._taken.add("watched")
         self._variables: dict[str, str] = {}
 
     def variable(self, name: str) -> str:
