@@ -20,6 +20,8 @@ pub(crate) struct Tally {
     pub(crate) rules: BTreeMap<Rule, u64>,
     /// The subject's own operations that ran.
     pub(crate) operations: BTreeMap<Name, u64>,
+    /// What a subject in another process was asked to do, and whether it ever did.
+    pub(crate) asked: BTreeMap<String, bool>,
     /// Steps in which the subject did something, and a witness looked.
     pub(crate) checked: u64,
     /// Steps that chose a stream.
@@ -50,12 +52,19 @@ impl Tally {
         merge(&mut self.faults, other.faults);
         merge(&mut self.rules, other.rules);
         merge(&mut self.operations, other.operations);
+        for (step, did) in other.asked {
+            *self.asked.entry(step).or_default() |= did;
+        }
     }
 
     /// Names what the subject offers and a search never got it to do.
     pub(crate) fn describe_unused(&self, profile: &Profile, report: &mut Report) {
         let names = profile.operations.iter().map(|(name, _)| name);
         let unused = names.filter(|name| !self.operations.contains_key(name));
+        let declined = self.asked.iter().filter(|(_, did)| !**did);
+        let unused = unused
+            .map(Name::as_str)
+            .chain(declined.map(|(step, _)| step.as_str()));
         let unused: Vec<_> = unused.map(|name| format!("`{name}`")).collect();
         if !unused.is_empty() {
             report.add("not checked", format!("{}: never ran", unused.join(", ")));

@@ -16,7 +16,7 @@ impl Check {
     pub fn run(&self) -> Result<Report, Error> {
         let runner = &*self.runner()?;
         let mut report = Report::new("check", self.title(runner, self.devices));
-        let saved = self.run_saved(runner, &mut report)?;
+        let saved = self.run_saved(runner, &mut report);
         let mut findings = Findings::new(runner, self.devices, self.jobs, &self.interrupted);
         let mut tally = Tally::default();
         let (cases, total) = self.own_cases(runner);
@@ -43,7 +43,8 @@ impl Check {
         report.findings.extend(others);
         report.details.extend(self.policy.summary());
 
-        if let Some((finding, origin)) = findings.unrepeatable.first() {
+        let mut flakes = findings.unrepeatable.iter();
+        if let Some((finding, origin)) = flakes.find(|(one, _)| !found.contains(&signature(one))) {
             let (kind, message) = (finding.kind, &finding.message);
             report.unchecked = Some(format!(
                 "{origin} failed, but not again from a fresh start; does the subject keep state \
@@ -68,10 +69,10 @@ impl Check {
     }
 
     /// The errors that this subject's saved programs still show.
-    fn run_saved(&self, runner: &dyn Runner, report: &mut Report) -> Result<Vec<Finding>, Error> {
+    fn run_saved(&self, runner: &dyn Runner, report: &mut Report) -> Vec<Finding> {
         let mut errors = Vec::new();
         let Some(folder) = self.save.as_ref().filter(|folder| folder.is_dir()) else {
-            return Ok(errors);
+            return errors;
         };
         let mut pass_over = |error: Error| report.add("passed over", error.0);
         for file in store::find(folder)
@@ -84,13 +85,17 @@ impl Check {
             if program.subject.as_ref() != Some(&self.name) || self.is_interrupted() {
                 continue;
             }
-            let run = self.run_as_it_is(runner, &program)?;
+            let named = |error| Error(format!("{}: {error}", file.display()));
+            let run = self.run_as_it_is(runner, &program).map_err(named);
+            let Ok(run) = run.map_err(&mut pass_over) else {
+                continue;
+            };
             for mut finding in run.findings.into_iter().filter(Finding::is_error) {
                 finding.add("saved", file.display().to_string());
                 errors.push(finding);
             }
         }
-        Ok(errors)
+        errors
     }
 
     /// This shard's cases, and their number.
@@ -214,7 +219,9 @@ impl Check {
         let saved = store::save(folder, kind.name(), &trace.program);
         match &saved {
             Ok(file) if self.has_command => {
-                let (flags, file) = (self.replay_flags(), shell_word(&file.to_string_lossy()));
+                let (flags, file) = (self.replay_flags(), file.to_string_lossy());
+                let not_a_flag = if file.starts_with('-') { "./" } else { "" };
+                let file = shell_word(&format!("{not_a_flag}{file}"));
                 finding.add("replay", format!("ctxcheck replay {flags}{file}"));
                 if self.backend == Backend::Model {
                     finding.add("confirm", "add --backend cuda on a machine with a GPU");

@@ -20,6 +20,9 @@ pub(super) fn signature(finding: &Finding) -> Signature {
 /// many tries, in case a second fault shows in that way too.
 const TRIES_FOR_A_SYMPTOM: u32 = 3;
 
+/// A sighting that does not happen again must not stand for all the later ones.
+const TRIES_FOR_A_FLAKE: u32 = 20;
+
 #[derive(Default)]
 struct Sighting {
     tries: u32,
@@ -79,17 +82,20 @@ impl<'a> Findings<'a> {
         let (tries, mut cause) = (sighting.tries, sighting.cause);
         let is_settled = cause.is_some_and(|cause| signature(&self.distinct[cause]) == shown_as);
         // Where each attempt costs a process, there is time for one.
-        let most_tries = if self.runner.profile().is_remote() {
-            1
-        } else {
-            TRIES_FOR_A_SYMPTOM
+        let most_tries = match cause {
+            None => TRIES_FOR_A_FLAKE,
+            Some(_) if self.runner.profile().is_remote() => 1,
+            Some(_) => TRIES_FOR_A_SYMPTOM,
         };
         if !is_settled && tries <= most_tries {
-            let plainer = self.with_plain_ends(program, &seen)?;
-            if let Some((program, finding)) = plainer {
-                return self.add_for(shown_as, &program, finding, origin);
-            }
-            match self.minimal(program, &shown_as)? {
+            let minimal = match self.with_plain_ends(program, &seen) {
+                Ok(Some((program, finding))) => {
+                    return self.add_for(shown_as, &program, finding, origin);
+                }
+                Ok(None) => self.minimal(program, &shown_as),
+                Err(error) => Err(error),
+            };
+            match minimal.inspect_err(|_| self.keep_as_seen(seen.clone(), origin))? {
                 Some(minimal) => cause = Some(self.keep(minimal, program, origin)),
                 None => self.unrepeatable.push((seen, origin.into())),
             }
@@ -153,6 +159,18 @@ impl<'a> Findings<'a> {
         })
     }
 
+    /// The search is ending, by Ctrl-C or an error, and that must not cost a finding.
+    fn keep_as_seen(&mut self, mut seen: Finding, origin: &str) {
+        if !self
+            .distinct
+            .iter()
+            .any(|it| signature(it) == signature(&seen))
+        {
+            seen.add("not shrunk", format!("nor run again; {origin}"));
+            self.distinct.push(seen);
+        }
+    }
+
     fn minimal(&self, program: &Program, shown_as: &Signature) -> Result<Option<Finding>, Error> {
         let same = |finding: &Finding| signature(finding) == *shown_as;
         let Some(mut failure) = self.attempt(program.clone(), &same)? else {
@@ -167,16 +185,35 @@ impl<'a> Findings<'a> {
                 .unwrap_or(failure);
         }
         // First as it showed, so that it cannot slip into another fault that the case also has.
-        let failure = self.shrink(failure, &same);
-        // If a part of what is left still fails, that is the cause, and this was a symptom.
-        let (besides, is_error) = (failure.shows.clone(), failure.finding.is_error());
-        let cause = |finding: &Finding| {
-            // A context becomes stray when the steps that name its device are cut: it is no cause.
-            let is_new =
-                finding.kind != Kind::StrayContext && !besides.contains(&signature(finding));
-            same(finding) || is_error && finding.is_error() && is_new
+        let failure = self.shrink(failure, |_, _, _| false);
+        let besides = failure.shows.clone();
+        let is_cause = |best: &Failure, candidate: &Program, finding: &Finding| {
+            !besides.contains(&signature(finding)) && self.explains(best, candidate, finding)
         };
-        Ok(Some(self.shrink(failure, &cause).finding))
+        Ok(Some(self.shrink(failure, is_cause).finding))
+    }
+
+    /// Whether a failure is only a symptom of what a smaller program shows. It is if the fault
+    /// came earlier in the same steps, or if plainer steps go wrong in the same way. With an
+    /// earlier step gone the state is another, and a fault in it may be another too.
+    fn explains(&self, failure: &Failure, smaller: &Program, finding: &Finding) -> bool {
+        let program = &failure.program;
+        // A real library's scope and setter are separate code: neither is the other's cause.
+        let is_other_code = self.runner.profile().is_remote() && uses(smaller) > uses(program);
+        // What is inside a scope only tells the manner of its end.
+        let is_at_end = |it: &Finding| {
+            it.operation
+                .as_ref()
+                .is_some_and(|it| it.starts_with("end"))
+        };
+        let is_plainer = finding.kind == failure.finding.kind
+            && (smaller.steps.len() == program.steps.len()
+                || is_at_end(finding) && is_at_end(&failure.finding))
+            && !is_other_code;
+        // A context becomes stray when the steps that name its device are cut.
+        let is_earlier =
+            program.steps.starts_with(&smaller.steps) && finding.kind != Kind::StrayContext;
+        failure.finding.is_error() && finding.is_error() && (is_earlier || is_plainer)
     }
 
     fn attempt(
@@ -230,20 +267,24 @@ impl<'a> Findings<'a> {
         }
     }
 
-    fn shrink(&self, mut best: Failure, wanted: &dyn Fn(&Finding) -> bool) -> Failure {
+    /// A candidate must show the same finding, or one that `is_cause` takes in its place.
+    fn shrink(
+        &self,
+        mut best: Failure,
+        is_cause: impl Fn(&Failure, &Program, &Finding) -> bool,
+    ) -> Failure {
         let mut shrinker = Shrinker::new(best.program.clone(), self.runner.profile().options);
         while let Some(candidate) = shrinker.propose() {
             if self.interrupted.load(Ordering::Relaxed) {
                 break;
             }
             self.run_ahead(&candidate, &shrinker);
-            // A real library's scope and setter are separate code: neither is the other's cause.
-            let stays = self.runner.profile().is_remote() && uses(&candidate) > uses(&best.program);
             let wanted = &|finding: &Finding| {
-                wanted(finding) && (!stays || signature(finding) == signature(&best.finding))
+                signature(finding) == signature(&best.finding)
+                    || is_cause(&best, &candidate, finding)
             };
             // A candidate that cannot be run must not cost the failure that is in hand.
-            if let Ok(Some(smaller)) = self.attempt(candidate, wanted) {
+            if let Ok(Some(smaller)) = self.attempt(candidate.clone(), wanted) {
                 shrinker.accept(smaller.program.clone());
                 best = smaller;
             }

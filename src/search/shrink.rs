@@ -21,6 +21,7 @@ const PASSES: &[Pass] = &[
     simplify_declarations,
     merge_threads,
     merge_devices,
+    merge_objects,
     cut_pairs,
     |_| vec![Edit::Renumber],
 ];
@@ -51,6 +52,10 @@ enum Edit {
     MergeDevices {
         from: Gpu,
         into: Gpu,
+    },
+    MergeObjects {
+        from: Name,
+        into: Name,
     },
     Renumber,
 }
@@ -142,6 +147,13 @@ impl Edit {
                 Mention::Gpu(gpu) if *gpu == from => *gpu = into,
                 _ => {}
             }),
+            Self::MergeObjects { from, into } => {
+                program.declarations.retain(|made| made.name != from);
+                program.visit(&mut |mention| match mention {
+                    Mention::Name(name) if *name == from => *name = into,
+                    _ => {}
+                });
+            }
             Self::Renumber => renumber(&mut program),
         }
         program
@@ -394,6 +406,17 @@ fn merge_devices(program: &Program) -> Vec<Edit> {
     }
     let merge = |(from, into)| Edit::MergeDevices { from, into };
     edits.into_iter().map(merge).collect()
+}
+
+/// Each declaration into the first that is just like it.
+fn merge_objects(program: &Program) -> Vec<Edit> {
+    let declarations = &program.declarations;
+    let merge = |(index, made): (usize, &Declaration)| {
+        let is_alike = |it: &&Declaration| (it.object, it.foreign) == (made.object, made.foreign);
+        let (from, into) = (made.name, declarations[..index].iter().find(is_alike)?.name);
+        Some(Edit::MergeObjects { from, into })
+    };
+    declarations.iter().enumerate().filter_map(merge).collect()
 }
 
 /// Numbers threads, devices and names in the order of their first mention.

@@ -67,6 +67,7 @@ pub(super) fn save(folder: &Path, stem: &str, program: &Program) -> io::Result<P
 
 /// Writes a finding's script, and names it in the finding. One that cannot be written is shown whole.
 pub(super) fn attach(finding: &mut Finding, script: Script, file: io::Result<PathBuf>) {
+    let file = file.and_then(|file| unclaimed(&file, &script.text));
     let written = file.and_then(|file| std::fs::write(&file, &script.text).map(|()| file));
     let place = written.map_or(script.text, |file| file.display().to_string());
     finding.add(
@@ -77,4 +78,20 @@ pub(super) fn attach(finding: &mut Finding, script: Script, file: io::Result<Pat
         },
         place,
     );
+}
+
+/// `NAME.py`, or `NAME-2.py` and so on where that is not an earlier script under the same heading.
+fn unclaimed(wanted: &Path, script: &str) -> io::Result<PathBuf> {
+    let heading = script.split_inclusive('\n').next().unwrap_or(script);
+    let stem = wanted.file_stem().unwrap_or_default().to_string_lossy();
+    let mut path = wanted.to_owned();
+    for number in 2.. {
+        match std::fs::read(&path) {
+            Ok(there) if !there.starts_with(heading.as_bytes()) => {}
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => break,
+        }
+        path = wanted.with_file_name(format!("{stem}-{number}.py"));
+    }
+    Ok(path)
 }

@@ -195,6 +195,19 @@ fn mistakes_in_an_adapter_are_named() {
             ": NameError: name 'primery'",
         ),
         ("def init(device): os.getpit()", ": AttributeError"),
+        (
+            "def device_scope(device): pass",
+            "must be a context manager",
+        ),
+        (
+            "def stream_handle(stream): pass",
+            "`stream_handle` must give an integer",
+        ),
+        (
+            "def locate(it): pass\nOPERATIONS[allocate]['memory'] = locate",
+            "a device and an address",
+        ),
+        ("CONTRACT = ['frees-promptly']", "only for a Rust subject"),
         ("def init(device): import no_such_part", "no_such_part"),
     ];
     for (mistake, named) in mistakes {
@@ -208,10 +221,15 @@ fn mistakes_in_an_adapter_are_named() {
 }
 
 #[test]
-fn an_operation_that_never_runs_is_named() {
-    let toy = Toy::with("def idle(): raise NotImplementedError\nOPERATIONS[idle] = {}");
+fn an_operation_or_a_step_that_never_runs_is_named() {
+    let toy = Toy::with(
+        "def idle(): raise NotImplementedError\nOPERATIONS[idle] = {}\ndef stream_scope(stream): idle()",
+    );
     let report = toy.check("--cases 20");
-    assert_eq!(detail(&report, "not checked"), "`idle`: never ran");
+    assert_eq!(
+        detail(&report, "not checked"),
+        "`idle`, `with stream`: never ran"
+    );
     assert!(report["counts"]["operations"]["allocate"].as_u64() > Some(0));
 }
 

@@ -223,6 +223,68 @@ def locate(memory):
 }
 
 #[test]
+fn a_suppressed_fault_does_not_hide_another_in_the_same_operation() {
+    let toy = Toy::with(
+        "
+def flush():
+    assert top()
+    ok(driver.cuCtxPushCurrent_v2(ctypes.c_void_p(top())))
+OPERATIONS = {flush: {}}
+del use_stream, stream_scope, make_stream, device_scope",
+    );
+    toy.write("known", "unexpected-error operation=flush\n");
+    let report = toy.check("--cases 10 --suppressions known");
+    assert!(
+        signatures(&report).contains(&"context-changed at flush".into()),
+        "{report:#}"
+    );
+}
+
+#[test]
+fn a_finding_outlasts_an_error_that_ends_the_search_before_it_is_shrunk() {
+    let once = "
+def init(device):
+    if os.path.exists('ran') and os.getpid() != int(open('ran').read()):
+        import gone_meanwhile
+    with open('ran', 'w') as file:
+        file.write(str(os.getpid()))
+    raise MemoryError";
+    let report = Toy::with(once).check("--cases 40");
+    assert_eq!(signatures(&report), ["unexpected-error at init"]);
+    assert!(detail(&findings(&report)[0], "not shrunk").contains("of seed 0"));
+}
+
+#[test]
+fn a_fault_that_fails_to_repeat_once_is_still_shrunk_later() {
+    let misses_its_second_run = "
+def init(device):
+    note_pid(os.getpid())
+    cases = list(dict.fromkeys(open(os.environ['TOY_PIDS']).read().split()))
+    if len(cases) != 2:
+        raise MemoryError";
+    let report = Toy::with(misses_its_second_run).check("--cases 20");
+    assert_eq!(steps(&findings(&report)[0]), "t0: init gpu0");
+}
+
+#[test]
+fn a_stale_saved_program_is_named_and_passed_over() {
+    let toy = Toy::with("");
+    toy.write_program("old.ctx", "subject toy.py", "use gpu0; call alocate");
+    let report = toy.check("--cases 5 --save .");
+    assert!(detail(&report, "passed over").contains("old.ctx: step 2"));
+}
+
+#[test]
+fn a_script_never_replaces_a_file_of_the_users() {
+    let toy = Toy::with("init = use_device");
+    toy.write_program("toy.ctx", "", "init gpu0");
+    for _ in 0..2 {
+        let report = toy.report("replay toy.ctx --subject toy.py --scripts .");
+        assert_eq!(detail(&findings(&report)[0], "script"), "./toy-2.py");
+    }
+}
+
+#[test]
 fn programs_of_one_name_get_a_script_each() {
     let toy = Toy::with("init = use_device");
     for gpu in ["gpu0", "gpu1"] {

@@ -308,6 +308,7 @@ impl Judge {
         if exits && !self.history.is_closing(step.thread) {
             self.compare_stack(step, before, &seen);
         }
+        self.note_asked(step, taken);
         self.note_lingering(step, seen.fault.is_some());
         self.take(step, role, taken);
         if let Some(call) = seen.fault {

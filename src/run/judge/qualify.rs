@@ -4,7 +4,7 @@
 //! scope. Findings are distinct by operation, so without this one would stand for both.
 
 use super::Judge;
-use crate::contract::Thing;
+use crate::contract::{Taken, Thing};
 use crate::program::{Action, Foreign, Step, Target};
 
 impl Judge {
@@ -29,6 +29,22 @@ impl Judge {
             },
             _ => None,
         }
+    }
+
+    /// Counts what a subject in another process was asked to do, beyond its own operations.
+    pub(super) fn note_asked(&mut self, step: &Step, taken: Taken) {
+        if !self.profile.is_remote() || !self.profile.supports(&step.action, &self.contract) {
+            return;
+        }
+        let kind = step.action.kind();
+        let asked = match step.action {
+            Action::Use(target) | Action::With(target) | Action::Push(target) => {
+                format!("{kind} {}", self.sort_of_target(target))
+            }
+            Action::Init(_) | Action::Work(_) | Action::Look => kind.into(),
+            _ => return,
+        };
+        *self.run.tally.asked.entry(asked).or_default() |= taken != Taken::Skipped;
     }
 
     fn sort_of_target(&self, target: Target) -> &'static str {

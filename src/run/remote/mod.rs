@@ -168,6 +168,10 @@ fn profile(hello: &Hello, strict: bool) -> Result<Profile, Error> {
         ))
     };
     let options = Options::named(&hello.contract).map_err(in_adapter)?;
+    if options.frees_promptly {
+        let cause = "`frees-promptly` can be checked only for a Rust subject";
+        return Err(in_adapter(cause.into()));
+    }
     let operations = hello.operations.iter().map(|line| Operation {
         takes: line.takes.clone(),
         makes: line.makes.clone(),

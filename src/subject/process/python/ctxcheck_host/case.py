@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import Message, raw, summarize, witness
-from .adapter import Adapter, mistake
+from .adapter import Adapter, AdapterError, mistake
 from .steps import EXITS, Steps
 
 
@@ -88,6 +88,8 @@ class Case:
         match request["do"]:
             case "with":
                 scope = eval(self._steps.scope(request), self._names)
+                if not hasattr(scope, "__enter__"):
+                    raise AdapterError(f"a scope must be a context manager, not {scope!r}")
                 scope.__enter__()
                 scopes.append(scope)
             case "end":
@@ -105,14 +107,14 @@ class Case:
         seen = {}
         if "current_device" in self._names:
             device = self._names["current_device"]()
-            seen["device"] = None if device is None else int(device)
+            seen["device"] = None if device is None else _integer(device, "current_device")
         if "current_stream" in self._names:
             stream = self._names["current_stream"]()
             seen["stream"] = None if stream is None else self._handle(stream)
         return {"getters": seen}
 
     def _handle(self, stream: object) -> int:
-        return int(self._names["stream_handle"](stream))
+        return _integer(self._names["stream_handle"](stream), "stream_handle")
 
     def _examine_result(self, request: Message) -> Message:
         if request["do"] == "drop" or not request.get("name"):
@@ -126,9 +128,19 @@ class Case:
             case "make_foreign_context":
                 return {"handle": made.value}
             case "call" if locator := self._adapter.locator(request["operation"]):
-                claimed, address = self._names[locator](made)
-                return {"memory": {"claimed": int(claimed), "device": raw.memory_device(address)}}
+                place = self._names[locator](made)
+                if not isinstance(place, tuple | list) or len(place) != 2:
+                    raise AdapterError(f"`{locator}` must give a device and an address")
+                claimed, address = (_integer(part, locator) for part in place)
+                return {"memory": {"claimed": claimed, "device": raw.memory_device(address)}}
         return {}
+
+
+def _integer(value: Any, function: str) -> int:
+    try:
+        return int(value)
+    except (TypeError, ValueError):
+        raise AdapterError(f"`{function}` must give an integer, not {value!r}") from None
 
 
 def _leave(scope: Any, by: str) -> None:
