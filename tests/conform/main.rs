@@ -25,8 +25,10 @@ fn against(text: &str) -> (i32, String) {
 
 #[test]
 fn the_mock_gives_every_recorded_answer() {
-    let (code, text) = ctxcheck(&["conform", "--against", RECORDING]);
-    assert_eq!(code, 0, "{text}");
+    for recording in [RECORDING, "tests/conform/two-contexts.txt"] {
+        let (code, text) = ctxcheck(&["conform", "--against", recording]);
+        assert_eq!(code, 0, "{text}");
+    }
 }
 
 #[test]
@@ -56,7 +58,7 @@ fn another_status_value_or_wait_is_a_difference() {
 fn the_listed_differences_still_differ() {
     let (code, text) = ctxcheck(&["conform", "--against", "tests/conform/differences.txt"]);
     assert!(
-        code == 1 && text.contains("in 4 programs, of which 4 differ"),
+        code == 1 && text.contains("of which 1 differ"),
         "{text}"
     );
 }

@@ -317,8 +317,12 @@ impl Model {
         {
             self.check_early_read(lane, &copy);
         }
-        let shared_with = [source, target]
-            .map(|end| self.follow_owner(thread, lane, end.filter(|_| synchronous)?));
+        // Docs: between two devices, an asynchronous copy obeys only stream order.
+        let here = self.contexts[self.lanes[lane].context].device;
+        let on_legacy = self.lanes[lane].kind == LaneKind::Legacy;
+        let takes_turn = |end: &Allocation| synchronous || on_legacy && end.device == here;
+        let shared_with =
+            [source, target].map(|end| self.follow_owner(thread, lane, end.filter(takes_turn)?));
         let devices = source
             .zip(target)
             .map(|(from, to)| [from.device, to.device]);
@@ -347,8 +351,8 @@ impl Model {
         })
     }
 
-    /// Measured: a synchronous copy of another context's device or managed memory takes its turn on
-    /// that context's default stream as well. Returns that stream.
+    /// Measured: a copy of another context's device or managed memory that is synchronous, or on the
+    /// legacy stream, takes its turn on that context's default stream as well. Returns that stream.
     fn follow_owner(&mut self, thread: ThreadId, lane: Lane, memory: Allocation) -> Option<Lane> {
         let owner = memory
             .context
