@@ -58,7 +58,19 @@ fn shard(text: &str) -> Result<(u64, u64), &'static str> {
     numbers.ok_or("expected two numbers, as in 1/4")
 }
 
+/// Each program builds a model and drops it. Giving that memory back to the kernel every time takes
+/// a sixth of a search.
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: these only set numbers in the allocator, and no other thread has started.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
+        libc::mallopt(libc::M_TOP_PAD, 16 << 20);
+    }
+}
+
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
+    keep_freed_memory();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut check = arguments.flags.checks()?(&arguments.subject)?
         .seed(arguments.seed)

@@ -28,7 +28,7 @@ pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 enum Source {
     ThisProcess {
         start: Start,
-        /// Whether its thread-local state belongs to its instance, so that threads can be reused.
+        /// See [`Local::self_contained`].
         is_self_contained: bool,
     },
     AnotherProcess(Adapter),
@@ -251,7 +251,7 @@ impl Check {
                     self.devices,
                     self.settings.timeout,
                 )?;
-                Ok(Box::new(local.reusing_threads(*is_self_contained)))
+                Ok(Box::new(local.self_contained(*is_self_contained)))
             }
         }
     }

@@ -17,7 +17,7 @@ pub(crate) struct BuiltIn {
     )]
     pub(crate) summary: &'static str,
     pub(crate) start: StartFn,
-    /// Whether its thread-local state belongs to its instance.
+    /// Whether it starts no thread, and its thread-local state belongs to its instance.
     pub(crate) is_self_contained: bool,
 }
 

@@ -175,7 +175,12 @@ impl Session {
     /// A released primary context keeps its handle, and a destroyed one can be bound again while
     /// it is current.
     fn outlives_itself(&self, step: &Step, thing: &Thing) -> bool {
-        let still_current = step.call.group == Group::Stack && self.cuda.current() == thing.value;
+        // A later context may have been given its handle, on one driver and not on the other.
+        let mut newest_first = self.things.all.iter().rev();
+        let owner = newest_first.find(|it| it.object == Object::Context && it.value == thing.value);
+        let still_current = step.call.group == Group::Stack
+            && self.cuda.current() == thing.value
+            && owner.is_some_and(|owner| owner.name == thing.name);
         thing.object == Object::Context
             && step.call.group != Group::Move
             && (Some(thing.value) == self.primary || still_current)

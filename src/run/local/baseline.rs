@@ -148,7 +148,7 @@ pub fn passes_in_the_harness(program: &Program) -> bool {
     let (recorder, start) = ambient();
     let judge = Judge::new(program, Arc::default());
     let patience = Patience::new(Settings::default().timeout);
-    let run = stage::run(judge, recorder, start, &patience);
+    let run = stage::run(judge, recorder, start, &patience, true);
     run.is_ok_and(|run| run.findings.is_empty())
 }
 

@@ -13,27 +13,10 @@ use crate::program::Thread;
 
 type Part = Box<dyn FnOnce() + Send>;
 
+#[derive(Default)]
 pub(super) struct Crew(BTreeMap<Thread, (Sender<Part>, JoinHandle<()>)>);
 
 impl Crew {
-    /// A crew for the calling thread to lead. They take turns, so they keep to the core that it is
-    /// on: waking a thread on another core costs more than a step does.
-    pub(super) fn led_from_here() -> Self {
-        #[cfg(target_os = "linux")]
-        // SAFETY: all zeros is a valid set and a valid priority, and the core is within the set.
-        unsafe {
-            let mut cores: libc::cpu_set_t = std::mem::zeroed();
-            let core = libc::sched_getcpu();
-            if (0..libc::CPU_SETSIZE).contains(&core) {
-                libc::CPU_SET(core as usize, &mut cores);
-                libc::sched_setaffinity(0, size_of_val(&cores), &cores);
-                // A woken thread then waits until its waker has parked, and does not displace it.
-                libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
-            }
-        }
-        Self(BTreeMap::new())
-    }
-
     /// Has the thread with this number run `part`, once it is next unparked.
     pub(super) fn assign(&mut self, thread: Thread, part: Part) -> Result<thread::Thread, String> {
         let (parts, member) = match self.0.remove(&thread) {

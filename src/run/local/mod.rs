@@ -4,6 +4,7 @@
 pub mod baseline;
 mod books;
 mod confirm;
+mod cores;
 mod crew;
 mod lent;
 mod patience;
@@ -38,7 +39,7 @@ pub(crate) struct Local {
     /// `None` on the model.
     hardware: Option<Arc<Pool>>,
     patience: Patience,
-    reuses_threads: bool,
+    is_self_contained: bool,
 }
 
 impl Local {
@@ -58,21 +59,29 @@ impl Local {
             profile,
             hardware,
             patience: Patience::new(timeout),
-            reuses_threads: false,
+            is_self_contained: false,
         })
     }
 
-    /// Says whether the subject's thread-local state belongs to its instance. See [`crew`].
-    pub(crate) fn reusing_threads(self, reuses_threads: bool) -> Self {
+    /// Says whether the subject starts no thread, and its thread-local state belongs to its instance.
+    /// See [`cores`] and [`crew`].
+    pub(crate) fn self_contained(self, is_self_contained: bool) -> Self {
         Self {
-            reuses_threads,
+            is_self_contained,
             ..self
         }
     }
 
     fn run_on(&self, recorder: &Recorder, program: &Program) -> Result<Run, Error> {
         let judge = Judge::new(program, self.profile.clone());
-        stage::run(judge, recorder.clone(), self.start.clone(), &self.patience)
+        let on_one_core = self.is_self_contained && self.hardware.is_none();
+        stage::run(
+            judge,
+            recorder.clone(),
+            self.start.clone(),
+            &self.patience,
+            on_one_core,
+        )
     }
 }
 
@@ -127,7 +136,7 @@ impl Runner for Local {
     }
 
     fn run_enumerated(&self, programs: &[&Program], devices: u32) -> Option<Vec<Run>> {
-        if !self.reuses_threads || self.hardware.is_some() {
+        if !self.is_self_contained || self.hardware.is_some() {
             return None;
         }
         let prepare = |program: &&Program| {

@@ -10,6 +10,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
+use super::cores;
 use super::crew::Crew;
 use super::perform::{World, outcome, panic_message};
 use super::{Patience, Recorder, Start};
@@ -73,6 +74,17 @@ pub(super) fn spawn<T: Send + 'static>(
     spawn_with(SMALL_STACK, body)
 }
 
+fn spawn_on_this_core<T: Send + 'static>(
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, String> {
+    cores::on_this_core(|| {
+        spawn(|| {
+            cores::never_displace();
+            body()
+        })
+    })
+}
+
 fn spawn_with<T: Send + 'static>(
     stack: usize,
     body: impl FnOnce() -> T + Send + 'static,
@@ -86,14 +98,19 @@ pub(super) fn run(
     recorder: Recorder,
     start: Start,
     patience: &Patience,
+    on_one_core: bool,
 ) -> Result<Run, Error> {
     patience.allows_another_program()?;
     let stage = Stage::new(judge, recorder, start, None);
     let (shared, (running, ended)) = (stage.clone(), mpsc::sync_channel(0));
-    let set_up = spawn(move || {
+    let body = move || {
         let _running = running;
         shared.set_up_and_clear_away()
-    });
+    };
+    let set_up = match on_one_core {
+        true => spawn_on_this_core(body),
+        false => spawn(body),
+    };
     let set_up = set_up.map_err(Error)?;
     if let Some(mut turns) = stage.await_end_or_hang(&ended, patience) {
         stage.world.recorder.shut_out_subject();
@@ -116,7 +133,7 @@ pub(super) fn run_with_crew(
     start: Start,
 ) -> Result<Vec<Result<Run, Error>>, Error> {
     let run_all = move || {
-        let mut crew = Some(Crew::led_from_here());
+        let mut crew = Some(Crew::default());
         let run_one = |(judge, recorder)| {
             let stage = Stage::new(judge, recorder, start.clone(), crew.take());
             let outcome = stage.set_up_and_clear_away();
@@ -125,7 +142,7 @@ pub(super) fn run_with_crew(
         };
         programs.into_iter().map(run_one).collect::<Vec<_>>()
     };
-    let ran = spawn(run_all).map_err(Error)?.join();
+    let ran = spawn_on_this_core(run_all).map_err(Error)?.join();
     let ran = ran.map_err(|panic| Error(panic_message(&*panic)))?;
     Ok(ran
         .into_iter()
