@@ -6,6 +6,7 @@ use super::cases::{self, Case};
 use super::check::DEFAULT_DEVICES;
 use super::enumerate::{Enumeration, STREAMS_PER_DEVICE};
 use super::findings::{Findings, signature};
+use super::reduce::Reducer;
 use super::{Check, store};
 use crate::finding::Finding;
 use crate::report::{Report, shell_word};
@@ -17,7 +18,8 @@ impl Check {
         let runner = &*self.runner()?;
         let mut report = Report::new("check", self.title(runner, self.devices));
         let saved = self.run_saved(runner, &mut report);
-        let mut findings = Findings::new(runner, self.devices, self.jobs, &self.interrupted);
+        let reducer = Reducer::new(runner, self.devices, self.jobs, &self.interrupted);
+        let mut findings = Findings::new(reducer);
         let mut tally = Tally::default();
         let (cases, total) = self.own_cases(runner);
         let searched = match self.fail_fast && !saved.is_empty() {

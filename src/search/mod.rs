@@ -6,6 +6,7 @@ mod check;
 mod enumerate;
 mod findings;
 mod generate;
+mod reduce;
 mod replay;
 mod routing;
 mod shrink;

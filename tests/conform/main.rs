@@ -57,7 +57,10 @@ fn another_status_value_or_wait_is_a_difference() {
 #[test]
 fn the_listed_differences_still_differ() {
     let (code, text) = ctxcheck(&["conform", "--against", "tests/conform/differences.txt"]);
-    assert!(code == 1 && text.contains("of which 1 differ"), "{text}");
+    assert!(
+        code == 1 && text.contains("in 4 programs, of which 4 differ"),
+        "{text}"
+    );
 }
 
 #[test]

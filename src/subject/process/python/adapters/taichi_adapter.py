@@ -11,7 +11,7 @@ import taichi as ti
 
 LIBRARY = f"taichi {version('taichi')}"
 # Starting it takes most of a second, so there are few cases, with two starts at most.
-CASES = 5
+CASES = 60
 CONTRACT = [
     # It shares device 0's primary context on purpose, and binds it as the runtime API would.
     "default-device",
