@@ -150,14 +150,13 @@ impl Generator<'_> {
                     _ => self.one_of(&[1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8]),
                 });
             }
-            self.contract.apply(steps.len(), &step, Taken::Done);
             self.named += usize::from(step.action.makes().is_some());
             if let Action::Use(target) | Action::With(target) | Action::Push(target) = step.action
                 && let Target::Named(name) = target
             {
                 self.last_chosen = Some(name);
             }
-            steps.push(step);
+            self.add(&mut steps, step);
             if self.one_in(stay) {
                 thread = self.thread();
             }
@@ -168,12 +167,22 @@ impl Generator<'_> {
             .filter(|_| self.shape.profile.is_remote())
         {
             while let Some(action) = self.contract.closing_action(thread) {
-                let step = Step::new(thread, action);
-                self.contract.apply(steps.len(), &step, Taken::Done);
-                steps.push(step);
+                self.add(&mut steps, Step::new(thread, action));
             }
         }
         steps
+    }
+
+    /// A lost stream shows only to a getter or to work. Where programs are few, one that follows
+    /// the scope's end cannot be left to chance.
+    fn add(&mut self, steps: &mut Vec<Step>, step: Step) {
+        let closes = matches!(step.action, Action::End(_) | Action::Pop);
+        let look = Step::new(step.thread, Action::Look);
+        self.contract.apply(steps.len(), &step, Taken::Done);
+        steps.push(step);
+        if closes && self.shape.profile.is_remote() && self.is_callable(&look) && self.one_in(2) {
+            self.add(steps, look);
+        }
     }
 
     fn is_callable(&self, step: &Step) -> bool {
@@ -232,7 +241,7 @@ impl Generator<'_> {
 
     /// Only libraries in other languages have them: a Rust guard is used up by its one scope.
     fn scope_object(&mut self) -> Option<Target> {
-        let wanted = self.shape.profile.is_remote() && self.one_in(2);
+        let wanted = self.shape.profile.is_remote() && !self.one_in(3);
         // The same one again, often, so that it is re-entered and shared.
         if wanted && (self.last_scope_object.is_none() || self.one_in(3)) {
             self.last_scope_object = self.pick(|entry| matches!(entry.thing, Thing::Scope(_)));
