@@ -122,7 +122,9 @@ class Adapter:
             if inspect.isfunction(function) and not any(_accepts(function, it) for it in counts):
                 wanted = " or ".join(map(str, counts))
                 signature = f"{name}({', '.join(inspect.signature(function).parameters)})"
-                raise AdapterError(f"`{signature}` cannot be called: it is given {wanted} argument(s)")
+                raise AdapterError(
+                    f"`{signature}` cannot be called: it is given {wanted} argument(s)"
+                )
 
     def takes_device(self, function: str) -> bool:
         """A maker of streams that takes no device works on the current one."""
