@@ -91,7 +91,9 @@ def test_a_default_search_finds_the_known_fault_and_its_script_fails(subject, tm
     assert len(steps) == len(verbs) and all(map(str.startswith, steps, verbs)), steps
 
     script = [CTXCHECK, "run", "--", sys.executable, detail(finding, "script")]
-    done = subprocess.run(script, capture_output=True, text=True, check=False)
+    wheels = ":".join(map(str, Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/lib")))
+    env = {**os.environ, "LD_LIBRARY_PATH": wheels}
+    done = subprocess.run(script, capture_output=True, text=True, check=False, env=env)
     assert "AssertionError: expected" in done.stderr, done.stderr
 
 
