@@ -13,7 +13,7 @@
 //! machine.call(|model, thread| {
 //!     model.init(0)?;
 //!     assert_eq!(model.stream_create(thread, 0, 0), Err(Status::INVALID_CONTEXT));
-//!     let context = model.primary_retain(thread, Device(1))?;
+//!     let context = model.primary_retain(Device(1))?;
 //!     model.context_push(thread, context)?;
 //!     assert_eq!(model.context_device(thread), Ok(Device(1)));
 //!     Ok::<(), Status>(())

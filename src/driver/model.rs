@@ -174,14 +174,14 @@ impl Driver for Model {
     }
 
     fn retain_primary(&self, of: Device) -> Result<ContextHandle, DriverError> {
-        self.call("cuDevicePrimaryCtxRetain", |m, t| {
-            handle(m.primary_retain(t, device(of))?)
+        self.call("cuDevicePrimaryCtxRetain", |m, _| {
+            handle(m.primary_retain(device(of))?)
         })
     }
 
     fn release_primary(&self, of: Device) -> Result<(), DriverError> {
-        self.wait("cuDevicePrimaryCtxRelease", |m, t| {
-            m.primary_release(t, device(of))
+        self.wait("cuDevicePrimaryCtxRelease", |m, _| {
+            m.primary_release(device(of))
         })
     }
 
@@ -239,7 +239,7 @@ impl Driver for Model {
     }
 
     fn destroy_stream(&self, gone: StreamHandle) -> Result<(), DriverError> {
-        self.call("cuStreamDestroy", |m, t| m.stream_destroy(t, stream(gone)))
+        self.wait("cuStreamDestroy", |m, t| m.stream_destroy(t, stream(gone)))
     }
 
     fn stream_flags(&self, of: StreamHandle) -> Result<u32, DriverError> {
@@ -297,7 +297,7 @@ impl Driver for Model {
     }
 
     fn destroy_event(&self, gone: EventHandle) -> Result<(), DriverError> {
-        self.call("cuEventDestroy", |m, t| m.event_destroy(t, event(gone)))
+        self.call("cuEventDestroy", |m, _| m.event_destroy(event(gone)))
     }
 
     fn record_event(&self, recorded: EventHandle, on: StreamHandle) -> Result<(), DriverError> {

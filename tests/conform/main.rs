@@ -25,7 +25,11 @@ fn against(text: &str) -> (i32, String) {
 
 #[test]
 fn the_mock_gives_every_recorded_answer() {
-    for recording in [RECORDING, "tests/conform/two-contexts.txt"] {
+    for recording in [
+        RECORDING,
+        "tests/conform/two-contexts.txt.gz",
+        "tests/conform/rare.txt",
+    ] {
         let (code, text) = ctxcheck(&["conform", "--against", recording]);
         assert_eq!(code, 0, "{text}");
     }
@@ -58,7 +62,7 @@ fn another_status_value_or_wait_is_a_difference() {
 fn the_listed_differences_still_differ() {
     let (code, text) = ctxcheck(&["conform", "--against", "tests/conform/differences.txt"]);
     assert!(
-        code == 1 && text.contains("in 4 programs, of which 4 differ"),
+        code == 1 && text.contains("in 2 programs, of which 2 differ"),
         "{text}"
     );
 }

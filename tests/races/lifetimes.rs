@@ -292,7 +292,7 @@ fn many_events_do_not_make_the_ledger_forget_a_free() -> Result<()> {
     drop(model.free(T, buffer)?);
     for _ in 0..4100 {
         let event = model.event_create(T, 0)?;
-        model.event_destroy(T, event)?;
+        model.event_destroy(event)?;
     }
     assert!(model.free(T, buffer).is_err());
     assert_eq!(kinds(&mut model), ["DoubleFree"]);

@@ -35,8 +35,7 @@ impl<'a> Run<'a> {
         );
         model.init(0)?;
         for device in 0..program.devices {
-            let context: Context =
-                model.primary_retain(thread_of(device), Device(device as i32))?;
+            let context: Context = model.primary_retain(Device(device as i32))?;
             model.context_set(thread_of(device), context)?;
         }
         let owner = |index| thread_of(index % program.devices);
@@ -173,7 +172,7 @@ impl<'a> Run<'a> {
             }
             Op::Renew(index) => {
                 let (thread, stream) = self.on(index);
-                self.model.stream_destroy(thread, stream)?;
+                drop(self.model.stream_destroy(thread, stream)?);
                 self.make_stream(index).map(|new| self.streams[index] = new)
             }
             Op::Reallocate {

@@ -143,10 +143,9 @@ fn graph_of(program: &Program) -> Vec<Node> {
                 let queued_on = (is_legacy(stream) || program.timed_events).then_some(stream);
                 records[event] = Some(graph.add(graph.all_before(stream), queued_on, vec![]));
             }
-            // Off the legacy stream, a wait within a device takes on nothing but its event.
+            // Off the legacy stream, a wait can be relied on for nothing but its event.
             Op::Wait { stream, event } => {
-                let foreign = event % program.devices != program.streams[stream].device;
-                let mut after = match is_legacy(stream) || foreign {
+                let mut after = match is_legacy(stream) {
                     true => graph.all_before(stream),
                     false => graph.own_work(stream),
                 };

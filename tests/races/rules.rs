@@ -355,7 +355,7 @@ fn the_ledger_names_what_was_misused() -> Result<()> {
     let module = model.module_load(T, Some(PTX))?;
     let function = model.module_function(module, "copy")?;
     drop(model.free(T, buffer)?);
-    model.stream_destroy(T, b)?;
+    drop(model.stream_destroy(T, b)?);
     model.context_create(T, Device(1), 0)?;
     launch_copy(&mut model, kept, buffer, a)?;
     assert!(fill(&mut model, buffer, a).is_err());
@@ -367,7 +367,7 @@ fn the_ledger_names_what_was_misused() -> Result<()> {
             .launch(T, Stream::NULL, Launch::new(function))
             .is_err()
     );
-    assert!(model.primary_release(T, Device(0)).is_err());
+    assert!(model.primary_release(Device(0)).is_err());
     drop(model.context_destroy(T, context)?);
     assert!(model.free(T, kept).is_err());
     assert_eq!(
@@ -409,7 +409,7 @@ fn the_end_of_a_run_shows_what_is_left() -> Result<()> {
     let Setup {
         mut model, context, ..
     } = setup()?;
-    model.primary_retain(T, Device(1))?;
+    model.primary_retain(Device(1))?;
     for (thread, pops) in [(ThreadId(2), 2), (ThreadId(3), 1)] {
         (0..2).try_for_each(|_| model.context_push(thread, context))?;
         (0..pops).try_for_each(|_| model.context_pop(thread).map(drop))?;
@@ -456,7 +456,7 @@ fn the_legacy_streams_of_two_contexts_on_a_device_have_names_of_their_own() -> R
         mut model, buffer, ..
     } = setup()?;
     fill(&mut model, buffer, Stream::LEGACY)?;
-    let primary = model.primary_retain(T, Device(0))?;
+    let primary = model.primary_retain(Device(0))?;
     model.context_push(T, primary)?;
     fill(&mut model, buffer, Stream::LEGACY)?;
     let [Violation::Race(race)] = &model.take_violations()[..] else {

@@ -283,7 +283,7 @@ impl Model {
             let kind = self
                 .allocation_at(end.addresses.start)
                 .map(|allocation| allocation.kind);
-            if matches!(kind, Some(MemoryKind::Pinned | MemoryKind::Registered)) {
+            if kind.is_some_and(MemoryKind::is_pinned) {
                 self.checker.watch(queued, end, &*self.host);
             }
         }

@@ -101,7 +101,7 @@ impl Model {
         self.checker.context_ended(context.0, &*self.host);
         self.free_all_of(context);
         let wait = self.wait_for_context(context);
-        self.events.remove_where(|event| event.context == context);
+        self.orphan_events_of(context);
         self.unload_all_of(context);
         self.remove_lanes_of(context);
         self.contexts[context].live = None;
@@ -213,7 +213,7 @@ impl Model {
     pub fn context_synchronize(&mut self, thread: ThreadId) -> Result<Wait> {
         let context = self.context_in_use(thread)?;
         self.refuse_if_capturing_in(context)?;
-        Ok(self.wait_for_context(context))
+        Ok(self.synchronize(&self.all_work_of(context)))
     }
 
     /// `cuCtxGetId`. [`Context::NULL`] means the current one.
@@ -273,8 +273,10 @@ impl Model {
     /// `cuCtxEnablePeerAccess`. Docs: it is one-way, from the current context to `peer`.
     pub fn peer_enable(&mut self, thread: ThreadId, peer: Context, flags: u32) -> Result<()> {
         let context = self.context_in_use(thread)?;
-        self.live(peer)?;
+        // Measured: bad flags come after an unknown peer, and before a destroyed one.
+        self.context(peer)?;
         require(flags == 0, Status::INVALID_VALUE)?;
+        self.live(peer)?;
         // Measured: no context of the same device is a peer, not even this one.
         let (from, to) = (self.contexts[context].device, self.contexts[peer].device);
         require(
@@ -300,7 +302,7 @@ impl Model {
 
     /// `cuDevicePrimaryCtxRetain`. Measured: it leaves the stack alone, and revives a released or
     /// reset context under the same handle.
-    pub fn primary_retain(&mut self, _thread: ThreadId, device: Device) -> Result<Context> {
+    pub fn primary_retain(&mut self, device: Device) -> Result<Context> {
         let known = self.device(device)?.primary;
         let fresh = ContextState {
             device,
@@ -319,7 +321,7 @@ impl Model {
     }
 
     /// `cuDevicePrimaryCtxRelease`. Measured: the last release destroys it and pops nothing.
-    pub fn primary_release(&mut self, _thread: ThreadId, device: Device) -> Result<Wait> {
+    pub fn primary_release(&mut self, device: Device) -> Result<Wait> {
         let state = self.device_mut(device)?;
         if state.retains == 0 {
             self.checker.ledger.unmatched_release(device.0 as u64);

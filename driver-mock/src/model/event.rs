@@ -2,6 +2,7 @@
 
 use super::capture::Branch;
 use super::queue::{After, OpId, Wait, Work};
+use super::stream::Lane;
 use super::{Context, Event, InCapture, Model, Result, Status, Stream, ThreadId, require};
 use crate::check::What;
 
@@ -34,7 +35,7 @@ impl EventState {
 #[derive(Clone)]
 pub(super) enum Record {
     Never,
-    Queued(OpId),
+    Queued(OpId, Lane),
     Captured(Branch),
 }
 
@@ -46,20 +47,32 @@ impl Model {
         // Measured: this comes even before the check for `cuInit`.
         require(event != Event::NULL, Status::INVALID_HANDLE)?;
         self.ready()?;
-        self.events
-            .get(event)
-            .ok_or_else(|| self.unknown_handle(event.0, Status::INVALID_HANDLE))
+        self.events.get(event).ok_or_else(|| {
+            // Measured for a wait. The docs leave it undefined.
+            let status = match self.orphaned_events.contains(&event) {
+                true => Status::CONTEXT_IS_DESTROYED,
+                false => Status::INVALID_HANDLE,
+            };
+            self.unknown_handle(event.0, status)
+        })
     }
 
-    pub(super) fn note_record(&mut self, event: Event, op: OpId) {
+    pub(super) fn orphan_events_of(&mut self, context: Context) {
+        let owned = |state: &EventState| state.context == context;
+        let orphans = self.events.iter().filter(|(_, state)| owned(state));
+        self.orphaned_events.extend(orphans.map(|(event, _)| event));
+        self.events.remove_where(owned);
+    }
+
+    pub(super) fn note_record(&mut self, event: Event, op: OpId, lane: Lane) {
         if let Some(state) = self.events.get_mut(event) {
-            state.record = Record::Queued(op);
+            state.record = Record::Queued(op, lane);
         }
     }
 
     pub(super) fn latest_record(&self, event: Event) -> OpId {
         match self.events.get(event).map(|state| &state.record) {
-            Some(Record::Queued(op)) => *op,
+            Some(Record::Queued(op, _)) => *op,
             _ => OpId::NONE,
         }
     }
@@ -80,12 +93,13 @@ impl Model {
             flags,
             record: Record::Never,
         });
+        self.orphaned_events.remove(&event);
         self.note_made(What::Event, event.0, context);
         Ok(event)
     }
 
     /// `cuEventDestroy`. Work that waits for it goes on waiting.
-    pub fn event_destroy(&mut self, _thread: ThreadId, event: Event) -> Result<()> {
+    pub fn event_destroy(&mut self, event: Event) -> Result<()> {
         self.event(event)?;
         self.events.remove(event);
         self.checker.ledger.destroyed(event.0);
@@ -120,7 +134,7 @@ impl Model {
         match record.map_err(|status| self.spoil_on(lane, status))? {
             Record::Never => Ok(()),
             Record::Captured(branch) => self.join_capture(lane, branch),
-            Record::Queued(_) => self
+            Record::Queued(..) => self
                 .enqueue(thread, lane, Work::Marker, Some(After::Event(event)))
                 .map(drop),
         }
@@ -141,7 +155,7 @@ impl Model {
             Record::Captured(record) => self
                 .capture_of_record(record)
                 .and(Err(Status::CAPTURED_EVENT)),
-            Record::Queued(op) if state.keeps_time() => Ok(*op),
+            Record::Queued(op, _) if state.keeps_time() => Ok(*op),
             _ => Err(Status::INVALID_HANDLE),
         }
     }
@@ -149,7 +163,7 @@ impl Model {
     /// `cuEventSynchronize`.
     pub fn event_synchronize(&mut self, thread: ThreadId, event: Event) -> Result<Wait> {
         self.check_awaitable(thread, event)?;
-        Ok(self.host_wait(&[After::Event(event)]))
+        Ok(self.synchronize(&[After::Event(event)]))
     }
 
     /// `cuEventQuery`. Measured: a never-recorded event is ready.

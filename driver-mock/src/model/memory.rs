@@ -25,6 +25,11 @@ pub enum MemoryKind {
 }
 
 impl MemoryKind {
+    /// Whether it is page-locked host memory, allocated or registered.
+    pub fn is_pinned(self) -> bool {
+        matches!(self, Self::Pinned | Self::Registered)
+    }
+
     /// Whether the host can reach it by its address.
     pub fn is_on_host(self) -> bool {
         !matches!(self, Self::Device | Self::Pooled(_))
@@ -326,8 +331,7 @@ impl Model {
             return Ok(Wait::NONE);
         }
         let allocation = self.starting_at(address)?;
-        let pinned = matches!(allocation.kind, MemoryKind::Pinned | MemoryKind::Registered);
-        require(!pinned, Status::INVALID_VALUE)?;
+        require(!allocation.kind.is_pinned(), Status::INVALID_VALUE)?;
         Ok(self.free_now(thread, allocation))
     }
 
@@ -389,7 +393,12 @@ impl Model {
         require(!kind.is_on_host(), Status::INVALID_VALUE)?;
         let allocates_it = |work: &Work| work.allocates().is_some_and(|it| it.base == address);
         match self.enqueue(thread, lane, Work::Free(address), None)? {
-            Some(_) => self.note_freed(address),
+            Some(op) => {
+                if kind == MemoryKind::Device {
+                    self.lanes[lane].owed_free = Some(op);
+                }
+                self.note_freed(address);
+            }
             // Its own graph is gone, so it lasts until this one is launched.
             None if !self.has_captured(lane, allocates_it) => return Ok(()),
             None => {

@@ -29,6 +29,8 @@ mod transfer;
 mod variable;
 mod view;
 
+use std::collections::BTreeSet;
+
 pub use capture::{CaptureMode, CaptureStatus, InCapture};
 pub use checking::KernelCounts;
 pub use device::{Config, DeviceSpec};
@@ -57,6 +59,8 @@ pub struct Model {
     streams: Table<Stream, stream::Lane>,
     lanes: stream::Lanes,
     events: Table<Event, event::EventState>,
+    /// Events that went with their context.
+    orphaned_events: BTreeSet<Event>,
     modules: Table<Module, kernel::ModuleState>,
     functions: Table<Function, kernel::FunctionState>,
     pools: Table<Pool, pool::PoolState>,
@@ -107,6 +111,7 @@ impl Model {
             streams: Table::new(recycle),
             lanes: stream::Lanes::default(),
             events: Table::new(recycle),
+            orphaned_events: BTreeSet::new(),
             modules: Table::new(false),
             functions: Table::new(false),
             pools: Table::new(false),

@@ -7,6 +7,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use super::checking::Launched;
+use super::event::Record;
 use super::handle::Map;
 use super::stream::{Lane, LaneKind};
 use super::transfer::{Fill, Transfer};
@@ -136,9 +137,10 @@ impl Model {
         after.clear();
         after.extend(waited);
         // Measured: on the legacy stream, even a record or a wait is a barrier. On a blocking
-        // stream, a wait within the context is no work, and nor is the record of a bare event.
+        // stream, the record of a bare event is no work, and nor are most waits.
         let on_legacy = self.lanes[lane].kind == LaneKind::Legacy;
-        let waits_at_home = matches!(waited, Some(After::Event(event)) if self.events[event].context == self.lanes[lane].context);
+        let idle_wait =
+            matches!(waited, Some(After::Event(event)) if !self.waiting_is_work(lane, event));
         match work {
             Work::Record(event) if on_legacy || !self.events[event].is_bare() => {
                 self.add_implicit_order(lane, false, &mut after);
@@ -148,12 +150,18 @@ impl Model {
                 }
             }
             Work::Record(_) => self.add_implicit_order(lane, true, &mut after),
-            _ if waits_at_home && !on_legacy => {}
+            _ if idle_wait && !on_legacy => {}
             _ => self.add_implicit_order(lane, false, &mut after),
         }
         let op = self.schedule(lane, work, &after);
         self.queue.scratch = after;
         Ok(Some(op))
+    }
+
+    /// Measured: a wait is work only for another context's event that has yet to happen.
+    fn waiting_is_work(&self, lane: Lane, event: Event) -> bool {
+        self.events[event].context != self.lanes[lane].context
+            && !self.is_finished(self.latest_record(event))
     }
 
     /// Measured: the legacy stream and the blocking streams of its context wait for each other.
@@ -205,7 +213,7 @@ impl Model {
         let blockers = self.unfinished(after.iter().copied().chain([After::Lane(lane)]));
         let checked = self.check_work(op, lane, &work, after);
         match work {
-            Work::Record(event) => self.note_record(event, op),
+            Work::Record(event) => self.note_record(event, op, lane),
             _ => self.advance(lane, op),
         }
         if blockers.is_empty() && !matches!(work, Work::Host(_)) {
@@ -337,6 +345,22 @@ impl Model {
     pub(super) fn host_wait(&mut self, awaited: &[After]) -> Wait {
         self.check_host_wait(awaited);
         self.stall(awaited)
+    }
+
+    /// A wait that the program asked for by name. Measured: only these settle the frees that they cover.
+    pub(super) fn synchronize(&mut self, awaited: &[After]) -> Wait {
+        for after in awaited {
+            let (lane, until) = match *after {
+                After::Lane(lane) => (lane, self.latest_op()),
+                After::Event(event) => match self.events[event].record {
+                    Record::Queued(op, lane) => (lane, op),
+                    _ => continue,
+                },
+                After::Launch(_) => continue,
+            };
+            self.lanes.settle_free(lane, until);
+        }
+        self.host_wait(awaited)
     }
 
     /// A wait that the driver makes for reasons of its own, and that a program cannot rely on.

@@ -40,6 +40,8 @@ pub(super) struct LaneState {
     pub capture: Option<Branch>,
     /// Whether it is in its context's `ahead_of_legacy`.
     pub ahead_of_legacy: bool,
+    /// Its latest free of memory that is no pool's, until the host has synchronized with that.
+    pub owed_free: Option<OpId>,
 }
 
 /// The lanes that every live context has.
@@ -47,7 +49,8 @@ pub(super) struct ContextLanes {
     pub legacy: Lane,
     /// Follows every destroyed blocking stream, whose work the legacy stream must still await.
     pub retired_blocking: Lane,
-    /// Follows every other destroyed stream, and carries synchronous frees.
+    /// Follows every other destroyed stream and the copies that it makes for other contexts, and
+    /// carries synchronous frees.
     pub retired: Lane,
     /// The blocking lanes with work that the legacy stream does not follow yet.
     pub ahead_of_legacy: Vec<Lane>,
@@ -60,6 +63,13 @@ pub(super) struct Lanes {
 }
 
 impl Lanes {
+    /// The lane may be gone, or in use again with only later work.
+    pub fn settle_free(&mut self, lane: Lane, until: OpId) {
+        if let Some(state) = &mut self.slots[lane.0] {
+            state.owed_free.take_if(|free| *free <= until);
+        }
+    }
+
     pub fn of(&self, context: Context) -> impl Iterator<Item = Lane> {
         let slots = self.slots.iter().enumerate();
         slots.filter_map(move |(index, slot)| {
@@ -96,6 +106,7 @@ impl Model {
             follows_legacy: OpId::NONE,
             capture: None,
             ahead_of_legacy: false,
+            owed_free: None,
         };
         let Lanes { slots, vacant } = &mut self.lanes;
         let lane = vacant.pop().unwrap_or_else(|| {
@@ -195,13 +206,17 @@ impl Model {
         Ok(stream)
     }
 
-    /// `cuStreamDestroy`.
-    pub fn stream_destroy(&mut self, thread: ThreadId, stream: Stream) -> Result<()> {
+    /// `cuStreamDestroy`. Measured: it waits for a stream that owes a free.
+    pub fn stream_destroy(&mut self, thread: ThreadId, stream: Stream) -> Result<Wait> {
         require(stream != Stream::NULL, Status::INVALID_HANDLE)?;
         let lane = self.lane_for(thread, stream, InCapture::Ignored)?;
         require(self.streams.get(stream).is_some(), Status::INVALID_HANDLE)?;
+        let wait = match self.lanes[lane].owed_free.is_some() {
+            true => self.stall(&[After::Lane(lane)]),
+            false => Wait::NONE,
+        };
         self.retire_lane(lane);
-        Ok(())
+        Ok(wait)
     }
 
     pub(super) fn per_thread_lane(&mut self, thread: ThreadId, context: Context) -> Lane {
@@ -267,7 +282,7 @@ impl Model {
     /// `cuStreamSynchronize`.
     pub fn stream_synchronize(&mut self, thread: ThreadId, stream: Stream) -> Result<Wait> {
         let awaited = self.outstanding(thread, stream)?;
-        Ok(self.host_wait(&awaited))
+        Ok(self.synchronize(&awaited))
     }
 
     /// `cuStreamQuery`.

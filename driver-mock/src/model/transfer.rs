@@ -311,18 +311,15 @@ impl Model {
         // Docs: pageable bytes are taken before the call returns.
         let deferred = blocking == Blocking::Never && !self.is_idle() && !captured;
         let staged = (from.is_none() && deferred).then(|| self.stage(&copy));
-        if !synchronous
-            && on_device(to)
-            && matches!(from, Some(MemoryKind::Pinned | MemoryKind::Registered))
-        {
+        if !synchronous && on_device(to) && from.is_some_and(MemoryKind::is_pinned) {
             self.check_early_read(lane, &copy);
         }
         // Docs: between two devices, an asynchronous copy obeys only stream order.
         let here = self.contexts[self.lanes[lane].context].device;
         let on_legacy = self.lanes[lane].kind == LaneKind::Legacy;
-        let takes_turn = |end: &Allocation| synchronous || on_legacy && end.device == here;
+        let takes_turn = |end: &Allocation| on_legacy && (synchronous || end.device == here);
         let shared_with =
-            [source, target].map(|end| self.follow_owner(thread, lane, end.filter(takes_turn)?));
+            [source, target].map(|end| self.follow_owner(lane, end.filter(takes_turn)?));
         let devices = source
             .zip(target)
             .map(|(from, to)| [from.device, to.device]);
@@ -334,8 +331,11 @@ impl Model {
             self.schedule(lane, Work::Marker, &all);
         }
         let waits_first = blocking == Blocking::ForEarlierWork && !captured;
-        let earlier = waits_first.then(|| self.host_wait(&self.outstanding_on(lane)));
+        let earlier = waits_first.then(|| self.wait_before_reading(lane, source));
         let queued = self.enqueue(thread, lane, Work::Copy(copy, staged), None)?;
+        if queued.is_some() {
+            self.involve_mover(thread, lane, [source, target]);
+        }
         for theirs in shared_with.into_iter().flatten() {
             self.schedule(theirs, Work::Marker, &[After::Lane(lane)]);
         }
@@ -351,21 +351,43 @@ impl Model {
         })
     }
 
-    /// Measured: a copy of another context's device or managed memory that is synchronous, or on the
-    /// legacy stream, takes its turn on that context's default stream as well. Returns that stream.
-    fn follow_owner(&mut self, thread: ThreadId, lane: Lane, memory: Allocation) -> Option<Lane> {
+    /// Measured: on the legacy stream, a copy of another context's device or managed memory takes
+    /// its turn on that context's legacy stream as well. Returns that stream.
+    fn follow_owner(&mut self, lane: Lane, memory: Allocation) -> Option<Lane> {
         let owner = memory
             .context
-            .filter(|owner| *owner != self.lanes[lane].context)?;
-        let theirs = match (memory.kind, self.lanes[lane].kind) {
-            (MemoryKind::Pinned | MemoryKind::Registered, _) => return None,
-            (_, LaneKind::Legacy) => self.live_mut(owner).lanes.legacy,
-            _ => self.per_thread_lane(thread, owner),
-        };
+            .filter(|owner| *owner != self.lanes[lane].context && !memory.kind.is_pinned())?;
+        let theirs = self.live_mut(owner).lanes.legacy;
         let mut ahead = self.implied_by(theirs);
         ahead.push(After::Lane(theirs));
         self.schedule(lane, Work::Marker, &ahead);
         Some(theirs)
+    }
+
+    /// Measured: if the managed source is another context's, the host waits for the legacy stream too.
+    fn wait_before_reading(&mut self, lane: Lane, source: Option<Allocation>) -> Wait {
+        let mut awaited = self.outstanding_on(lane);
+        if source.and_then(|memory| memory.context) != Some(self.lanes[lane].context) {
+            awaited.extend(self.implied_by(lane));
+        }
+        self.host_wait(&awaited)
+    }
+
+    /// Measured: a copy is also the work of the context that owns its source, or its target if the
+    /// source is the host's. Pool memory counts as the current context's. Waiting for that context
+    /// waits for the copy, but its streams do not.
+    fn involve_mover(&mut self, thread: ThreadId, lane: Lane, ends: [Option<Allocation>; 2]) {
+        let here = self.lanes[lane].context;
+        let moved = ends.into_iter().flatten().find(|end| !end.kind.is_pinned());
+        let mover = moved.and_then(|end| end.context.or_else(|| self.context_in_use(thread).ok()));
+        // Docs: between two devices, an asynchronous copy obeys only stream order.
+        if let Some(mover) = mover
+            && mover != here
+            && self.contexts[mover].device == self.contexts[here].device
+        {
+            let theirs = self.live_mut(mover).lanes.retired;
+            self.schedule(theirs, Work::Marker, &[After::Lane(lane)]);
+        }
     }
 
     /// Docs: a copy between two devices on a default stream is a barrier on both.

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::calls::Object;
+use super::calls::{Group, Object};
 use super::step::{BLOCKED, Step, THREADS, needs_own_process};
 use crate::sync::lock;
 use library::Libcuda;
@@ -35,6 +35,8 @@ pub(super) const FAILED: &str = "failed ";
 
 /// A call that takes longer than this while a stream is held is waiting for that stream.
 const PATIENCE: Duration = Duration::from_millis(20);
+/// Pinning fresh pages can take that long without waiting for anything.
+const PATIENCE_TO_ALLOCATE: Duration = Duration::from_millis(200);
 /// With an expected answer, a busy machine must not pass for a blocked call, and a call that is
 /// meant to block need not be watched for long.
 const PATIENCE_IF_FREE: Duration = Duration::from_secs(2);
@@ -154,6 +156,7 @@ impl Actor {
         let held = gate::is_closed();
         let patience = match step.answer.as_str() {
             _ if !held => HANG / 2,
+            "" if step.call.group == Group::Allocation => PATIENCE_TO_ALLOCATE,
             "" => PATIENCE,
             expected if expected.starts_with(BLOCKED) || expected == "NOT_READY" => {
                 PATIENCE_IF_HELD

@@ -19,6 +19,9 @@ pub(super) struct Operand {
     pub thing: Option<usize>,
 }
 
+/// Long enough for a GPU that two contexts share to finish what no host function holds.
+const SETTLING: Duration = Duration::from_millis(5);
+
 /// The true size of a pageable buffer.
 pub(super) const PAGE: usize = 4096;
 
@@ -80,6 +83,10 @@ impl Session {
         }
         if !step.call.is_drivers() {
             return self.take_own(step, &operands);
+        }
+        // The driver treats a wait for a finished event otherwise, so let it finish if it can.
+        if step.call.name.starts_with("cuStreamWaitEvent") && gate::is_closed() {
+            std::thread::sleep(SETTLING);
         }
         let start = Instant::now();
         let mut status = self.call(step, &operands);

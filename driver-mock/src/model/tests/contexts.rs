@@ -10,7 +10,7 @@ fn before_init() {
         status(m.device_count()),
         status(m.context_pop(T)),
         status(m.context_set(T, Context::NULL)),
-        status(m.primary_retain(T, GPU)),
+        status(m.primary_retain(GPU)),
     ];
     assert_eq!(answers, [Status::NOT_INITIALIZED; 5]);
     assert_eq!(m.init(1), Err(Status::INVALID_VALUE));
@@ -29,7 +29,7 @@ fn bad_ordinal() {
     let answers = [
         status(m.device_get(99)),
         status(m.device_get(-1)),
-        status(m.primary_retain(T, Device(99))),
+        status(m.primary_retain(Device(99))),
         status(m.context_create(T, Device(99), 0)),
     ];
     assert_eq!(answers, [Status::INVALID_DEVICE; 4]);
@@ -117,7 +117,7 @@ fn destroy_primary() {
 fn release_three_times(m: &mut Model) -> [(Status, bool); 3] {
     [(); 3].map(|()| {
         (
-            status(m.primary_release(T, GPU)),
+            status(m.primary_release(GPU)),
             m.primary_state(GPU).unwrap().1,
         )
     })
@@ -129,22 +129,22 @@ const TWO_RETAINS: [(Status, bool); 3] =
 #[test]
 fn retain_and_release() -> Result<()> {
     let mut m = with_devices(1);
-    let primary = m.primary_retain(T, GPU)?;
-    assert_eq!(m.primary_retain(T, GPU), Ok(primary));
+    let primary = m.primary_retain(GPU)?;
+    assert_eq!(m.primary_retain(GPU), Ok(primary));
     assert_eq!(m.stack(T), []);
     assert_eq!(release_three_times(&mut m), TWO_RETAINS);
-    assert_eq!(m.primary_retain(T, GPU), Ok(primary));
+    assert_eq!(m.primary_retain(GPU), Ok(primary));
     Ok(())
 }
 
 #[test]
 fn released_while_current() -> Result<()> {
     let (mut m, primary) = in_primary();
-    assert_eq!(status(m.primary_release(T, GPU)), OK);
+    assert_eq!(status(m.primary_release(GPU)), OK);
     assert_eq!((m.context_device(T), m.try_alloc()), (Ok(GPU), DESTROYED));
     m.context_push(T, primary)?;
     m.context_set(T, primary)?;
-    m.primary_retain(T, GPU)?;
+    m.primary_retain(GPU)?;
     assert_eq!(m.try_alloc(), OK);
     assert_eq!(m.stack(T), [primary, primary]);
     Ok(())
@@ -157,9 +157,22 @@ fn reset_while_current() -> Result<()> {
     assert_eq!(status(m.primary_reset(GPU)), OK);
     assert_eq!(m.context_current(T), Ok(Some(primary)));
     assert_eq!(m.try_alloc(), DESTROYED);
-    m.primary_retain(T, GPU)?;
+    m.primary_retain(GPU)?;
     assert_eq!(status(m.free(T, memory)), Status::INVALID_VALUE);
     assert_eq!(m.try_alloc(), OK);
     assert_eq!(release_three_times(&mut m), TWO_RETAINS);
+    Ok(())
+}
+
+#[test]
+fn an_event_that_went_with_its_context_says_so() -> Result<()> {
+    let (mut m, _) = in_primary();
+    let (orphan, destroyed) = (m.untimed(), m.untimed());
+    m.event_record(T, orphan, Stream::NULL)?;
+    m.event_destroy(destroyed)?;
+    assert_eq!(status(m.primary_release(GPU)), OK);
+    m.primary_retain(GPU)?;
+    assert_eq!(m.stream_wait_event(T, Stream::NULL, orphan), Err(DESTROYED));
+    assert_ne!(m.event_query(T, destroyed), Err(DESTROYED));
     Ok(())
 }

@@ -40,7 +40,7 @@ const OK: Status = Status::SUCCESS;
 
 impl Model {
     fn enter_primary(&mut self, device: Device) -> Context {
-        let primary = self.primary_retain(T, device).unwrap();
+        let primary = self.primary_retain(device).unwrap();
         self.context_push(T, primary).unwrap();
         primary
     }
@@ -124,7 +124,7 @@ fn handles_are_recycled_only_on_request() {
         m.init(0).unwrap();
         m.enter_primary(GPU);
         let old = m.blocking();
-        m.stream_destroy(T, old).unwrap();
+        assert_eq!(m.stream_destroy(T, old), Ok(Wait::NONE));
         assert_eq!(m.blocking() == old, recycle);
         assert_eq!(m.is_stale_handle(old.0), !recycle);
     }

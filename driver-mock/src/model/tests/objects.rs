@@ -44,7 +44,7 @@ fn use_objects_after(leave: impl FnOnce(&mut Model)) -> Result<[Status; 5]> {
         status(m.stream_wait_event(T, stream, event)),
         status(m.event_synchronize(T, event)),
         status(m.stream_synchronize(T, stream)),
-        status(m.event_destroy(T, event)),
+        status(m.event_destroy(event)),
         status(m.stream_destroy(T, stream)),
         status(m.free(T, memory)),
     ];

@@ -81,7 +81,7 @@ fn pending_work() -> Result<()> {
         m.stream_query(T, waiter),
     ];
     assert_eq!(queries, [Err(Status::NOT_READY); 3]);
-    m.stream_destroy(T, busy)?;
+    assert_eq!(m.stream_destroy(T, busy), Ok(Wait::NONE));
     assert!(!m.context_synchronize(T)?.is_empty());
     m.let_all_go();
     m.event_query(T, event)

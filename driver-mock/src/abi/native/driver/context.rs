@@ -18,6 +18,7 @@ pub struct CreateParameters {
 }
 
 pub fn create(call: &Call, out: Out<Context>, flags: u32, device: Device) -> Result {
+    super::device::check_ordinal(call, device)?;
     out.fill(|| call.model(|m, t| m.context_create(t, device, flags)))
 }
 

@@ -62,11 +62,12 @@ pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device)
 }
 
 pub fn retain(call: &Call, out: Out<Context>, device: Device) -> Result {
-    out.fill(|| call.model(|m, t| m.primary_retain(t, device)))
+    check_ordinal(call, device)?;
+    out.fill(|| call.model(|m, _| m.primary_retain(device)))
 }
 
 pub fn release(call: &Call, device: Device) -> Result {
-    call.wait(|m, t| m.primary_release(t, device))
+    call.wait(|m, _| m.primary_release(device))
 }
 
 pub fn reset(call: &Call, device: Device) -> Result {
@@ -82,4 +83,9 @@ pub fn primary_state(call: &Call, device: Device, flags: Out<u32>, alive: Out<i3
 
 pub fn set_primary_flags(call: &Call, device: Device, flags: u32) -> Result {
     call.model(|m, _| m.primary_set_flags(device, flags))
+}
+
+/// Measured: the calls that give a context refuse a bad device before a null pointer.
+pub(super) fn check_ordinal(call: &Call, device: Device) -> Result {
+    call.model(|m, _| m.primary_state(device).map(drop))
 }

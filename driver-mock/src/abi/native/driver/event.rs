@@ -34,7 +34,7 @@ pub fn create_timed(call: &Call, out: Out<Event>) -> Result {
 }
 
 pub fn destroy(call: &Call, event: Event) -> Result {
-    call.model(|m, t| m.event_destroy(t, event))
+    call.model(|m, _| m.event_destroy(event))
 }
 
 pub fn record(call: &Call, event: Event, stream: Stream) -> Result {

@@ -28,17 +28,13 @@ impl Value {
     }
 }
 
-fn is_pinned(allocation: Allocation) -> bool {
-    matches!(allocation.kind, MemoryKind::Pinned | MemoryKind::Registered)
-}
-
 /// One `CUpointer_attribute` of an address in `found`, or its blank value if there is none.
 fn value(call: &Call, attribute: u32, address: u64, found: Option<Allocation>) -> Result<Value> {
     let wide = |get: &dyn Fn(Allocation) -> u64| Value::Wide(found.map_or(0, get));
     let narrow = |get: fn(Allocation) -> i32| Value::Narrow(found.map_or(0, get));
     Ok(match attribute {
         1 => wide(&|it| it.context.unwrap_or(Context::NULL).0),
-        2 => narrow(|it| if is_pinned(it) { 1 } else { 2 }),
+        2 => narrow(|it| if it.kind.is_pinned() { 1 } else { 2 }),
         // Measured: an address on the device is one in the current context.
         DEVICE_POINTER if call.model(|m, t| m.context_in_use(t)).is_err() => Value::Wide(0),
         DEVICE_POINTER => wide(&|_| address),
@@ -69,6 +65,7 @@ fn value(call: &Call, attribute: u32, address: u64, found: Option<Allocation>) -
 pub fn attribute(call: &Call, out: AnyOut, attribute: u32, address: u64) -> Result {
     let found = call.model(|m, _| m.pointer_attributes(address))?;
     if attribute == DEVICE_POINTER {
+        valid(!out.of::<u64>().is_null())?;
         call.model(|m, t| m.context_in_use(t))
             .or(Err(Status::INVALID_CONTEXT))?;
     }
@@ -112,7 +109,7 @@ fn in_context(call: &Call, address: u64) -> Result<(Allocation, bool)> {
 
 pub fn on_device(call: &Call, out: Out<u64>, address: u64, flags: u32) -> Result {
     let (found, _) = in_context(call, address)?;
-    valid(flags == 0 && is_pinned(found))?;
+    valid(flags == 0 && found.kind.is_pinned())?;
     out.set(address)
 }
 
@@ -122,8 +119,8 @@ pub fn pinned_flags(call: &Call, out: Out<u32>, address: u64) -> Result {
     const MAPPED: u32 = 2;
     out.fill(|| match in_context(call, address)? {
         (found, _) if found.kind == MemoryKind::Managed => Ok(MAPPED),
-        (found, true) if is_pinned(found) => Ok(found.flags | MAPPED),
-        (found, false) if is_pinned(found) => Ok(found.flags & !PORTABLE | MAPPED),
+        (found, true) if found.kind.is_pinned() => Ok(found.flags | MAPPED),
+        (found, false) if found.kind.is_pinned() => Ok(found.flags & !PORTABLE | MAPPED),
         _ => Err(Status::INVALID_VALUE),
     })
 }

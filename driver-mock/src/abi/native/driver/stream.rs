@@ -18,7 +18,7 @@ pub fn create_with_priority(call: &Call, out: Out<Stream>, flags: u32, priority:
 }
 
 pub fn destroy(call: &Call, stream: Stream) -> Result {
-    call.model(|m, t| m.stream_destroy(t, stream))
+    call.wait(|m, t| m.stream_destroy(t, stream))
 }
 
 pub fn flags(call: &Call, stream: Stream, out: Out<u32>) -> Result {

@@ -26,15 +26,15 @@ fn current_device(model: &Model, thread: ThreadId) -> Device {
 }
 
 /// Gives up the runtime's retain of a context that is dead, unless someone else has already.
-fn let_go(model: &mut Model, thread: ThreadId, device: Device) -> Result {
+fn let_go(model: &mut Model, device: Device) -> Result {
     if RETAINED.get(model).remove(&device) && model.retain_count(device) > 0 {
-        drop(model.primary_release(thread, device)?);
+        drop(model.primary_release(device)?);
     }
     Ok(())
 }
 
 /// A device's primary context, retained by the runtime and alive.
-pub fn primary(model: &mut Model, thread: ThreadId, device: Device) -> Result<Context> {
+pub fn primary(model: &mut Model, device: Device) -> Result<Context> {
     if let Some(context) = model.primary_of(device)
         && model.context_is_alive(context)
         && RETAINED.get(model).contains(&device)
@@ -42,8 +42,8 @@ pub fn primary(model: &mut Model, thread: ThreadId, device: Device) -> Result<Co
         return Ok(context);
     }
     // Only a retain revives a context that was reset.
-    let_go(model, thread, device)?;
-    let context = model.primary_retain(thread, device)?;
+    let_go(model, device)?;
+    let context = model.primary_retain(device)?;
     RETAINED.get(model).insert(device);
     Ok(context)
 }
@@ -53,10 +53,10 @@ pub fn bind(model: &mut Model, thread: ThreadId) -> Result {
     let device = current_device(model, thread);
     match model.context_current(thread)? {
         None => {
-            let context = primary(model, thread, device)?;
+            let context = primary(model, device)?;
             model.context_set(thread, context)
         }
-        top if top == model.primary_of(device) => primary(model, thread, device).map(drop),
+        top if top == model.primary_of(device) => primary(model, device).map(drop),
         Some(_) => Ok(()),
     }
 }
@@ -72,18 +72,18 @@ pub fn get(call: &Call, out: Out<Device>) -> Result {
 
 /// Measured: it starts the primary context at once, and replaces the top of the stack.
 pub fn set(call: &Call, device: Device) -> Result {
-    call.model(|m, t| primary(m, t, device).and_then(|context| m.context_set(t, context)))?;
+    call.model(|m, t| primary(m, device).and_then(|context| m.context_set(t, context)))?;
     CHOSEN.set(device);
     Ok(())
 }
 
 pub fn init(call: &Call, device: Device, device_flags: u32, flags: u32) -> Result {
     valid(flags <= 1)?;
-    call.model(|m, t| {
+    call.model(|m, _| {
         if flags == 1 {
             m.primary_set_flags(device, device_flags & !MAP_HOST)?;
         }
-        primary(m, t, device).map(drop)
+        primary(m, device).map(drop)
     })
 }
 
@@ -92,7 +92,7 @@ pub fn reset(call: &Call) -> Result {
     call.wait(|m, t| {
         let device = current_device(m, t);
         let wait = m.primary_reset(device)?;
-        let_go(m, t, device).map(|()| wait)
+        let_go(m, device).map(|()| wait)
     })
 }
 
@@ -112,7 +112,7 @@ fn peer(model: &mut Model, thread: ThreadId, peer: Device) -> Result<Context> {
     if peer == current_device(model, thread) {
         return Err(Status::PEER_ACCESS_UNSUPPORTED);
     }
-    primary(model, thread, peer)
+    primary(model, peer)
 }
 
 pub fn enable_peer(call: &Call, device: Device, flags: u32) -> Result {

@@ -126,7 +126,7 @@ fn with_rows(row: Transfer, to_pitch: u64, from_pitch: u64, height: u64) -> Resu
 }
 
 fn primaries(call: &Call, to: Device, from: Device) -> Result<[Context; 2]> {
-    call.model(|m, t| Ok([device::primary(m, t, to)?, device::primary(m, t, from)?]))
+    call.model(|m, _| Ok([device::primary(m, to)?, device::primary(m, from)?]))
 }
 
 both_forms! {
