@@ -28,8 +28,10 @@ FAILING = {
         "first-scope-leaks first-use-pops foreign-set-in-scope private-context-lost select-in-scope"
     ),
     ("numba-0.20.1", "numba"): ("foreign-set-in-scope select-in-scope"),
-    ("cuda-core-1.2.0", "cuda-core"): "stream-on-current-device stream-without-context",
-    ("light", "cuda-core"): "",
+    ("cuda-core-1.2.0", "cuda-core"): (
+        "event-outlives-context stream-on-current-device stream-without-context"
+    ),
+    ("light", "cuda-core"): "event-outlives-context",
     ("taichi-1.1.2", "taichi"): (
         "init-leaves-private-context init-replaces reset-on-another-thread "
         "sync-on-another-thread sync-replaces"
