@@ -5,7 +5,7 @@
 set -euo pipefail
 
 ctxcheck=$1 python=$2 cases=200
-adapter=${ADAPTER:-$(dirname "$0")/../src/subject/process/python/adapters/numba_adapter.py}
+adapter=${ADAPTER:-$(dirname "$0")/../python/ctxcheck/adapters/numba_adapter.py}
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 

@@ -22,23 +22,25 @@ use crate::dropin::DropIn;
 const TIME_TO_START: Duration = Duration::from_secs(300);
 
 macro_rules! python_file {
-    ($($part:literal),*) => {
-        (concat!($($part),*), include_str!(concat!("python/", $($part),*)))
+    ($path:literal) => {
+        ($path, include_str!(concat!("../../../python/", $path)))
     };
 }
 
 const PYTHON_HOST: &[(&str, &str)] = &[
     python_file!("__main__.py"),
-    python_file!("ctxcheck_host/__init__.py"),
-    python_file!("ctxcheck_host/adapter.py"),
-    python_file!("ctxcheck_host/bindings.py"),
-    python_file!("ctxcheck_host/case.py"),
-    python_file!("ctxcheck_host/raw.py"),
-    python_file!("ctxcheck_host/script.py"),
-    python_file!("ctxcheck_host/server.py"),
-    python_file!("ctxcheck_host/source.py"),
-    python_file!("ctxcheck_host/steps.py"),
-    python_file!("ctxcheck_host/witness.py"),
+    python_file!("ctxcheck_host.py"),
+    python_file!("ctxcheck/__init__.py"),
+    python_file!("ctxcheck/adapter_process/__init__.py"),
+    python_file!("ctxcheck/adapter_process/adapter.py"),
+    python_file!("ctxcheck/adapter_process/bindings.py"),
+    python_file!("ctxcheck/adapter_process/case.py"),
+    python_file!("ctxcheck/adapter_process/raw.py"),
+    python_file!("ctxcheck/adapter_process/script.py"),
+    python_file!("ctxcheck/adapter_process/server.py"),
+    python_file!("ctxcheck/adapter_process/source.py"),
+    python_file!("ctxcheck/adapter_process/steps.py"),
+    python_file!("ctxcheck/adapter_process/driver_state.py"),
 ];
 
 /// A library whose adapter is carried in the binary.
@@ -57,19 +59,22 @@ pub(crate) const LIBRARIES: &[Library] = &[
     Library {
         name: "cupy",
         summary: "CuPy, as installed for --python",
-        python: Some(("cupy-cuda12x", python_file!("adapters/cupy_adapter.py"))),
+        python: Some((
+            "cupy-cuda12x",
+            python_file!("ctxcheck/adapters/cupy_adapter.py"),
+        )),
     },
     Library {
         name: "torch",
         summary: "PyTorch, as installed for --python",
-        python: Some(("torch", python_file!("adapters/torch_adapter.py"))),
+        python: Some(("torch", python_file!("ctxcheck/adapters/torch_adapter.py"))),
     },
     Library {
         name: "numba",
         summary: "numba-cuda, as installed for --python",
         python: Some((
             "'numba-cuda[cu13]'",
-            python_file!("adapters/numba_adapter.py"),
+            python_file!("ctxcheck/adapters/numba_adapter.py"),
         )),
     },
     Library {
@@ -77,13 +82,16 @@ pub(crate) const LIBRARIES: &[Library] = &[
         summary: "cuda.core, as installed for --python",
         python: Some((
             "'cuda-core[cu13]'",
-            python_file!("adapters/cuda_core_adapter.py"),
+            python_file!("ctxcheck/adapters/cuda_core_adapter.py"),
         )),
     },
     Library {
         name: "taichi",
         summary: "Taichi, as installed for --python",
-        python: Some(("taichi", python_file!("adapters/taichi_adapter.py"))),
+        python: Some((
+            "taichi",
+            python_file!("ctxcheck/adapters/taichi_adapter.py"),
+        )),
     },
     Library {
         name: "cudarc",

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import Message, raw, summarize, witness
+from . import Message, driver_state, raw, summarize
 from .adapter import Adapter, AdapterError, mistake
 from .steps import EXITS, Steps
 
@@ -49,12 +49,12 @@ class Case:
         try:
             scopes: list[Any] = []
             # The mock notes where a thread's work lands from its first look on.
-            witness.look([], last=False)
+            driver_state.look([], last=False)
             while True:
                 request = inbox.get()
                 reply = self._attempt(request, scopes)
                 last = request["do"] == "exit"
-                self._send({**reply, "driver": witness.look(self._streams, last)})
+                self._send({**reply, "driver": driver_state.look(self._streams, last)})
                 if last:
                     return
         except BaseException:
@@ -69,8 +69,9 @@ class Case:
         except ImportError as error:
             reply = {"outcome": "broken", "error": summarize(error)}
         except BaseException as error:
-            slip = mistake(error, self._adapter.path)
-            reply = {"outcome": "broken" if slip else "failed", "error": slip or summarize(error)}
+            adapter_bug = mistake(error, self._adapter.path)
+            outcome = "broken" if adapter_bug else "failed"
+            reply = {"outcome": outcome, "error": adapter_bug or summarize(error)}
         if request["do"] == "drop":
             gc.collect()
         if self._destructor_errors:
@@ -124,7 +125,7 @@ class Case:
             case "make_stream" | "make_foreign_stream":
                 handle = self._handle(made)
                 self._streams.append(handle)
-                return {"handle": handle, "owner": witness.place_of_stream(handle)}
+                return {"handle": handle, "owner": driver_state.place_of_stream(handle)}
             case "make_foreign_context":
                 return {"handle": made.value}
             case "call" if locator := self._adapter.locator(request["operation"]):

@@ -53,26 +53,31 @@ def serve(path: str) -> None:
         return
     from .adapter import Adapter, mistake
 
-    _end_group_with_host(channel)
+    _kill_group_on_exit(channel)
     try:
-        from . import bindings, script, witness
+        from . import bindings, driver_state, script
         from .case import Case
 
-        if witness.ON_MOCK:
+        if driver_state.ON_MOCK:
             bindings.route_to_mock()
         adapter = Adapter(path)
         # A child of a process that has started the driver cannot use it.
-        forks = adapter.names.get("FORK", True) and not witness.driver_has_started()
-        hello = {"forks": forks, "scripts": True, "mock": witness.ON_MOCK, **adapter.describe()}
+        forks = adapter.names.get("FORK", True) and not driver_state.driver_has_started()
+        hello = {
+            "forks": forks,
+            "scripts": True,
+            "mock": driver_state.ON_MOCK,
+            **adapter.describe(),
+        }
         channel.send({"protocol": PROTOCOL, **hello})
     except BaseException as error:
         if "cannot open shared object file" in str(error):
             _restart_with_wheels(channel)
         traceback.print_exc()
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        slip = mistake(error, path)
-        cause = {"error": slip or describe(error), "missing": missing, "in_adapter": bool(slip)}
-        channel.send({"protocol": PROTOCOL, **cause})
+        adapter_bug = mistake(error, path)
+        cause = {"error": adapter_bug or describe(error), "in_adapter": bool(adapter_bug)}
+        channel.send({"protocol": PROTOCOL, "missing": missing, **cause})
         return
 
     def run_case() -> int:
@@ -96,15 +101,15 @@ def serve(path: str) -> None:
             channel.send({"outcome": "done", "script": text, "confirmed": confirmed})
 
 
-def _end_group_with_host(channel: Channel) -> None:
-    """If ctxcheck is killed outright the kernel ends the host, and a watcher ends the rest."""
-    host = os.getpid()
-    if os.getpgrp() != host or os.fork() != 0:
+def _kill_group_on_exit(channel: Channel) -> None:
+    """If ctxcheck is killed outright the kernel ends this process, and a child ends the rest."""
+    leader = os.getpid()
+    if os.getpgrp() != leader or os.fork() != 0:
         return
     channel.close()
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGHUP)
-    if os.getppid() == host:
+    if os.getppid() == leader:
         signal.sigwait([signal.SIGHUP])
     os.killpg(0, signal.SIGKILL)
 

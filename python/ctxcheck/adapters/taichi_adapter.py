@@ -4,7 +4,7 @@ import itertools
 import os
 from importlib.metadata import version
 
-# Otherwise it asks a server for news of releases.
+# Otherwise it asks a server for newer releases.
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"
 
 import taichi as ti

@@ -43,7 +43,7 @@ class AdapterError(Exception):
 
 
 def mistake(error: BaseException, path: str) -> str | None:
-    """What and where, if the adapter at this path raised the error by a slip of its own."""
+    """What and where, if the adapter at this path raised the error through a bug of its own."""
     if isinstance(error, AdapterError):
         return str(error)
     if isinstance(error, SyntaxError) and error.filename == path:
@@ -115,7 +115,7 @@ class Adapter:
                     raise AdapterError(f"`{name}` is never called; did you mean `{meant}`?")
 
     def _refuse_wrong_parameters(self) -> None:
-        """Such a call would fail, and pass for a fault of the library's."""
+        """Such a call would fail, and pass for a bug in the library."""
         taken = {name: [len(traits.get("takes", []))] for name, traits in self.operations.values()}
         for name, counts in {**ARGUMENT_COUNTS, **taken}.items():
             function = self.names.get(name)

@@ -1,4 +1,4 @@
-"""The Python side of ctxcheck's protocol. It needs only the standard library."""
+"""The adapter process: ctxcheck's protocol in Python, with only the standard library."""
 
 from typing import Any
 

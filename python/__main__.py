@@ -2,6 +2,6 @@
 
 import sys
 
-from ctxcheck_host.server import serve
+from ctxcheck.adapter_process.server import serve
 
 serve(sys.argv[1])
