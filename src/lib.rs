@@ -97,7 +97,7 @@ pub mod program;
 #[cfg(feature = "harness")]
 pub mod report;
 #[cfg(feature = "harness")]
-mod run;
+mod runner;
 #[cfg(feature = "harness")]
 mod search;
 #[cfg(feature = "harness")]
@@ -106,8 +106,8 @@ mod sync;
 
 #[cfg(feature = "bench-baseline")]
 #[doc(hidden)]
-pub use run::baseline;
+pub use runner::baseline;
 #[cfg(feature = "harness")]
-pub use run::{Backend, Error};
+pub use runner::{Backend, Error};
 #[cfg(feature = "harness")]
 pub use search::{Check, ProgramTree, Programs};

@@ -15,7 +15,7 @@ use crate::dropin::{DropIn, allow_ctrl_c, findings, run_forwarding_signals};
 use crate::finding::Policy;
 use crate::program::text::suggestion;
 use crate::report::{Report, Verdict, shell_word};
-use crate::run::plural;
+use crate::runner::plural;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

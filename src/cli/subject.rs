@@ -11,7 +11,7 @@ use signal_hook::low_level::emulate_default_handler;
 
 use super::policy::PolicyFlags;
 use super::{Refusal, one_of};
-use crate::run::Settings;
+use crate::runner::Settings;
 use crate::{Backend, Check, Error};
 
 const BACKENDS: &[(&str, Backend)] = &[("model", Backend::Model), ("cuda", Backend::Cuda)];

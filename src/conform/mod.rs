@@ -22,7 +22,7 @@ use std::{env, thread};
 
 use crate::dropin::DropIn;
 use crate::report::Report;
-use crate::run::plural;
+use crate::runner::plural;
 use difference::Difference;
 use recording::Recording;
 use runner::{Driver, Runner};

@@ -10,7 +10,7 @@ use super::reduce::Reducer;
 use super::{Check, store};
 use crate::finding::Finding;
 use crate::report::{Report, shell_word};
-use crate::run::{Backend, Error, Runner, Tally, plural};
+use crate::runner::{Backend, Error, Runner, Tally, plural};
 
 impl Check {
     /// Searches, and shrinks each distinct finding. An `Err` means that nothing could be checked.
@@ -152,7 +152,7 @@ impl Check {
             let Some(run) = run else {
                 return ControlFlow::Break(());
             };
-            outcome = run.and_then(|run: crate::run::Run| {
+            outcome = run.and_then(|run: crate::runner::Run| {
                 for finding in self.wanted(run.findings) {
                     findings.add(&program, finding, &self.origin(index))?;
                 }

@@ -12,7 +12,7 @@ use crate::driver::Driver;
 use crate::finding::{Finding, Policy};
 use crate::program::{limits, text};
 use crate::report::shell_word;
-use crate::run::{Backend, Error, Local, Remote, Runner, Settings, Start, plural};
+use crate::runner::{Backend, Error, Local, Remote, Runner, Settings, Start, plural};
 use crate::subject::process::{Adapter, LIBRARIES};
 use crate::subject::registry::BUILT_IN;
 use crate::subject::{self, Subject};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::reduce::Reducer;
 use crate::finding::{Finding, Kind};
 use crate::program::Program;
-use crate::run::{Error, plural};
+use crate::runner::{Error, plural};
 
 /// What makes a finding distinct.
 pub(super) type Signature = (Kind, Option<String>);

@@ -12,7 +12,7 @@ use crate::program::{
     Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Routing, Step, Target,
     Thread,
 };
-use crate::run::Profile;
+use crate::runner::Profile;
 
 /// What programs may contain.
 #[derive(Clone, Debug)]

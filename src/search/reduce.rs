@@ -8,7 +8,7 @@ use super::findings::{Signature, signature};
 use super::shrink::{Shrinker, bold_cuts};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Exit, Program};
-use crate::run::{Error, Runner};
+use crate::runner::{Error, Runner};
 
 pub(super) struct Reducer<'a> {
     runner: &'a dyn Runner,

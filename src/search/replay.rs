@@ -5,7 +5,7 @@ use crate::contract::Contract;
 use crate::finding::Finding;
 use crate::program::{Action, Line, Program, text};
 use crate::report::Report;
-use crate::run::{Error, Run, Runner};
+use crate::runner::{Error, Run, Runner};
 
 impl Check {
     /// Runs one program, with no shrinking and no saving.
@@ -102,7 +102,7 @@ pub(crate) fn replay_files(
 
     let mut report = Report::new("replay", "");
     let mut runners = std::collections::BTreeMap::new();
-    let mut tally = crate::run::Tally::default();
+    let mut tally = crate::runner::Tally::default();
     let mut most_devices = 1;
     let mut scripts_named = std::collections::BTreeMap::new();
     for (file, program, check) in &programs {

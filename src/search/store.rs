@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::contract::{Contract, Options};
 use crate::finding::Finding;
 use crate::program::{Program, Source, text};
-use crate::run::{Error, Script};
+use crate::runner::{Error, Script};
 
 fn about(path: &Path, error: &io::Error) -> Error {
     Error(format!("{}: {error}", path.display()))

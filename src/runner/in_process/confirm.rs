@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::books::Resource;
 use crate::driver::{Address, ContextHandle, Driver, DriverError, StreamHandle, StreamOptions};
-use crate::run::Error;
+use crate::runner::Error;
 
 const HOLD: Duration = Duration::from_millis(50);
 /// A step may queue many transfers, and each try takes a run.

@@ -9,8 +9,8 @@ use crate::driver::{
 };
 use crate::finding::Kind;
 use crate::program::Gpu;
-use crate::run::local::books::{Resource, ResourceEntry};
-use crate::run::timeline::Call;
+use crate::runner::in_process::books::{Resource, ResourceEntry};
+use crate::runner::timeline::Call;
 
 impl sealed::Sealed for Recorder {}
 

@@ -8,8 +8,8 @@ use crate::driver::{
     StreamOptions,
 };
 use crate::program::Gpu;
-use crate::run::local::books::{Resource, ResourceEntry};
-use crate::run::{Effect, SeenContext};
+use crate::runner::in_process::books::{Resource, ResourceEntry};
+use crate::runner::{Effect, SeenContext};
 
 /// No handle has this value. It stands for the per-thread stream of one of the subject's threads.
 const NAMELESS_STREAM: usize = 0;

@@ -19,7 +19,7 @@ use crate::driver::Model;
 use crate::program::{
     Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Step, Target, Thread,
 };
-use crate::run::{Judge, Observation, Order, Outcome, Settings};
+use crate::runner::{Judge, Observation, Order, Outcome, Settings};
 use crate::subject::registry::BUILT_IN;
 use crate::subject::{self, Body};
 

@@ -5,7 +5,7 @@ use super::history::{Aspect, Change, or_none};
 use crate::contract::{Chosen, ContextId, StreamId, Thing};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Gpu, Object, Step, Target, Thread};
-use crate::run::{Effect, Getters, Made, Observation, Order, Outcome, SeenContext, Stack};
+use crate::runner::{Effect, Getters, Made, Observation, Order, Outcome, SeenContext, Stack};
 use crate::subject::process::protocol::Expectation;
 
 fn show_stack(stack: &[ContextId]) -> String {

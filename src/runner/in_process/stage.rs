@@ -15,7 +15,7 @@ use super::crew::Crew;
 use super::perform::{World, outcome, panic_message};
 use super::{Patience, Recorder, Start};
 use crate::program::{Action, Exit, Step, Target, Thread};
-use crate::run::{Error, Judge, Observation, Order, Outcome, Run, Stack};
+use crate::runner::{Error, Judge, Observation, Order, Outcome, Run, Stack};
 use crate::subject::{self, Body};
 use crate::sync::lock;
 

@@ -6,8 +6,8 @@
 use super::Recorder;
 use crate::driver::{Address, ContextHandle, Device, Driver, DriverError, StreamHandle};
 use crate::program::{Name, Op, Verb};
-use crate::run::Made;
-use crate::run::timeline::Lane;
+use crate::runner::Made;
+use crate::runner::timeline::Lane;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;
 

@@ -7,7 +7,7 @@ use crate::driver::{
 };
 use crate::finding::{Finding, Kind};
 use crate::program::Gpu;
-use crate::run::{Effect, SeenContext, plural};
+use crate::runner::{Effect, SeenContext, plural};
 
 /// Something that is made in a context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

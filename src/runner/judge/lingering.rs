@@ -6,7 +6,7 @@ use super::Judge;
 use crate::contract::{ContextId, Thing};
 use crate::finding::Kind;
 use crate::program::{Action, Name, Routing, Step};
-use crate::run::{Effect, Observation};
+use crate::runner::{Effect, Observation};
 
 #[derive(Default)]
 pub(super) struct Lingering {

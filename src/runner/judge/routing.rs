@@ -6,8 +6,8 @@ use crate::contract::StreamId;
 use crate::contract::routing::{Origin, Route, conflict, dispatch_order, manual_event};
 use crate::finding::Kind;
 use crate::program::{Gpu, Op, Routing, Thread};
-use crate::run::Routed;
-use crate::run::timeline::{Call, Lane, Launch, Launches, Reach, launches};
+use crate::runner::Routed;
+use crate::runner::timeline::{Call, Lane, Launch, Launches, Reach, launches};
 
 /// The kind of a finding, and what follows the step in its message.
 type Complaint = Option<(Kind, String)>;

@@ -15,8 +15,8 @@ use super::confirm::{Experiment, Timing};
 use crate::driver::{Address, ContextHandle, Device, Driver, DriverError, Model, StreamHandle};
 use crate::finding::Finding;
 use crate::program::{Gpu, Thread};
-use crate::run::timeline::{Call, Lane};
-use crate::run::{Effect, Made, SeenContext, Stack};
+use crate::runner::timeline::{Call, Lane};
+use crate::runner::{Effect, Made, SeenContext, Stack};
 use crate::sync::lock;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use super::lent::Loan;
-use crate::run::Error;
+use crate::runner::Error;
 use crate::sync::lock;
 
 /// How long the subject's own threads get to clear up after it has been dropped.

@@ -9,7 +9,7 @@ use super::Judge;
 use crate::contract::Chosen;
 use crate::finding::Kind;
 use crate::program::{Action, Foreign, Step, Thread};
-use crate::run::{Observation, Stack};
+use crate::runner::{Observation, Stack};
 
 #[derive(Default)]
 pub(super) struct Doubts {

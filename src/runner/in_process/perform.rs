@@ -10,7 +10,7 @@ use super::{Recorder, Start};
 use crate::driver::{ContextHandle, Device, Driver, DriverError, StreamHandle, StreamOptions};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Foreign, Gpu, Name, Object, Place, Target};
-use crate::run::{Effect, Getters, Made, Observation, Outcome, Stack};
+use crate::runner::{Effect, Getters, Made, Observation, Outcome, Stack};
 use crate::subject::{self, Error, Subject, Work};
 use crate::sync::lock;
 

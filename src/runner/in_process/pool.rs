@@ -12,7 +12,7 @@ use crate::driver::{
     Address, Attribute, ContextHandle, Cuda, Device, Driver, DriverError, EventHandle,
     HostFunction, Status, StreamHandle, StreamOptions, sealed,
 };
-use crate::run::{Error, plural};
+use crate::runner::{Error, plural};
 use crate::sync::lock;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;

@@ -4,8 +4,8 @@ use super::perform::{World, attempt};
 use super::slab::Slab;
 use crate::driver::{Attribute, Device, Driver, DriverError, Status};
 use crate::program::{Gpu, Op, Routing};
-use crate::run::timeline::{Call, Launch, Launches};
-use crate::run::{Outcome, Routed};
+use crate::runner::timeline::{Call, Launch, Launches};
+use crate::runner::{Outcome, Routed};
 use crate::subject::{self, Error, Launcher, Router};
 
 /// The attributes behind an NPP context's device fields, in their order there.

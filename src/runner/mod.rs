@@ -3,21 +3,21 @@
 //! The [`Judge`] says what to do next and weighs what was seen. A [`Runner`] does it.
 
 mod abilities;
+mod in_process;
 mod judge;
-mod local;
 mod observation;
-mod remote;
+mod subprocess;
 mod tally;
 mod timeline;
 
-pub(crate) use judge::{Judge, Order};
 #[cfg(feature = "bench-baseline")]
-pub use local::baseline;
-pub(crate) use local::{Local, Start};
+pub use in_process::baseline;
+pub(crate) use in_process::{Local, Start};
+pub(crate) use judge::{Judge, Order};
 pub(crate) use observation::{
     Effect, Getters, Made, Observation, Outcome, Routed, SeenContext, Stack,
 };
-pub(crate) use remote::{Remote, Settings};
+pub(crate) use subprocess::{Remote, Settings};
 pub(crate) use tally::{Tally, plural};
 
 use crate::contract::Options;

@@ -9,7 +9,7 @@ use super::{Remote, Seat};
 use crate::driver::StreamHandle;
 use crate::finding::Finding;
 use crate::program::{Action, Gpu};
-use crate::run::{
+use crate::runner::{
     Effect, Error, Getters, Judge, Made, Observation, Order, Outcome, Run, SeenContext, Stack,
 };
 use crate::subject::process::protocol::{

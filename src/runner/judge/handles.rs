@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::contract::{ContextId, StreamId};
 use crate::driver::StreamHandle;
 use crate::program::Name;
-use crate::run::SeenContext;
+use crate::runner::SeenContext;
 
 #[derive(Default)]
 pub(super) struct Handles {
