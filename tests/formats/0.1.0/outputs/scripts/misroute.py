@@ -1,0 +1,65 @@
+# wrong-route: `call misroute` landed on default, not on a
+# Seen with sample 1.0.
+import contextlib
+import os
+from typing import Any
+import adapter
+from adapter import *
+
+def switch():
+    adapter.use_device(1)
+
+def fail():
+    raise RuntimeError('no luck')
+
+def crash():
+    print('last words')
+    os._exit(3)
+
+def start_another():
+    adapter.init(3)
+
+def misplace():
+    with adapter.Scope(1):
+        return (0, adapter.allocate()[1])
+
+def misroute():
+    adapter.work_on(adapter.default_stream(0))
+
+def forget():
+    adapter.use_stream(adapter.default_stream(0))
+
+def race():
+    _, address = adapter.allocate()
+    for _ in range(2):
+        adapter._fill(address, adapter.make_stream(0)[1])
+
+def declined():
+    raise NotImplementedError
+
+BUGS: dict[Any, dict[str, Any]] = {**{bug: {} for bug in (switch, fail, crash, start_another, forget, race, declined)}, misplace: {'makes': 'memory', 'memory': adapter.locate}, misroute: {'on_current_stream': True}}
+adapter.OPERATIONS.update(BUGS)
+import ctypes
+from collections.abc import Iterator
+libcuda = ctypes.CDLL('libcuda.so.1')
+
+def cu(call, *arguments):
+    status = getattr(libcuda, call)(*arguments)
+    if status != 0:
+        raise RuntimeError(f'{call} gave error {status}')
+
+@contextlib.contextmanager
+def captured(stream: int) -> Iterator[ctypes.c_size_t]:
+    """Counts the work that is queued on a stream inside the block."""
+    graph, count, relaxed = (ctypes.c_void_p(), ctypes.c_size_t(), 2)
+    cu('cuStreamBeginCapture_v2', ctypes.c_void_p(stream), relaxed)
+    yield count
+    cu('cuStreamEndCapture', ctypes.c_void_p(stream), ctypes.byref(graph))
+    cu('cuGraphGetNodes', graph, None, ctypes.byref(count))
+
+use_device(0)
+a = make_stream(0)
+use_stream(a)
+with captured(stream_handle(a)) as seen:
+    adapter.work_on(adapter.default_stream(0))
+assert seen.value, 'expected work on a'
