@@ -215,12 +215,10 @@ fn main() {
                 .unwrap()
                 .success()
         );
-        let (sightings, _) = mock.records().unwrap().sightings();
+        let records = mock.records().unwrap().violations;
         let is_race = |violation: &_| matches!(violation, driver_mock::check::Violation::Race(_));
         assert!(
-            !sightings
-                .iter()
-                .any(|sighting| is_race(&sighting.violation)),
+            !records.iter().any(|record| is_race(&record.violation)),
             "{name} has a race"
         );
     }

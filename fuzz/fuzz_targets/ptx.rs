@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use driver_mock::check::ptx::{self, fatbin};
+use ptx::fatbin;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = fatbin::text(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes).into());

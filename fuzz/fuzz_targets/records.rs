@@ -8,11 +8,7 @@ use driver_mock::check::Violation;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (record, rules) = text.split_once('\n').unwrap_or((text, text));
     let rules = rules.parse::<Suppressions>();
-    if let Ok(violation) = Violation::decode(record) {
-        assert_eq!(
-            Violation::decode(&violation.encode()).as_ref(),
-            Ok(&violation)
-        );
+    if let Ok(violation) = serde_json::from_str::<Violation>(record) {
         let finding = Finding::from(&violation);
         assert!(finding.to_string().contains(finding.kind.name()));
         rules.unwrap_or_default().line_covering(&finding, text);

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use driver_mock::abi::faults::{self, Fault};
-use driver_mock::abi::records::{self, Records};
+use driver_mock::abi::records::Records;
 use driver_mock::abi::{BACKTRACE_VARIABLE, MAX_DEVICES};
 
 use super::Refusal;
@@ -89,8 +89,12 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         plural(arguments.devices.into(), "mock device"),
         plural(records.kernels, "kernel"),
     );
-    let (sightings, unreadable) = records.sightings();
-    report.findings = findings(&sightings, policy, &report.subject, arguments.backtrace);
+    report.findings = findings(
+        &records.violations,
+        policy,
+        &report.subject,
+        arguments.backtrace,
+    );
     report.details.extend(policy.summary());
     if !arguments.backtrace && report.verdict() == Verdict::Failed {
         report.add(
@@ -99,14 +103,10 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         );
     }
     count_kernel_accesses(&mut report, records);
-    let injected = records
-        .lines
-        .iter()
-        .filter(|line| line.kind == records::INJECTED);
-    injected
-        .clone()
-        .for_each(|line| report.count("injected", &line.text, 1));
-    let has_struck = |fault: &Fault| injected.clone().any(|line| line.text == fault.to_string());
+    for fault in &records.injected {
+        report.count("injected", fault, 1);
+    }
+    let has_struck = |fault: &Fault| records.injected.contains(&fault.to_string());
     let missed = arguments.fail.iter().find(|fault| !has_struck(fault));
     // The private tables are never given, and who asked for them is told below.
     for usage in records.usage.iter().filter(|usage| usage.refusals > 0) {
@@ -114,7 +114,7 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
             report.count("not modelled", usage.symbol.call(), usage.refusals);
         }
     }
-    let static_runtimes = texts(records, records::STATIC_RUNTIME);
+    let static_runtimes = lines(&records.static_runtimes);
     if !static_runtimes.is_empty() {
         report.add("static runtime", static_runtimes.as_str());
     }
@@ -125,13 +125,11 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
 
     let may_all_fail =
         arguments.allow_unused || arguments.devices == 0 || arguments.fail.iter().any(has_struck);
-    let panics = texts(records, records::PANIC);
+    let panics = lines(&records.panics);
     report.unchecked = if !panics.is_empty() {
         Some(format!(
             "the mock failed, which is a bug in ctxcheck:\n{panics}"
         ))
-    } else if let Some(why) = unreadable {
-        Some(format!("a finding was lost: {why}"))
     } else if records.lost > 0 {
         Some(format!(
             "the command could not write {}, so findings may be missing; its stderr has the cause",
@@ -184,9 +182,6 @@ const ALL_FAILED: &str = "no CUDA call succeeded, as when no device is visible o
     if that is expected, add --allow-unused";
 const UNUSED: &str = "the command never called CUDA; if that is expected, add --allow-unused";
 
-/// The distinct texts of one kind of record, a line each.
-fn texts(records: &Records, kind: &str) -> String {
-    let lines = records.lines.iter().filter(|record| record.kind == kind);
-    let texts: BTreeSet<_> = lines.map(|record| record.text.as_str()).collect();
-    Vec::from_iter(texts).join("\n")
+fn lines(texts: &BTreeSet<String>) -> String {
+    Vec::from_iter(texts.iter().map(String::as_str)).join("\n")
 }

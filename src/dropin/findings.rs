@@ -1,6 +1,6 @@
 //! Turns a run's records into findings.
 
-use driver_mock::abi::sightings::Sighting;
+use driver_mock::abi::records::ViolationRecord;
 use driver_mock::check::Violation;
 
 use super::symbols::{Symbols, demangled};
@@ -8,25 +8,21 @@ use crate::finding::{Finding, Frame, Policy, Stacks, fold};
 
 /// Judged one by one and then folded, so that a rule for one test cannot hide another's finding.
 pub(crate) fn findings(
-    sightings: &[Sighting],
+    records: &[ViolationRecord],
     policy: &Policy,
     subject: &str,
     whole_stacks: bool,
 ) -> Vec<Finding> {
     let mut symbols = Symbols::default();
-    fold(sightings.iter().filter_map(|sighting| {
+    fold(records.iter().filter_map(|record| {
         let stacks = &mut Stacks {
             name: &mut |call| symbols.stack(call),
             whole: whole_stacks,
         };
-        let mut finding =
-            Finding::of_violation(&with_readable_kernels(&sighting.violation), stacks);
-        finding.count = sighting.count;
-        finding.tests.extend(match sighting.test.as_str() {
-            "" => cargo_test(
-                &symbols.stack(sighting.violation.call()),
-                &sighting.thread_name,
-            ),
+        let mut finding = Finding::of_violation(&with_readable_kernels(&record.violation), stacks);
+        finding.count = record.count;
+        finding.tests.extend(match record.test.as_str() {
+            "" => cargo_test(&symbols.stack(record.violation.call()), &record.thread_name),
             named => Some(named.to_owned()),
         });
         policy.judge(finding, subject)

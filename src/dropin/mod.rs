@@ -97,10 +97,10 @@ impl DropIn {
         Ok(records::read(self.records.path())?)
     }
 
-    /// The records, if there is news since the last time or [`Records::lost`] is not 0. The children
+    /// The records, if any are new since the last time or [`Records::lost`] is not 0. The children
     /// must be idle.
-    pub(crate) fn take_news(&self) -> Result<Option<Records>, Error> {
-        Ok(records::take_news(self.records.path())?)
+    pub(crate) fn take_new(&self) -> Result<Option<Records>, Error> {
+        Ok(records::take_new(self.records.path())?)
     }
 
     /// Ours come first, to win over a real driver that is preloaded too.

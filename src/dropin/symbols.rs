@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use addr2line::Loader;
-use driver_mock::check::{self, Call};
+use driver_mock::check::{self, CallSite};
 
 use crate::finding::Frame;
 
@@ -12,7 +12,7 @@ use crate::finding::Frame;
 pub(super) struct Symbols(HashMap<String, Option<Loader>>);
 
 impl Symbols {
-    pub(super) fn stack(&mut self, call: &Call) -> Vec<Frame> {
+    pub(super) fn stack(&mut self, call: &CallSite) -> Vec<Frame> {
         let frames = call.stack.iter().flat_map(|stack| stack.iter());
         frames.flat_map(|frame| self.named(frame)).collect()
     }

@@ -1,13 +1,15 @@
 //! Turns the checker's violations into findings.
 
-use driver_mock::check::{self, Action, Call, Misuse, MisuseKind, Name, Object, Violation, What};
+use driver_mock::check::{
+    self, Action, CallSite, Misuse, MisuseKind, Name, Object, ObjectKind, Violation,
+};
 
 use super::evidence::{Access, Frame, Moment, Race, Site, without_parameters};
 use super::{Finding, Kind};
 
 /// How stacks get their names, and how much of them is shown.
 pub(crate) struct Stacks<'a> {
-    pub(crate) name: &'a mut dyn FnMut(&Call) -> Vec<Frame>,
+    pub(crate) name: &'a mut dyn FnMut(&CallSite) -> Vec<Frame>,
     pub(crate) whole: bool,
 }
 
@@ -16,7 +18,7 @@ pub(crate) struct Stacks<'a> {
 impl From<&Violation> for Finding {
     /// A call with a tag is shown as that step.
     fn from(violation: &Violation) -> Self {
-        let name = &mut |_: &Call| Vec::new();
+        let name = &mut |_: &CallSite| Vec::new();
         Self::of_violation(violation, &mut Stacks { name, whole: false })
     }
 }
@@ -32,7 +34,13 @@ impl Finding {
     }
 
     /// Adds a call to the evidence: `what` it did, on which thread, and from where.
-    fn add_site(&mut self, role: &'static str, what: String, call: &Call, stacks: &mut Stacks<'_>) {
+    fn add_site(
+        &mut self,
+        role: &'static str,
+        what: String,
+        call: &CallSite,
+        stacks: &mut Stacks<'_>,
+    ) {
         let site = Site {
             role,
             call: call.name.to_string(),
@@ -198,7 +206,7 @@ fn mend(first: &check::Access, second: &check::Access) -> String {
     let in_graph = |access: &check::Access| {
         access
             .stream
-            .is_some_and(|stream| stream.what == What::GraphBranch)
+            .is_some_and(|stream| stream.what == ObjectKind::GraphBranch)
     };
     let launching = |access| {
         if in_graph(access) {
@@ -221,12 +229,12 @@ fn mend(first: &check::Access, second: &check::Access) -> String {
     }
 }
 
-fn index_of(history: &[check::Moment], number: u64) -> Option<usize> {
+fn index_of(history: &[check::HistoryEntry], number: u64) -> Option<usize> {
     history.iter().position(|moment| moment.number == number)
 }
 
-fn timeline(history: &[check::Moment]) -> Vec<Moment> {
-    let moment = |(index, moment): (usize, &check::Moment)| Moment {
+fn timeline(history: &[check::HistoryEntry]) -> Vec<Moment> {
+    let moment = |(index, moment): (usize, &check::HistoryEntry)| Moment {
         stream: lane(moment.stream),
         call: moment.call.to_string(),
         waits: moment.waits_for.is_some(),

@@ -40,9 +40,7 @@ impl Program {
     fn prints(&self, arguments: &[&str]) -> String {
         let mock = DropIn::new(4).unwrap();
         let printed = stdout(&mock.command(self.path()).args(arguments).output().unwrap());
-        let records = mock.records().unwrap().lines.into_iter();
-        let panics: Vec<_> = records.filter(|record| record.kind == "panic").collect();
-        assert_eq!(panics, []);
+        assert_eq!(mock.records().unwrap().panics.first(), None);
         printed
     }
 }

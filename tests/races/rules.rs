@@ -1,6 +1,6 @@
-//! One small case for each rule that generated programs do not reach, with its mended twin.
+//! One small case for each rule that generated programs do not reach, with its fixed twin.
 
-use driver_mock::check::{MisuseKind, Violation};
+use driver_mock::check::Violation;
 use driver_mock::{
     CaptureMode, Config, Context, Device, Fill, HostFunction, Launch, Model, Place, Result, Status,
     Stream, ThreadId, Transfer, VirtualHost,
@@ -61,10 +61,8 @@ fn launch_copy(model: &mut Model, to: u64, from: u64, stream: Stream) -> Result<
 /// The violations so far, in a few words each. On the way, each must survive being written down.
 pub fn found(model: &mut Model) -> Vec<String> {
     let describe = |violation: Violation| {
-        assert_eq!(
-            Violation::decode(&violation.encode()).as_ref(),
-            Ok(&violation)
-        );
+        let json = serde_json::to_string(&violation).unwrap();
+        assert_eq!(serde_json::from_str::<Violation>(&json).unwrap(), violation);
         match violation {
             Violation::Race(race) => {
                 let doubt = if race.is_certain() { "" } else { "?" };
@@ -427,27 +425,6 @@ fn the_end_of_a_run_shows_what_is_left() -> Result<()> {
         ]
     );
     Ok(())
-}
-
-#[test]
-fn records_of_version_1_stay_readable() {
-    let line = "1\tMisuse\tDriverError\tcuInit\t1\t0\t4096\ttrue\t1\tPython\tf\ta\\tb.py\t3\tfalse\tcuInit failed\t";
-    let Ok(Violation::Misuse(misuse)) = Violation::decode(line) else {
-        panic!("not read")
-    };
-    assert_eq!(
-        (misuse.kind, &*misuse.summary),
-        (MisuseKind::DriverError, "cuInit failed")
-    );
-    assert!(
-        Violation::decode(&line.replacen('1', "2", 1))
-            .unwrap_err()
-            .contains("version")
-    );
-    assert!(
-        (0..line.len() - "cuInit failed\t".len())
-            .all(|end| Violation::decode(&line[..end]).is_err())
-    );
 }
 
 #[test]

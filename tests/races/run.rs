@@ -258,14 +258,14 @@ fn only_a_mangled_name_is_demangled() {
 
 #[test]
 fn the_ptx_of_a_fat_binary_is_read() {
-    let image = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/driver-mock/src/check/ptx/samples/lz4.fatbin"
-    );
-    assert_eq!(
-        run(&[], &SCENARIOS, &["fat-binary", image]).titles(),
-        ["note[possible-race]"]
-    );
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/driver-mock/ptx/src/samples");
+    for compression in ["none", "lz4", "zstd"] {
+        let image = format!("{samples}/{compression}.fatbin");
+        assert_eq!(
+            run(&[], &SCENARIOS, &["fat-binary", &image]).titles(),
+            ["note[possible-race]"]
+        );
+    }
 }
 
 #[test]

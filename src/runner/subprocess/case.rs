@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use driver_mock::abi::records;
-
 use super::request::request;
 use super::{Remote, Seat};
 use crate::driver::StreamHandle;
@@ -258,18 +256,13 @@ impl<'a> Case<'a> {
             return Ok(Vec::new());
         };
         let news = mock
-            .take_news()
+            .take_new()
             .map_err(|error| Outcome::Broken(error.to_string()))?;
         let Some(news) = news else {
             return Ok(Vec::new());
         };
-        let of_kind = |kind: &str| news.lines.iter().find(|line| line.kind == kind);
-        self.seat.met_static_runtime |= of_kind(records::STATIC_RUNTIME).is_some();
-        let (sightings, unreadable) = news.sightings();
-        if let Some(cause) = of_kind(records::PANIC)
-            .map(|line| line.text.as_str())
-            .or(unreadable)
-        {
+        self.seat.met_static_runtime |= !news.static_runtimes.is_empty();
+        if let Some(cause) = news.panics.first() {
             let cause = format!("the mock failed, which is a bug in ctxcheck: {cause}");
             return Err(Outcome::Broken(cause));
         }
@@ -277,7 +270,10 @@ impl<'a> Case<'a> {
             let cause = "the mock could not write down what it saw; is the disk of TMPDIR full?";
             return Err(Outcome::Broken(cause.into()));
         }
-        let findings = sightings.iter().map(|one| Finding::from(&one.violation));
+        let findings = news
+            .violations
+            .iter()
+            .map(|one| Finding::from(&one.violation));
         Ok(findings.filter(Finding::is_error).collect())
     }
 

@@ -1,0 +1,416 @@
+//! Who made and who ended each object, and what is wrong with their lifetimes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+
+use super::shadow::Shadow;
+use super::violation::{CallSite, Misuse, MisuseKind, Name, Object, ObjectKind, Violation};
+use crate::Map;
+
+/// How many freed allocations are remembered, and how many other ended objects.
+const MAX_ENDED: usize = 4096;
+/// Violations that nobody takes pile up to this many, and as many again of the graver ones.
+const MAX_UNTAKEN: usize = 4096;
+
+pub(super) struct LiveObject {
+    pub object: Object,
+    /// The context that takes it along, or 0.
+    context: u64,
+    /// Whether it is the program's to end.
+    must_end: bool,
+    pub shadow: Shadow,
+}
+
+struct Ended {
+    object: Object,
+    with_context: bool,
+}
+
+#[derive(Default)]
+struct DeviceUse {
+    first_context: Option<Object>,
+    worked: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// The call that is being made.
+    pub call: CallSite,
+    /// The call that started the driver.
+    started_by: CallSite,
+    /// In a cell, since the model finds stale handles while it only looks.
+    violations: RefCell<Vec<Violation>>,
+    made: [u64; ObjectKind::COUNT],
+    handles: Map<u64, LiveObject>,
+    memory: BTreeMap<u64, LiveObject>,
+    ended: VecDeque<Ended>,
+    /// Apart from the rest: a stale handle shows by its value, but a stale address only here.
+    freed: VecDeque<Ended>,
+    devices: Vec<DeviceUse>,
+    /// For each thread, its open pushes and how deep each made the stack.
+    pushes: Map<u64, Vec<(usize, CallSite)>>,
+}
+
+impl Ledger {
+    pub fn take_violations(&mut self) -> Vec<Violation> {
+        self.violations.take()
+    }
+
+    pub(super) fn report(&self, violation: Violation) {
+        let mut violations = self.violations.borrow_mut();
+        // One launch of a large graph, or one exit, can bring thousands of the lesser sorts.
+        let is_lesser = match &violation {
+            Violation::Race(race) => !race.is_certain(),
+            Violation::Misuse(misuse) => matches!(
+                misuse.kind,
+                MisuseKind::PossibleUseAfterFree | MisuseKind::Leak
+            ),
+        };
+        if violations.len() < MAX_UNTAKEN * if is_lesser { 1 } else { 2 } {
+            violations.push(violation);
+        }
+    }
+
+    fn misuse(&self, kind: MisuseKind, call: &CallSite, object: Option<&Object>, summary: String) {
+        let (call, object) = (call.clone(), object.cloned());
+        self.report(Violation::Misuse(Box::new(Misuse {
+            kind,
+            call,
+            object,
+            summary,
+        })));
+    }
+
+    /// Reports the current call, as in "cuMemFree `did`".
+    fn blame(&self, kind: MisuseKind, object: Option<&Object>, did: impl std::fmt::Display) {
+        self.misuse(
+            kind,
+            &self.call,
+            object,
+            format!("{} {did}", self.call.name_or_default()),
+        );
+    }
+
+    pub fn name(&mut self, what: ObjectKind, handle: u64, device: u64) -> Name {
+        self.made[what as usize] += 1;
+        Name {
+            what,
+            number: self.made[what as usize],
+            device,
+            handle,
+        }
+    }
+
+    /// Enters something that the current call made.
+    pub fn made(
+        &mut self,
+        what: ObjectKind,
+        handle: u64,
+        device: u64,
+        context: u64,
+        bytes: u64,
+    ) -> Name {
+        let name = self.name(what, handle, device);
+        let object = Object {
+            name,
+            bytes,
+            made: self.call.clone(),
+            ended: None,
+        };
+        if matches!(what, ObjectKind::Context | ObjectKind::PrimaryContext) {
+            self.device(device)
+                .first_context
+                .get_or_insert_with(|| object.clone());
+        }
+        // The runtime holds primary contexts and modules for as long as the process lives.
+        let must_end = !matches!(what, ObjectKind::PrimaryContext | ObjectKind::Module);
+        let live = LiveObject {
+            object,
+            context,
+            must_end,
+            shadow: Shadow::default(),
+        };
+        if what.is_memory() {
+            self.device(device).worked |= what != ObjectKind::PinnedMemory;
+            self.memory.insert(handle, live);
+        } else {
+            self.handles.insert(handle, live);
+        }
+        name
+    }
+
+    fn device(&mut self, device: u64) -> &mut DeviceUse {
+        let index = device as usize;
+        if self.devices.len() <= index {
+            self.devices.resize_with(index + 1, DeviceUse::default);
+        }
+        &mut self.devices[index]
+    }
+
+    pub(super) fn worked_on(&mut self, device: u64) {
+        self.device(device).worked = true;
+    }
+
+    /// The live allocation that holds `address`.
+    pub(super) fn memory_at(&mut self, address: u64) -> Option<&mut LiveObject> {
+        let (base, live) = self.memory.range_mut(..=address).next_back()?;
+        (address - base < live.object.bytes).then_some(live)
+    }
+
+    fn retire(&mut self, live: Option<LiveObject>, with_context: bool) {
+        let Some(LiveObject { mut object, .. }) = live else {
+            return;
+        };
+        let list = if object.name.what.is_memory() {
+            &mut self.freed
+        } else {
+            &mut self.ended
+        };
+        if list.len() == MAX_ENDED {
+            list.pop_front();
+        }
+        object.ended = Some(self.call.clone());
+        list.push_back(Ended {
+            object,
+            with_context,
+        });
+    }
+
+    pub fn destroyed(&mut self, handle: u64) {
+        let live = self.handles.remove(&handle);
+        self.retire(live, false);
+    }
+
+    pub fn freed(&mut self, base: u64) {
+        let live = self.memory.remove(&base);
+        self.retire(live, false);
+    }
+
+    /// Says whether memory is the program's to free. A module's variable is not, and nor is a
+    /// graph's until a launch leaves it allocated.
+    pub fn set_must_free(&mut self, base: u64, must_free: bool) {
+        if let Some(live) = self.memory.get_mut(&base) {
+            live.must_end = must_free;
+        }
+    }
+
+    /// Ends a context and all that it owns, and gives the handles that went with it.
+    pub(super) fn context_ended(&mut self, context: u64) -> Vec<u64> {
+        let owned = |(&key, live): (&u64, &LiveObject)| (live.context == context).then_some(key);
+        let memory: Vec<_> = self.memory.iter().filter_map(owned).collect();
+        let handles: Vec<_> = self.handles.iter().filter_map(owned).collect();
+        self.report_leaks(memory.iter().map(|base| &self.memory[base]));
+        for base in memory {
+            let live = self.memory.remove(&base);
+            self.retire(live, true);
+        }
+        for handle in &handles {
+            let live = self.handles.remove(handle);
+            self.retire(live, true);
+        }
+        self.destroyed(context);
+        handles
+    }
+
+    fn find_freed(&self, address: u64) -> Option<&Ended> {
+        let holds = |object: &Object| address.wrapping_sub(object.name.handle) < object.bytes;
+        self.freed.iter().rfind(|freed| holds(&freed.object))
+    }
+
+    fn blame_for_ended(
+        &self,
+        kind: MisuseKind,
+        verb: &str,
+        Ended {
+            object,
+            with_context,
+        }: &Ended,
+    ) {
+        let (kind, after) = match (with_context, object.name.what.is_memory()) {
+            (true, _) if kind != MisuseKind::PossibleUseAfterFree => {
+                (MisuseKind::UseAfterDestroy, "its context was destroyed")
+            }
+            (_, true) => (kind, "it was freed"),
+            (_, false) => (kind, "it was destroyed"),
+        };
+        self.blame(
+            kind,
+            Some(object),
+            format_args!("{verb} {} after {after}", object.name),
+        );
+    }
+
+    /// The current call was given a handle that was valid once.
+    pub fn stale_handle(&self, handle: u64) {
+        match self
+            .ended
+            .iter()
+            .rfind(|ended| ended.object.name.handle == handle)
+        {
+            Some(ended) => self.blame_for_ended(MisuseKind::UseAfterDestroy, "uses", ended),
+            None => self.blame(
+                MisuseKind::UseAfterDestroy,
+                None,
+                "uses a handle after its object was destroyed",
+            ),
+        }
+    }
+
+    /// The current call would touch `address`, which is in no live allocation.
+    pub fn stale_address(&self, address: u64, certain: bool) {
+        match self.find_freed(address) {
+            Some(ended) if certain => self.blame_for_ended(MisuseKind::UseAfterFree, "uses", ended),
+            Some(ended) => self.blame_for_ended(MisuseKind::PossibleUseAfterFree, "may use", ended),
+            None => {}
+        }
+    }
+
+    /// The current call would free `address`, at which no live allocation starts.
+    pub fn stale_free(&self, address: u64) {
+        let found = self.find_freed(address);
+        if let Some(ended) = found.filter(|ended| ended.object.name.handle == address) {
+            self.blame_for_ended(MisuseKind::DoubleFree, "frees", ended);
+        }
+    }
+
+    pub fn unmatched_release(&self, device: u64) {
+        let did =
+            format_args!("releases the primary context of gpu{device}, which nobody has retained");
+        self.blame(MisuseKind::UnmatchedRelease, None, did);
+    }
+
+    /// The current call uses `what`, which `owner` owns, with a stream of the context `other`.
+    pub fn wrong_context(&self, what: &str, handle: u64, owner: u64, other: u64) {
+        let object = |handle| self.handles.get(&handle).map(|live| &live.object);
+        let name =
+            |context| object(context).map_or("a context".into(), |object| object.name.to_string());
+        let did = format_args!(
+            "uses {what} of {} with a stream of {}",
+            name(owner),
+            name(other)
+        );
+        self.blame(MisuseKind::WrongContext, object(handle), did);
+    }
+
+    pub fn call_failed(&self, error: &str) {
+        self.blame(
+            MisuseKind::DriverError,
+            None,
+            format_args!("returned {error}"),
+        );
+    }
+
+    /// The current call queues work on `device`, outside its thread's capture on `capturing`.
+    pub fn uncaptured_work(&self, device: u64, capturing: u64) {
+        let did = format_args!(
+            "queues work on gpu{device}, outside the capture that its thread began on gpu{capturing}"
+        );
+        self.blame(MisuseKind::UncapturedWork, None, did);
+    }
+
+    pub fn failed_after_fork(&self) {
+        let starter = self.started_by.name_or_default();
+        let did =
+            format_args!("fails, as the process was forked after {starter} had started the driver");
+        self.blame(MisuseKind::ForkAfterInit, None, did);
+    }
+
+    pub fn started(&mut self) {
+        self.started_by = self.call.clone();
+    }
+
+    pub fn pushed(&mut self, thread: u64, depth: usize) {
+        self.pushes
+            .entry(thread)
+            .or_default()
+            .push((depth, self.call.clone()));
+    }
+
+    /// A thread's stack has shrunk to `depth`.
+    pub fn popped(&mut self, thread: u64, depth: usize) {
+        if let Some(pushes) = self.pushes.get_mut(&thread) {
+            pushes.pop_if(|(pushed_to, _)| *pushed_to > depth);
+        }
+    }
+
+    pub fn thread_ended(&mut self, thread: u64) {
+        if let Some(pushes @ [(_, first), ..]) = self.pushes.remove(&thread).as_deref() {
+            let summary = match pushes.len() {
+                1 => "a thread ended without popping the context that it pushed".into(),
+                count => {
+                    format!("a thread ended without popping the {count} contexts that it pushed")
+                }
+            };
+            self.misuse(MisuseKind::UnpoppedContext, first, None, summary);
+        }
+    }
+
+    /// Reports what is left at the end of a run.
+    pub fn finish(&self) {
+        self.report_leaks(self.memory.values().chain(self.handles.values()));
+        for context in self
+            .devices
+            .iter()
+            .filter(|device| !device.worked)
+            .flat_map(|device| &device.first_context)
+        {
+            let summary = format!(
+                "a context was made on gpu{}, which did no work",
+                context.name.device
+            );
+            self.misuse(
+                MisuseKind::IdleContext,
+                &context.made,
+                Some(context),
+                summary,
+            );
+        }
+    }
+
+    /// One violation for each place that made something that is left.
+    fn report_leaks<'a>(&self, left: impl Iterator<Item = &'a LiveObject>) {
+        let mut left: Vec<_> = left
+            .filter(|live| live.must_end)
+            .map(|live| &live.object)
+            .collect();
+        left.sort_by_key(|object| (object.name.what as usize, object.name.number));
+        let mut groups: Vec<(&Object, u64, u64)> = Vec::new();
+        let mut places = Map::default();
+        for object in left {
+            let CallSite {
+                name,
+                tag,
+                return_address,
+                stack,
+                ..
+            } = &object.made;
+            let index = *places
+                .entry((object.name.what, name, tag, return_address, stack))
+                .or_insert_with(|| {
+                    groups.push((object, 0, 0));
+                    groups.len() - 1
+                });
+            groups[index].1 += 1;
+            groups[index].2 += object.bytes;
+        }
+        for (first, count, bytes) in groups {
+            let what = first.name.what;
+            let subject = if count == 1 {
+                format!("{} was", first.name)
+            } else {
+                format!("{count} {}s were", what.noun())
+            };
+            let end = if what.is_memory() {
+                format!("freed ({bytes} bytes)")
+            } else {
+                "destroyed".into()
+            };
+            self.misuse(
+                MisuseKind::Leak,
+                &first.made,
+                Some(first),
+                format!("{subject} never {end}"),
+            );
+        }
+    }
+}

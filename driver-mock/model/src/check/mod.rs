@@ -1,0 +1,20 @@
+//! Checks what the model does for races and misused lifetimes.
+//!
+//! The model tells the checker what is ordered after what, so CUDA's rules are not repeated here.
+//! [`Model::take_violations`](crate::Model::take_violations) gives the results.
+
+mod access;
+mod checker;
+mod history;
+mod ledger;
+mod order;
+mod shadow;
+mod violation;
+mod watch;
+
+pub(crate) use access::MemoryAccess;
+pub(crate) use checker::{Checker, Queued, Source};
+pub use violation::{
+    Access, Action, CallSite, Frame, HistoryEntry, Misuse, MisuseKind, Name, Object, ObjectKind,
+    Race, Violation,
+};

@@ -1,0 +1,170 @@
+//! Happens-before, as vector clocks.
+//!
+//! All host threads share one clock. They synchronize in ways that the driver cannot see, so what
+//! any of them has waited for counts as done for all. That clock only grows and every later call
+//! is after it, so it is never merged into a stream's: [`Order::is_before`] asks both.
+
+/// Destroyed streams whose work nobody waited for keep their slots, up to this many. Past that the
+/// oldest counts as waited for, which can hide a race but cannot invent one.
+const MAX_ABANDONED: usize = 64;
+
+/// One operation on one stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Epoch {
+    slot: usize,
+    count: u64,
+}
+
+impl Epoch {
+    /// Operations in one slot are ordered.
+    pub fn is_in_slot_of(self, other: Epoch) -> bool {
+        self.slot == other.slot
+    }
+}
+
+/// For each slot, how many of its operations are known to come earlier.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Clock(Vec<u64>);
+
+impl Clock {
+    pub fn covers(&self, epoch: Epoch) -> bool {
+        self.0
+            .get(epoch.slot)
+            .is_some_and(|&count| count >= epoch.count)
+    }
+
+    pub fn join(&mut self, other: &Clock) {
+        self.widen(other.0.len());
+        for (own, other) in self.0.iter_mut().zip(&other.0) {
+            *own = (*own).max(*other);
+        }
+    }
+
+    fn include(&mut self, epoch: Epoch) {
+        self.widen(epoch.slot + 1);
+        self.0[epoch.slot] = self.0[epoch.slot].max(epoch.count);
+    }
+
+    fn widen(&mut self, slots: usize) {
+        if self.0.len() < slots {
+            self.0.resize(slots, 0);
+        }
+    }
+}
+
+/// A stream's place in the order.
+#[derive(Clone, Debug, Default)]
+pub(super) struct StreamClock {
+    pub clock: Clock,
+    last: Option<Epoch>,
+}
+
+/// The slots of the clocks, and the host's clock.
+///
+/// A slot passes to another stream once the host has waited for all that was queued in it. Its
+/// count runs on, so old epochs stay valid, and clocks are only as wide as the number of streams
+/// that are busy at once.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Order {
+    counts: Vec<u64>,
+    host: Clock,
+    abandoned: Vec<Epoch>,
+}
+
+impl Order {
+    /// Queues one more operation on `stream`.
+    pub fn tick(&mut self, stream: &mut StreamClock) -> Epoch {
+        let own = stream
+            .last
+            .filter(|last| self.counts[last.slot] == last.count);
+        let slot = own.map_or_else(|| self.free_slot(), |last| last.slot);
+        self.counts[slot] += 1;
+        let epoch = Epoch {
+            slot,
+            count: self.counts[slot],
+        };
+        stream.clock.include(epoch);
+        stream.last = Some(epoch);
+        epoch
+    }
+
+    fn free_slot(&mut self) -> usize {
+        let is_free = |&slot: &usize| {
+            self.is_done(Epoch {
+                slot,
+                count: self.counts[slot],
+            })
+        };
+        (0..self.counts.len()).find(is_free).unwrap_or_else(|| {
+            self.counts.push(0);
+            self.counts.len() - 1
+        })
+    }
+
+    /// Whether the host has waited for this operation.
+    pub fn is_done(&self, epoch: Epoch) -> bool {
+        self.host.covers(epoch)
+    }
+
+    /// Whether `epoch` comes before whatever is queued at `clock` now.
+    pub fn is_before(&self, epoch: Epoch, clock: &Clock) -> bool {
+        clock.covers(epoch) || self.is_done(epoch)
+    }
+
+    /// Whether `clock` has anything to learn from `stream`, which must have ticked since it last
+    /// learnt something itself.
+    pub fn lags(&self, clock: &Clock, stream: &StreamClock) -> bool {
+        stream.last.is_some_and(|last| !self.is_before(last, clock))
+    }
+
+    pub fn host_learns(&mut self, clock: &Clock) {
+        self.host.join(clock);
+    }
+
+    /// Gives up the slot of a stream that is gone.
+    pub fn close(&mut self, stream: StreamClock) {
+        self.abandoned.extend(stream.last);
+        self.abandoned.retain(|&last| !self.host.covers(last));
+        if self.abandoned.len() > MAX_ABANDONED {
+            self.host.include(self.abandoned.remove(0));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn streams_that_were_waited_for_share_one_slot() {
+        let mut order = Order::default();
+        let mut streams = vec![StreamClock::default(); 100];
+        for stream in &mut streams {
+            order.tick(stream);
+            order.host_learns(&stream.clock);
+        }
+        assert_eq!(order.counts.len(), 1);
+        let (first, second) = (order.tick(&mut streams[0]), order.tick(&mut streams[99]));
+        assert!(!order.is_before(first, &streams[99].clock));
+        assert!(!order.is_before(second, &streams[0].clock));
+    }
+
+    #[test]
+    fn abandoned_streams_take_a_bounded_number_of_slots() {
+        let mut order = Order::default();
+        let mut epochs = Vec::new();
+        for _ in 0..1000 {
+            let mut stream = StreamClock::default();
+            epochs.push(order.tick(&mut stream));
+            order.close(stream);
+        }
+        assert_eq!(order.counts.len(), MAX_ABANDONED + 1);
+        assert_eq!(
+            epochs
+                .iter()
+                .filter(|&&epoch| !order.is_done(epoch))
+                .count(),
+            MAX_ABANDONED
+        );
+    }
+}

@@ -1,0 +1,386 @@
+//! Feeds the checker, and lets callers declare what the driver cannot see.
+
+use std::sync::Arc;
+
+use super::memory::DEVICE_ADDRESSES;
+use super::queue::{After, OpId, Work};
+use super::stream::{StreamIndex, StreamKind};
+use super::{Allocation, Kernel, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
+use crate::check::{Action, CallSite, MemoryAccess, ObjectKind, Queued, Source, Violation};
+
+const LARGEST_EARLY_READ: u64 = 24 << 10;
+
+/// How many launches there were of each sort, by what is known of their accesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KernelCounts {
+    /// The caller declared them.
+    pub declared: u64,
+    /// They were worked out from PTX.
+    pub inferred: u64,
+    /// Nothing is known, so the launch was not checked for races.
+    pub unknown: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Knowledge {
+    Declared,
+    Inferred,
+    Unknown,
+}
+
+/// What the checker needs of a launch. A graph keeps it, even past the kernel's module.
+#[derive(Clone)]
+pub(crate) struct Launched {
+    name: Arc<str>,
+    accesses: Vec<MemoryAccess>,
+    knowledge: Knowledge,
+}
+
+impl Launched {
+    /// Declared accesses take the place of inferred ones.
+    pub(super) fn new(
+        kernel: &Kernel,
+        parameters: &[u8],
+        declared: Option<Vec<MemoryAccess>>,
+    ) -> Self {
+        let infer = || {
+            let accesses = kernel.signature.as_ref()?.pointers.iter().map(|pointer| {
+                let address = u64::from_ne_bytes(*parameters.get(pointer.offset..)?.first_chunk()?);
+                let action = if pointer.may_write {
+                    Action::Write
+                } else {
+                    Action::Read
+                };
+                Some(MemoryAccess {
+                    certain: false,
+                    ..MemoryAccess::new(action, address, u64::MAX)
+                })
+            });
+            accesses.collect::<Option<Vec<_>>>()
+        };
+        let (accesses, knowledge) = declared
+            .map(|accesses| (accesses, Knowledge::Declared))
+            .or_else(|| Some((infer()?, Knowledge::Inferred)))
+            .unwrap_or((Vec::new(), Knowledge::Unknown));
+        Launched {
+            name: Arc::clone(&kernel.name),
+            accesses,
+            knowledge,
+        }
+    }
+}
+
+fn sources(after: &[After]) -> impl Iterator<Item = Source> {
+    after.iter().map(|after| match *after {
+        After::Stream(stream) => Source::Stream(stream.0),
+        After::Event(event) => Source::Saved(event.0),
+        After::Launch(executable) => Source::Saved(executable.0),
+    })
+}
+
+fn ends(copy: &Transfer) -> [MemoryAccess; 2] {
+    [(Action::Read, copy.from), (Action::Write, copy.to)].map(|(action, place)| {
+        MemoryAccess::new(action, place.address, copy.width).with_rows(place.pitch, copy.height)
+    })
+}
+
+/// A key for the checker's saved clocks that no handle can equal.
+fn key_of(op: OpId) -> u64 {
+    op.0 | 1 << 63
+}
+
+impl Model {
+    /// Describes the call that is about to be made, for the evidence of violations. Each field
+    /// keeps its value until it is changed. [`Machine`](crate::Machine) sets the thread.
+    pub fn call_mut(&mut self) -> &mut CallSite {
+        &mut self.checker.ledger.call
+    }
+
+    /// The violations since this was last asked, oldest first.
+    pub fn take_violations(&mut self) -> Vec<Violation> {
+        self.checker.ledger.take_violations()
+    }
+
+    /// Reports what a run leaves behind: leaks, idle contexts, `thread`'s open pushes, and pinned
+    /// memory that changed under a copy that nobody waited for.
+    pub fn finish_run(&mut self, thread: ThreadId) {
+        *self.call_mut() = CallSite {
+            name: "exit".into(),
+            thread: thread.0,
+            ..CallSite::default()
+        };
+        // Registered memory is the program's, which may have freed or reused it on its way out.
+        let is_ours = |address| {
+            let block = self.memory.block(address);
+            block.is_some_and(|block| block.allocation.kind == MemoryKind::Pinned)
+        };
+        self.checker.unwatch_where(is_ours, &*self.host);
+        self.checker.ledger.thread_ended(thread.0);
+        self.checker.ledger.finish();
+    }
+
+    /// Reports that the current call returns `status` to the program, which knows it as `error`.
+    pub fn call_failed(&mut self, thread: ThreadId, status: Status, error: &str) {
+        match self.stack(thread).last() {
+            Some(&top) if status == Status::CONTEXT_IS_DESTROYED && !self.context_is_alive(top) => {
+                self.checker.ledger.stale_handle(top.0);
+            }
+            _ if self.phase == super::Phase::ForkedAfterInit => {
+                self.checker.ledger.failed_after_fork();
+            }
+            _ => self.checker.ledger.call_failed(error),
+        }
+    }
+
+    /// The launches so far, by what is known of their accesses.
+    pub fn kernel_counts(&self) -> KernelCounts {
+        self.kernel_counts
+    }
+
+    /// Declares that the next kernel that `thread` launches reads these bytes. A launch with any
+    /// declaration is taken to touch nothing else.
+    pub fn declare_kernel_read(&mut self, thread: ThreadId, address: u64, bytes: u64) {
+        self.declare(thread, MemoryAccess::new(Action::Read, address, bytes));
+    }
+
+    /// Declares that the next kernel that `thread` launches writes these bytes, and may read them.
+    pub fn declare_kernel_write(&mut self, thread: ThreadId, address: u64, bytes: u64) {
+        self.declare(thread, MemoryAccess::new(Action::Write, address, bytes));
+    }
+
+    /// Forgets what `thread` has declared, for a launch that failed before it reached the model.
+    pub fn forget_declared(&mut self, thread: ThreadId) {
+        if let Some(state) = self.threads.get_mut(&thread) {
+            state.declared = None;
+        }
+    }
+
+    fn declare(&mut self, thread: ThreadId, access: MemoryAccess) {
+        let declared = self.thread_mut(thread).declared.get_or_insert_default();
+        declared.extend(Some(access).filter(|access| !access.addresses.is_empty()));
+    }
+
+    /// Declares that a library's own pool hands these bytes to a new owner, for use on `stream`.
+    /// All earlier work on them must be ordered before that stream.
+    pub fn declare_reuse(
+        &mut self,
+        thread: ThreadId,
+        address: u64,
+        bytes: u64,
+        stream: Stream,
+    ) -> Result<()> {
+        let stream = self.find_stream(thread, stream)?;
+        if self.streams[stream].capture.is_none() {
+            let access = MemoryAccess::new(Action::Reuse, address, bytes);
+            self.checker
+                .dry_run(stream.0, sources(&self.implied_by(stream)), &access);
+        }
+        Ok(())
+    }
+
+    /// Declares that the host reads these bytes of pinned or managed memory now.
+    pub fn declare_host_read(&mut self, address: u64, bytes: u64) {
+        self.check_access(None, &MemoryAccess::new(Action::Read, address, bytes), None);
+    }
+
+    /// Declares that the host is about to write these bytes of pinned or managed memory.
+    pub fn declare_host_write(&mut self, address: u64, bytes: u64) {
+        self.check_access(
+            None,
+            &MemoryAccess::new(Action::Write, address, bytes),
+            None,
+        );
+    }
+
+    /// Docs: a synchronous free of pool memory waits for nothing, so its users must be done.
+    pub(super) fn check_free_by_host(&mut self, base: u64) {
+        self.check_access(None, &MemoryAccess::new(Action::Free, base, u64::MAX), None);
+    }
+
+    fn check_access(
+        &mut self,
+        queued: Option<Queued>,
+        access: &MemoryAccess,
+        kernel: Option<&Arc<str>>,
+    ) {
+        let address = access.addresses.start;
+        let on_device = DEVICE_ADDRESSES.contains(&address);
+        if !on_device && access.certain && access.action != Action::Read {
+            self.checker.unwatch(access, &*self.host);
+        }
+        // Any other host address may have passed to another allocator since it was freed.
+        if !self.checker.check(queued, access, kernel)
+            && (on_device || self.memory.is_stale_on_host(address))
+        {
+            self.checker.ledger.stale_address(address, access.certain);
+        }
+    }
+
+    /// Tells the checker of work that is being scheduled.
+    pub(super) fn check_work(
+        &mut self,
+        op: OpId,
+        stream: StreamIndex,
+        work: &Work,
+        after: &[After],
+    ) -> Option<Queued> {
+        match work {
+            Work::Marker => self.checker.wait(stream.0, sources(after)),
+            Work::Record(event) => self.checker.record(event.0, stream.0, sources(after)),
+            _ => {
+                let queued = self.checker.queue(stream.0, sources(after))?;
+                self.check_accesses(op, stream, work, queued);
+                return Some(queued);
+            }
+        }
+        None
+    }
+
+    fn check_accesses(&mut self, op: OpId, stream: StreamIndex, work: &Work, queued: Queued) {
+        let queued = Some(queued);
+        match work {
+            Work::Fill(fill) => {
+                let access = MemoryAccess::new(Action::Write, fill.to.address, fill.width);
+                self.check_access(queued, &access.with_rows(fill.to.pitch, fill.height), None);
+            }
+            Work::Copy(copy, _) => ends(copy)
+                .iter()
+                .for_each(|end| self.check_access(queued, end, None)),
+            Work::Launch(Launched {
+                name,
+                accesses,
+                knowledge,
+            }) => {
+                *match knowledge {
+                    Knowledge::Declared => &mut self.kernel_counts.declared,
+                    Knowledge::Inferred => &mut self.kernel_counts.inferred,
+                    Knowledge::Unknown => &mut self.kernel_counts.unknown,
+                } += 1;
+                accesses
+                    .iter()
+                    .for_each(|access| self.check_access(queued, access, Some(name)));
+            }
+            Work::Allocate(Allocation { base, .. }) => self.check_access(
+                queued,
+                &MemoryAccess::new(Action::Allocate, *base, u64::MAX),
+                None,
+            ),
+            Work::Free(base) => self.check_access(
+                queued,
+                &MemoryAccess::new(Action::Free, *base, u64::MAX),
+                None,
+            ),
+            Work::Host(_) => self.checker.save(key_of(op), stream.0),
+            Work::Marker | Work::Record(_) => {}
+        }
+    }
+
+    /// Measured: if its own stream is idle, a small asynchronous copy from pinned memory takes its
+    /// bytes during the call, ahead of what the legacy stream would make it wait for.
+    pub(super) fn check_early_read(&mut self, stream: StreamIndex, copy: &Transfer) {
+        let state = &self.streams[stream];
+        let is_small = copy.height == 1 && copy.width <= LARGEST_EARLY_READ;
+        if is_small && state.kind != StreamKind::NonBlocking && state.capture.is_none() {
+            let access = MemoryAccess::new(Action::ReadEarly, copy.from.address, copy.width);
+            self.checker
+                .dry_run_ignoring(stream.0, sources(&self.implied_by(stream)), &access);
+        }
+    }
+
+    /// Watches the pinned ends of a copy that was carried out as it was queued.
+    pub(super) fn watch_pinned(&mut self, work: &Work, queued: Option<Queued>) {
+        let (Work::Copy(copy, _), Some(queued)) = (work, queued) else {
+            return;
+        };
+        for end in ends(copy)
+            .iter()
+            .filter(|end| !DEVICE_ADDRESSES.contains(&end.addresses.start))
+        {
+            let kind = self
+                .allocation_at(end.addresses.start)
+                .map(|allocation| allocation.kind);
+            if kind.is_some_and(MemoryKind::is_pinned) {
+                self.checker.watch(queued, end, &*self.host);
+            }
+        }
+    }
+
+    /// A host function can wake any thread unseen, so its start counts as a wait by the host.
+    pub(super) fn check_host_function_start(&mut self, op: OpId) {
+        self.checker.host_learns(key_of(op), &*self.host);
+    }
+
+    pub(super) fn check_host_wait(&mut self, awaited: &[After]) {
+        self.checker.host_waits(sources(awaited), &*self.host);
+    }
+
+    /// Gives a stream the name under which violations show it.
+    pub(super) fn name_stream(&mut self, stream: StreamIndex, what: ObjectKind) {
+        let (context, handle) = (
+            self.streams[stream].context,
+            self.streams[stream].handle.map_or(0, |stream| stream.0),
+        );
+        let (device, ledger) = (
+            self.contexts[context].device.0 as u64,
+            &mut self.checker.ledger,
+        );
+        let name = match what {
+            ObjectKind::Stream => ledger.made(what, handle, device, context.0, 0),
+            _ => ledger.name(what, handle, device),
+        };
+        self.checker.name_stream(stream.0, name);
+    }
+
+    /// Enters an object other than a stream or memory in the ledger.
+    pub(super) fn note_made(&mut self, what: ObjectKind, handle: u64, context: super::Context) {
+        let owner = if handle == context.0 { 0 } else { context.0 };
+        let device = self.contexts[context].device.0 as u64;
+        self.checker.ledger.made(what, handle, device, owner, 0);
+    }
+
+    pub(super) fn note_allocated(
+        &mut self,
+        Allocation {
+            base,
+            size,
+            kind,
+            context,
+            device,
+            ..
+        }: Allocation,
+    ) {
+        let what = match kind {
+            MemoryKind::Device => ObjectKind::DeviceMemory,
+            MemoryKind::Pooled(_) => ObjectKind::StreamOrderedMemory,
+            MemoryKind::Managed => ObjectKind::ManagedMemory,
+            MemoryKind::Pinned | MemoryKind::Registered => ObjectKind::PinnedMemory,
+        };
+        let context = context.map_or(0, |context| context.0);
+        self.checker
+            .ledger
+            .made(what, base, device.0 as u64, context, size);
+    }
+
+    pub(super) fn note_freed(&mut self, base: u64) {
+        if let Some(block) = self
+            .memory
+            .blocks
+            .get(&base)
+            .filter(|block| block.allocation.kind.is_on_host())
+        {
+            self.checker.unwatch(
+                &MemoryAccess::new(Action::Free, base, block.allocation.size),
+                &*self.host,
+            );
+        }
+        self.checker.ledger.freed(base);
+    }
+
+    /// The error for a handle that names nothing. If it once did, that is a violation.
+    pub(super) fn unknown_handle(&self, handle: u64, status: Status) -> Status {
+        if self.is_stale_handle(handle) {
+            self.checker.ledger.stale_handle(handle);
+        }
+        status
+    }
+}

@@ -1,0 +1,366 @@
+//! Contexts, and each thread's stack of them.
+
+use super::queue::Wait;
+use super::stream::{ContextStreams, StreamKind};
+use super::{Context, Device, Model, Result, Status, ThreadId, require};
+use crate::check::ObjectKind;
+
+pub(super) struct ContextState {
+    pub device: Device,
+    pub primary: bool,
+    /// None once it is destroyed. The rest stays for as long as a stack can show it.
+    pub live: Option<LiveContext>,
+}
+
+pub(super) struct LiveContext {
+    id: u64,
+    flags: u32,
+    limits: [Option<u64>; LIMITS.len()],
+    cache_preference: u32,
+    /// The contexts whose memory this one may reach.
+    peers: Vec<Context>,
+    pub streams: ContextStreams,
+}
+
+/// The first value of each `CUlimit`, or none if it is unsupported. Measured.
+#[rustfmt::skip]
+const LIMITS: [Option<u64>; 10] = [
+    Some(1024), Some(8_650_752), Some(8 << 20), None, Some(2048),
+    Some(64), Some(11_796_480), Some(232_448), Some(0), None,
+];
+const SCHEDULING_FLAGS: u32 = 0x07;
+const MAP_HOST: u32 = 0x08;
+const ALL_FLAGS: u32 = 0xff;
+
+fn check_flags(flags: u32) -> Result<()> {
+    let one_policy = (flags & SCHEDULING_FLAGS).count_ones() <= 1;
+    require(flags & !ALL_FLAGS == 0 && one_policy, Status::INVALID_VALUE)
+}
+
+impl Model {
+    /// The top of the stack, which must be alive. Measured: nearly every call needs this.
+    pub fn context_in_use(&self, thread: ThreadId) -> Result<Context> {
+        let top = self.context_current(thread)?;
+        let context = top.ok_or(Status::INVALID_CONTEXT)?;
+        self.live(context).map(|_| context)
+    }
+
+    /// Measured: copies and frees need no current context, but fail under a destroyed one.
+    pub(super) fn refuse_destroyed_top(&self, thread: ThreadId) -> Result<()> {
+        self.context_current(thread)?
+            .map_or(Ok(()), |top| self.live(top).map(drop))
+    }
+
+    fn context(&self, context: Context) -> Result<&ContextState> {
+        self.ready()?;
+        self.contexts
+            .get(context)
+            .ok_or_else(|| self.unknown_handle(context.0, Status::INVALID_CONTEXT))
+    }
+
+    pub(super) fn live(&self, context: Context) -> Result<&LiveContext> {
+        let live = self.context(context)?.live.as_ref();
+        live.ok_or(Status::CONTEXT_IS_DESTROYED)
+    }
+
+    /// For a context that is known to be alive.
+    pub(super) fn live_mut(&mut self, context: Context) -> &mut LiveContext {
+        let live = self.contexts[context].live.as_mut();
+        live.expect("the context is alive")
+    }
+
+    fn start_context(&mut self, context: Context, flags: u32) {
+        let streams = ContextStreams {
+            legacy: self.new_stream(context, StreamKind::Legacy),
+            retired_blocking: self.new_stream(context, StreamKind::Blocking),
+            retired: self.new_stream(context, StreamKind::NonBlocking),
+            ahead_of_legacy: Vec::new(),
+        };
+        let (what, legacy) = match self.contexts[context].primary {
+            true => (ObjectKind::PrimaryContext, ObjectKind::LegacyStream),
+            false => (ObjectKind::Context, ObjectKind::PrivateLegacyStream),
+        };
+        self.note_made(what, context.0, context);
+        self.name_stream(streams.legacy, legacy);
+        self.contexts[context].live = Some(LiveContext {
+            id: self.fresh_id(),
+            flags,
+            limits: LIMITS,
+            cache_preference: 0,
+            peers: Vec::new(),
+            streams,
+        });
+    }
+
+    /// Docs: a context takes its streams, events, modules and memory with it, but not pool memory.
+    fn tear_down(&mut self, context: Context) -> Wait {
+        if self.live(context).is_err() {
+            return Wait::NONE;
+        }
+        self.abandon_captures(context);
+        self.checker.context_ended(context.0, &*self.host);
+        self.free_all_of(context);
+        let wait = self.wait_for_context(context);
+        self.orphan_events_of(context);
+        self.unload_all_of(context);
+        self.remove_streams_of(context);
+        self.contexts[context].live = None;
+        for other in self.live_contexts() {
+            self.live_mut(other).peers.retain(|peer| *peer != context);
+        }
+        wait
+    }
+
+    /// Drops the record of a destroyed private context once no stack holds it.
+    pub(super) fn forget_if_unreachable(&mut self, context: Context) {
+        let state = self.contexts.get(context);
+        if state.is_some_and(|state| state.live.is_none() && !state.primary)
+            && !self.threads.values().any(|t| t.stack.contains(&context))
+        {
+            self.contexts.remove(context);
+        }
+    }
+
+    /// `cuCtxCreate`. Measured: it pushes the new context.
+    pub fn context_create(
+        &mut self,
+        thread: ThreadId,
+        device: Device,
+        flags: u32,
+    ) -> Result<Context> {
+        self.device(device)?;
+        check_flags(flags)?;
+        let context = self.contexts.insert(ContextState {
+            device,
+            primary: false,
+            live: None,
+        });
+        self.start_context(context, flags);
+        self.thread_mut(thread).stack.push(context);
+        Ok(context)
+    }
+
+    /// `cuCtxDestroy`. Measured: it pops one entry if that is the caller's top. Other entries
+    /// stay, and fail when they are used.
+    pub fn context_destroy(&mut self, thread: ThreadId, context: Context) -> Result<Wait> {
+        require(context != Context::NULL, Status::INVALID_VALUE)?;
+        require(!self.context(context)?.primary, Status::INVALID_CONTEXT)?;
+        self.live(context)?;
+        let wait = self.tear_down(context);
+        self.thread_mut(thread).stack.pop_if(|top| *top == context);
+        self.checker
+            .ledger
+            .popped(thread.0, self.stack(thread).len());
+        self.forget_if_unreachable(context);
+        Ok(wait)
+    }
+
+    /// `cuCtxPushCurrent`. Measured: a destroyed context can be pushed while a stack holds it.
+    pub fn context_push(&mut self, thread: ThreadId, context: Context) -> Result<()> {
+        self.ready()?;
+        require(context != Context::NULL, Status::INVALID_VALUE)?;
+        self.context(context)?;
+        self.thread_mut(thread).stack.push(context);
+        self.checker
+            .ledger
+            .pushed(thread.0, self.stack(thread).len());
+        Ok(())
+    }
+
+    /// `cuCtxPopCurrent`.
+    pub fn context_pop(&mut self, thread: ThreadId) -> Result<Context> {
+        self.ready()?;
+        let top = self.thread_mut(thread).stack.pop();
+        let context = top.ok_or(Status::INVALID_CONTEXT)?;
+        self.checker
+            .ledger
+            .popped(thread.0, self.stack(thread).len());
+        self.forget_if_unreachable(context);
+        Ok(context)
+    }
+
+    /// `cuCtxSetCurrent`. Measured: it replaces the top, and [`Context::NULL`] pops one entry.
+    pub fn context_set(&mut self, thread: ThreadId, context: Context) -> Result<()> {
+        self.ready()?;
+        let new = (context != Context::NULL).then_some(context);
+        if new.is_some() {
+            self.context(context)?;
+        }
+        let stack = &mut self.thread_mut(thread).stack;
+        let old = stack.pop();
+        stack.extend(new);
+        self.checker
+            .ledger
+            .popped(thread.0, self.stack(thread).len());
+        if let Some(old) = old {
+            self.forget_if_unreachable(old);
+        }
+        Ok(())
+    }
+
+    /// `cuCtxGetCurrent`.
+    pub fn context_current(&self, thread: ThreadId) -> Result<Option<Context>> {
+        self.ready().map(|()| self.stack(thread).last().copied())
+    }
+
+    /// `cuCtxGetDevice`. Measured: a destroyed context still answers.
+    pub fn context_device(&self, thread: ThreadId) -> Result<Device> {
+        let top = self.context_current(thread)?;
+        Ok(self.context(top.ok_or(Status::INVALID_CONTEXT)?)?.device)
+    }
+
+    /// `cuCtxSynchronize`.
+    pub fn context_synchronize(&mut self, thread: ThreadId) -> Result<Wait> {
+        let context = self.context_in_use(thread)?;
+        self.refuse_if_capturing_in(context)?;
+        Ok(self.synchronize(&self.all_work_of(context)))
+    }
+
+    /// `cuCtxGetId`. [`Context::NULL`] means the current one.
+    pub fn context_id(&self, thread: ThreadId, context: Context) -> Result<u64> {
+        let context = match context {
+            Context::NULL => self.context_in_use(thread)?,
+            named => named,
+        };
+        Ok(self.live(context)?.id)
+    }
+
+    /// `cuCtxGetFlags`. Measured: a destroyed context has none.
+    pub fn context_flags(&self, thread: ThreadId) -> Result<u32> {
+        let top = self
+            .context_current(thread)?
+            .ok_or(Status::INVALID_CONTEXT)?;
+        Ok(self.live(top).map_or(0, |live| live.flags))
+    }
+
+    /// `cuCtxSetFlags`. Measured: whether host memory is mapped cannot change.
+    pub fn context_set_flags(&mut self, thread: ThreadId, flags: u32) -> Result<()> {
+        let context = self.context_in_use(thread)?;
+        check_flags(flags)?;
+        let live = self.live_mut(context);
+        live.flags = flags & !MAP_HOST | live.flags & MAP_HOST;
+        Ok(())
+    }
+
+    /// `cuCtxGetLimit`.
+    pub fn context_limit(&self, thread: ThreadId, limit: u32) -> Result<u64> {
+        let limits = &self.live(self.context_in_use(thread)?)?.limits;
+        let known = limits.get(limit as usize).ok_or(Status::INVALID_VALUE)?;
+        known.ok_or(Status::UNSUPPORTED_LIMIT)
+    }
+
+    /// `cuCtxSetLimit`. The value is kept, and limits nothing.
+    pub fn context_set_limit(&mut self, thread: ThreadId, limit: u32, value: u64) -> Result<()> {
+        self.context_limit(thread, limit)?;
+        let context = self.context_in_use(thread)?;
+        self.live_mut(context).limits[limit as usize] = Some(value);
+        Ok(())
+    }
+
+    /// `cuCtxGetCacheConfig`.
+    pub fn context_cache_preference(&self, thread: ThreadId) -> Result<u32> {
+        Ok(self.live(self.context_in_use(thread)?)?.cache_preference)
+    }
+
+    /// `cuCtxSetCacheConfig`. The value is kept, and changes nothing.
+    pub fn context_set_cache_preference(&mut self, thread: ThreadId, value: u32) -> Result<()> {
+        let context = self.context_in_use(thread)?;
+        require(value <= 3, Status::INVALID_VALUE)?;
+        self.live_mut(context).cache_preference = value;
+        Ok(())
+    }
+
+    /// `cuCtxEnablePeerAccess`. Docs: it is one-way, from the current context to `peer`.
+    pub fn peer_enable(&mut self, thread: ThreadId, peer: Context, flags: u32) -> Result<()> {
+        let context = self.context_in_use(thread)?;
+        // Measured: bad flags come after an unknown peer, and before a destroyed one.
+        self.context(peer)?;
+        require(flags == 0, Status::INVALID_VALUE)?;
+        self.live(peer)?;
+        // Measured: no context of the same device is a peer, not even this one.
+        let (from, to) = (self.contexts[context].device, self.contexts[peer].device);
+        require(
+            self.device_can_access_peer(from, to)?,
+            Status::PEER_ACCESS_UNSUPPORTED,
+        )?;
+        let peers = &mut self.live_mut(context).peers;
+        require(!peers.contains(&peer), Status::PEER_ACCESS_ALREADY_ENABLED)?;
+        peers.push(peer);
+        Ok(())
+    }
+
+    /// `cuCtxDisablePeerAccess`.
+    pub fn peer_disable(&mut self, thread: ThreadId, peer: Context) -> Result<()> {
+        let context = self.context_in_use(thread)?;
+        self.live(peer)?;
+        self.refuse_unsafe_call(thread)?;
+        let peers = &mut self.live_mut(context).peers;
+        require(peers.contains(&peer), Status::PEER_ACCESS_NOT_ENABLED)?;
+        peers.retain(|other| *other != peer);
+        Ok(())
+    }
+
+    /// `cuDevicePrimaryCtxRetain`. Measured: it leaves the stack alone, and revives a released or
+    /// reset context under the same handle.
+    pub fn primary_retain(&mut self, device: Device) -> Result<Context> {
+        let known = self.device(device)?.primary;
+        let fresh = ContextState {
+            device,
+            primary: true,
+            live: None,
+        };
+        let context = known.unwrap_or_else(|| self.contexts.insert(fresh));
+        let state = self.device_mut(device)?;
+        state.primary = Some(context);
+        state.retains += 1;
+        let flags = state.primary_flags | MAP_HOST;
+        if self.live(context).is_err() {
+            self.start_context(context, flags);
+        }
+        Ok(context)
+    }
+
+    /// `cuDevicePrimaryCtxRelease`. Measured: the last release destroys it and pops nothing.
+    pub fn primary_release(&mut self, device: Device) -> Result<Wait> {
+        let state = self.device_mut(device)?;
+        if state.retains == 0 {
+            self.checker.ledger.unmatched_release(device.0 as u64);
+            return Err(Status::INVALID_CONTEXT);
+        }
+        state.retains -= 1;
+        if state.retains > 0 {
+            return Ok(Wait::NONE);
+        }
+        self.primary_reset(device)
+    }
+
+    /// `cuDevicePrimaryCtxReset`. Measured: the retains stay, and the flags go.
+    pub fn primary_reset(&mut self, device: Device) -> Result<Wait> {
+        let state = self.device_mut(device)?;
+        state.primary_flags = 0;
+        let primary = state.primary;
+        Ok(primary.map_or(Wait::NONE, |context| self.tear_down(context)))
+    }
+
+    /// `cuDevicePrimaryCtxGetState`: its flags, and whether it is alive.
+    pub fn primary_state(&self, device: Device) -> Result<(u32, bool)> {
+        let state = self.device(device)?;
+        let alive = state.primary.is_some_and(|c| self.context_is_alive(c));
+        Ok((state.primary_flags, alive))
+    }
+
+    /// `cuDevicePrimaryCtxSetFlags`. Measured: it works on a live context too. A primary
+    /// context always maps host memory, and refuses to be told to.
+    pub fn primary_set_flags(&mut self, device: Device, flags: u32) -> Result<()> {
+        let state = self.device_mut(device)?;
+        check_flags(flags)?;
+        require(flags & MAP_HOST == 0, Status::INVALID_VALUE)?;
+        state.primary_flags = flags;
+        if let Some(context) = state.primary
+            && self.context_is_alive(context)
+        {
+            self.live_mut(context).flags = flags | MAP_HOST;
+        }
+        Ok(())
+    }
+}

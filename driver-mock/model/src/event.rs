@@ -1,0 +1,183 @@
+//! Events: recording, waiting and timing.
+
+use super::capture::Branch;
+use super::queue::{After, OpId, Wait, Work};
+use super::stream::StreamIndex;
+use super::{Context, Event, InCapture, Model, Result, Status, Stream, ThreadId, require};
+use crate::check::ObjectKind;
+
+impl Event {
+    /// The flag of an event on which the host sleeps instead of spinning.
+    pub const BLOCKING_SYNC: u32 = 1;
+    /// The flag of an event that keeps no time.
+    pub const DISABLE_TIMING: u32 = 2;
+    /// The flag of an event that other processes may open.
+    pub const INTERPROCESS: u32 = 4;
+}
+
+pub(super) struct EventState {
+    pub context: Context,
+    flags: u32,
+    pub record: Record,
+}
+
+impl EventState {
+    fn keeps_time(&self) -> bool {
+        self.flags & Event::DISABLE_TIMING == 0
+    }
+
+    /// Whether recording it gives the device nothing to do: no time to note, and nobody to wake.
+    pub fn is_bare(&self) -> bool {
+        self.flags == Event::DISABLE_TIMING
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Record {
+    Never,
+    Queued(OpId, StreamIndex),
+    Captured(Branch),
+}
+
+/// The model has no clock: each piece of work takes this long.
+const MILLISECONDS_PER_OP: f32 = 0.001;
+
+impl Model {
+    fn event(&self, event: Event) -> Result<&EventState> {
+        // Measured: this comes even before the check for `cuInit`.
+        require(event != Event::NULL, Status::INVALID_HANDLE)?;
+        self.ready()?;
+        self.events.get(event).ok_or_else(|| {
+            // Measured for a wait. The docs leave it undefined.
+            let status = match self.orphaned_events.contains(&event) {
+                true => Status::CONTEXT_IS_DESTROYED,
+                false => Status::INVALID_HANDLE,
+            };
+            self.unknown_handle(event.0, status)
+        })
+    }
+
+    pub(super) fn orphan_events_of(&mut self, context: Context) {
+        let owned = |state: &EventState| state.context == context;
+        let orphans = self.events.iter().filter(|(_, state)| owned(state));
+        self.orphaned_events.extend(orphans.map(|(event, _)| event));
+        self.events.remove_where(owned);
+    }
+
+    pub(super) fn note_record(&mut self, event: Event, op: OpId, stream: StreamIndex) {
+        if let Some(state) = self.events.get_mut(event) {
+            state.record = Record::Queued(op, stream);
+        }
+    }
+
+    pub(super) fn latest_record(&self, event: Event) -> OpId {
+        match self.events.get(event).map(|state| &state.record) {
+            Some(Record::Queued(op, _)) => *op,
+            _ => OpId::NONE,
+        }
+    }
+
+    /// `cuEventCreate`.
+    pub fn event_create(&mut self, thread: ThreadId, flags: u32) -> Result<Event> {
+        let context = self.context_in_use(thread)?;
+        let known = Event::BLOCKING_SYNC | Event::DISABLE_TIMING | Event::INTERPROCESS;
+        // Measured: an event for other processes cannot keep time.
+        let shared_and_timed =
+            flags & (Event::INTERPROCESS | Event::DISABLE_TIMING) == Event::INTERPROCESS;
+        require(
+            flags & !known == 0 && !shared_and_timed,
+            Status::INVALID_VALUE,
+        )?;
+        let event = self.events.insert(EventState {
+            context,
+            flags,
+            record: Record::Never,
+        });
+        self.orphaned_events.remove(&event);
+        self.note_made(ObjectKind::Event, event.0, context);
+        Ok(event)
+    }
+
+    /// `cuEventDestroy`. Work that waits for it goes on waiting.
+    pub fn event_destroy(&mut self, event: Event) -> Result<()> {
+        self.event(event)?;
+        self.events.remove(event);
+        self.checker.ledger.destroyed(event.0);
+        self.checker.forget_saved(event.0);
+        Ok(())
+    }
+
+    /// `cuEventRecord`. Measured: the event and the stream must be of one context.
+    pub fn event_record(&mut self, thread: ThreadId, event: Event, stream: Stream) -> Result<()> {
+        let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
+        let (owner, context) = (self.event(event)?.context, self.streams[stream].context);
+        if owner != context {
+            self.checker
+                .ledger
+                .wrong_context("an event", event.0, owner.0, context.0);
+            return Err(Status::INVALID_HANDLE);
+        }
+        self.enqueue(thread, stream, Work::Record(event), None)
+            .map(drop)
+    }
+
+    /// `cuStreamWaitEvent`. Measured: it works across contexts, and a never-recorded event orders
+    /// nothing, not even through the legacy stream.
+    pub fn stream_wait_event(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        event: Event,
+    ) -> Result<()> {
+        let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
+        let record = self.event(event).map(|state| state.record.clone());
+        match record.map_err(|status| self.invalidate_capture_on(stream, status))? {
+            Record::Never => Ok(()),
+            Record::Captured(branch) => self.join_capture(stream, branch),
+            Record::Queued(..) => self
+                .enqueue(thread, stream, Work::Marker, Some(After::Event(event)))
+                .map(drop),
+        }
+    }
+
+    /// The checks before the host waits for an event.
+    fn check_awaitable(&mut self, thread: ThreadId, event: Event) -> Result<()> {
+        match self.event(event)?.record.clone() {
+            Record::Captured(record) => self.refuse_captured_event(&record),
+            _ => self.refuse_unsafe_call(thread),
+        }
+    }
+
+    /// Measured: an event has a time only if it keeps time and was recorded outside a capture.
+    fn time_of(&self, event: Event) -> Result<OpId> {
+        let state = self.event(event)?;
+        match &state.record {
+            Record::Captured(record) => self
+                .capture_of_record(record)
+                .and(Err(Status::CAPTURED_EVENT)),
+            Record::Queued(op, _) if state.keeps_time() => Ok(*op),
+            _ => Err(Status::INVALID_HANDLE),
+        }
+    }
+
+    /// `cuEventSynchronize`.
+    pub fn event_synchronize(&mut self, thread: ThreadId, event: Event) -> Result<Wait> {
+        self.check_awaitable(thread, event)?;
+        Ok(self.synchronize(&[After::Event(event)]))
+    }
+
+    /// `cuEventQuery`. Measured: a never-recorded event is ready.
+    pub fn event_query(&mut self, thread: ThreadId, event: Event) -> Result<()> {
+        self.check_awaitable(thread, event)?;
+        self.host_query(&[After::Event(event)])
+    }
+
+    /// `cuEventElapsedTime`, in made-up milliseconds. Measured: the events must be of one context.
+    pub fn event_elapsed(&mut self, start: Event, end: Event) -> Result<f32> {
+        let (from, to) = (self.time_of(start)?, self.time_of(end)?);
+        let same_context = self.events[start].context == self.events[end].context;
+        require(same_context, Status::INVALID_HANDLE)?;
+        self.host_query(&[After::Event(start), After::Event(end)])?;
+        Ok((to.0 as i64 - from.0 as i64) as f32 * MILLISECONDS_PER_OP)
+    }
+}

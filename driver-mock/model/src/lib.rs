@@ -1,0 +1,205 @@
+//! What CUDA does.
+//!
+//! Each rule is written once, and marked *measured* (on an H100 or H200) or *docs* (read in NVIDIA's
+//! documentation). Methods are named after the driver's calls and return its status codes.
+//!
+//! [`Model`] holds the rules. It is a plain value that never blocks. [`Machine`] shares one among
+//! threads, runs its host functions and does its waiting.
+//!
+//! ```
+//! use ctxcheck_model::{Config, Device, Machine, Status};
+//!
+//! let machine = Machine::new(Config::with_devices(2));
+//! machine.call(|model, thread| {
+//!     model.init(0)?;
+//!     assert_eq!(model.stream_create(thread, 0, 0), Err(Status::INVALID_CONTEXT));
+//!     let context = model.primary_retain(Device(1))?;
+//!     model.context_push(thread, context)?;
+//!     assert_eq!(model.context_device(thread), Ok(Device(1)));
+//!     Ok::<(), Status>(())
+//! })?;
+//! # Ok::<(), Status>(())
+//! ```
+//!
+//! Copies and fills move real bytes. Kernels are ordered and checked, but not executed.
+
+#![forbid(unsafe_code)]
+
+mod attributes;
+mod bytes;
+mod capture;
+pub mod check;
+mod checking;
+mod context;
+mod device;
+mod event;
+mod graph;
+mod handle;
+mod host;
+mod kernel;
+mod machine;
+mod memory;
+mod occupancy;
+mod pool;
+mod quarantine;
+mod queue;
+mod status;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod variable;
+mod view;
+
+use std::collections::BTreeSet;
+
+pub use capture::{CaptureMode, CaptureStatus, InCapture};
+pub use checking::KernelCounts;
+pub use device::{Config, DeviceSpec};
+pub use handle::{
+    Context, Device, Event, Function, Graph, GraphExec, Module, Pool, Stream, ThreadId,
+};
+pub use host::{HostMemory, VirtualHost};
+pub use kernel::{Kernel, Launch};
+pub use machine::Machine;
+pub use memory::{Allocation, MemoryKind};
+pub use queue::{HostFunction, OpId, Wait};
+pub use status::{Result, Status};
+pub use transfer::{Fill, Place, Transfer};
+
+pub(crate) use handle::Map;
+use handle::Table;
+
+use crate::check::{Checker, MemoryAccess};
+
+/// The whole state of one process's driver.
+pub struct Model {
+    phase: Phase,
+    visible_devices: Option<String>,
+    devices: Vec<device::DeviceState>,
+    threads: Map<ThreadId, ThreadState>,
+    contexts: Table<Context, context::ContextState>,
+    stream_handles: Table<Stream, stream::StreamIndex>,
+    streams: stream::StreamStates,
+    events: Table<Event, event::EventState>,
+    /// Events that went with their context.
+    orphaned_events: BTreeSet<Event>,
+    modules: Table<Module, kernel::ModuleState>,
+    functions: Table<Function, kernel::FunctionState>,
+    pools: Table<Pool, pool::PoolState>,
+    graphs: Table<Graph, std::sync::Arc<graph::GraphBody>>,
+    executables: Table<GraphExec, graph::Executable>,
+    captures: Vec<capture::Capture>,
+    memory: memory::AddressSpace,
+    queue: queue::Queue,
+    host: Box<dyn HostMemory>,
+    last_id: u64,
+    kernels_launched: u64,
+    kernel_counts: KernelCounts,
+    checker: Checker,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Fresh,
+    Initialized,
+    ForkedAfterInit,
+}
+
+#[derive(Default)]
+struct ThreadState {
+    /// Bottom first.
+    stack: Vec<Context>,
+    /// A [`CaptureMode`], unless the program set something else.
+    capture_mode: u32,
+    /// The per-thread default stream in each context where it has been used.
+    default_streams: Vec<(Context, stream::StreamIndex)>,
+    /// The accesses declared for its next launch.
+    declared: Option<Vec<MemoryAccess>>,
+}
+
+impl Model {
+    /// The version that the driver reports: CUDA 13.0.
+    pub const DRIVER_VERSION: i32 = 13_000;
+
+    /// A driver that has not been initialized.
+    pub fn new(config: Config, host: Box<dyn HostMemory>) -> Self {
+        let recycle = config.recycle_handles;
+        Self {
+            phase: Phase::Fresh,
+            visible_devices: config.visible_devices,
+            devices: device::DeviceState::all(config.devices),
+            threads: Map::default(),
+            contexts: Table::new(recycle),
+            stream_handles: Table::new(recycle),
+            streams: stream::StreamStates::default(),
+            events: Table::new(recycle),
+            orphaned_events: BTreeSet::new(),
+            modules: Table::new(false),
+            functions: Table::new(false),
+            pools: Table::new(false),
+            graphs: Table::new(false),
+            executables: Table::new(false),
+            captures: Vec::new(),
+            memory: memory::AddressSpace::default(),
+            queue: queue::Queue::default(),
+            host,
+            last_id: 0,
+            kernels_launched: 0,
+            kernel_counts: KernelCounts::default(),
+            checker: Checker::default(),
+        }
+    }
+
+    /// `cuInit`.
+    pub fn init(&mut self, flags: u32) -> Result<()> {
+        require(flags == 0, Status::INVALID_VALUE)?;
+        if self.phase == Phase::Fresh {
+            self.hide_devices()?;
+            self.phase = Phase::Initialized;
+            self.checker.ledger.started();
+        }
+        self.ready()
+    }
+
+    /// The check that every call makes first. Measured.
+    pub fn ready(&self) -> Result<()> {
+        require(self.phase == Phase::Initialized, Status::NOT_INITIALIZED)
+    }
+
+    /// Tells the model that it is now in a forked child.
+    pub fn forked(&mut self) {
+        // Measured: a child forked after `cuInit` cannot use the driver, not even `cuInit`.
+        if self.phase == Phase::Initialized {
+            self.phase = Phase::ForkedAfterInit;
+        }
+    }
+
+    /// Forgets a thread that has ended, with its stack and its per-thread default streams.
+    pub fn thread_exit(&mut self, thread: ThreadId) {
+        let Some(state) = self.threads.remove(&thread) else {
+            return;
+        };
+        self.checker.ledger.thread_ended(thread.0);
+        for (_, stream) in state.default_streams {
+            self.retire_stream(stream);
+        }
+        for context in state.stack {
+            self.forget_if_unreachable(context);
+        }
+    }
+
+    fn thread_mut(&mut self, thread: ThreadId) -> &mut ThreadState {
+        self.threads.entry(thread).or_default()
+    }
+
+    /// A number that nothing else in this process has had.
+    fn fresh_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+}
+
+fn require(holds: bool, otherwise: Status) -> Result<()> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}

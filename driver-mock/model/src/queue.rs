@@ -1,0 +1,400 @@
+//! The one path of all queued work, and the one path of all host waits.
+//!
+//! Work finishes as it is queued, unless it is held behind a host function.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use super::checking::Launched;
+use super::event::Record;
+use super::handle::Map;
+use super::stream::{StreamIndex, StreamKind};
+use super::transfer::{Fill, Transfer};
+use super::{Allocation, Context, Event, GraphExec, Model, Result, Status, ThreadId, require};
+
+/// One piece of queued work. Later work has a greater number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OpId(pub(super) u64);
+
+impl OpId {
+    /// Stands for no work, and so is always finished.
+    pub(super) const NONE: Self = Self(0);
+}
+
+/// A function to run in stream order. A graph may run it many times.
+#[derive(Clone)]
+pub struct HostFunction(Arc<dyn Fn() + Send + Sync>);
+
+impl HostFunction {
+    /// Wraps a closure.
+    pub fn new(function: impl Fn() + Send + Sync + 'static) -> Self {
+        Self(Arc::new(function))
+    }
+
+    /// Runs it. Hold no lock on the model meanwhile.
+    pub fn run(&self) {
+        (self.0)();
+    }
+}
+
+/// What the caller must wait for before its call returns.
+#[must_use = "the call is not over until the wait is"]
+#[derive(Debug, PartialEq, Eq)]
+pub struct Wait(Vec<OpId>);
+
+impl Wait {
+    /// Nothing to wait for.
+    pub const NONE: Self = Self(Vec::new());
+
+    /// Whether the call could return at once.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Work {
+    /// Does nothing, in order: a wait for an event, or a join.
+    Marker,
+    /// The event takes on its stream's order and its predecessors'. The stream takes on nothing.
+    Record(Event),
+    Fill(Fill),
+    /// With the source's bytes, if they were pageable and had to be taken early.
+    Copy(Transfer, Option<Arc<[u8]>>),
+    Launch(Launched),
+    Host(HostFunction),
+    /// A stream-ordered allocation.
+    Allocate(Allocation),
+    Free(u64),
+}
+
+impl Work {
+    pub(super) fn allocates(&self) -> Option<Allocation> {
+        match self {
+            Self::Allocate(allocation) => Some(*allocation),
+            _ => None,
+        }
+    }
+
+    pub(super) fn frees(&self) -> Option<u64> {
+        match self {
+            Self::Free(address) => Some(*address),
+            _ => None,
+        }
+    }
+}
+
+/// A predecessor, as it stands now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum After {
+    /// All that has been queued on a stream.
+    Stream(StreamIndex),
+    /// An event's latest record.
+    Event(Event),
+    /// A graph's latest launch.
+    Launch(GraphExec),
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    last: u64,
+    /// All unfinished work.
+    pending: Map<OpId, Pending>,
+
+    /// Host functions that may start.
+    startable: VecDeque<(OpId, Context, HostFunction)>,
+    /// Host functions that have been handed over.
+    running: Vec<(OpId, Context)>,
+    /// Saves an allocation on each call.
+    scratch: Vec<After>,
+}
+
+struct Pending {
+    work: Work,
+    context: Context,
+    blockers: usize,
+    followers: Vec<OpId>,
+}
+
+impl Model {
+    /// Queues a caller's work: into a capture if there is one, or else after its stream, `waited`,
+    /// and what the legacy stream implies. Returns none if it was captured.
+    pub(super) fn enqueue(
+        &mut self,
+        thread: ThreadId,
+        stream: StreamIndex,
+        work: Work,
+        waited: Option<After>,
+    ) -> Result<Option<OpId>> {
+        if self.streams[stream].capture.is_some() {
+            return self.capture_work(stream, work).map(|()| None);
+        }
+        if matches!(work, Work::Fill(_) | Work::Copy(..) | Work::Launch(_)) {
+            self.check_uncaptured(thread, stream);
+        }
+        let mut after = std::mem::take(&mut self.queue.scratch);
+        after.clear();
+        after.extend(waited);
+        // Measured: on the legacy stream, even a record or a wait is a barrier. On a blocking
+        // stream, the record of a bare event is no work, and nor are most waits.
+        let on_legacy = self.streams[stream].kind == StreamKind::Legacy;
+        let idle_wait =
+            matches!(waited, Some(After::Event(event)) if !self.waiting_is_work(stream, event));
+        match work {
+            Work::Record(event) if on_legacy || !self.events[event].is_bare() => {
+                self.add_implicit_order(stream, false, &mut after);
+                if on_legacy || !after.is_empty() {
+                    self.schedule(stream, Work::Marker, &after);
+                    after.clear();
+                }
+            }
+            Work::Record(_) => self.add_implicit_order(stream, true, &mut after),
+            _ if idle_wait && !on_legacy => {}
+            _ => self.add_implicit_order(stream, false, &mut after),
+        }
+        let op = self.schedule(stream, work, &after);
+        self.queue.scratch = after;
+        Ok(Some(op))
+    }
+
+    /// Measured: a wait is work only for another context's event that has yet to happen.
+    fn waiting_is_work(&self, stream: StreamIndex, event: Event) -> bool {
+        self.events[event].context != self.streams[stream].context
+            && !self.is_finished(self.latest_record(event))
+    }
+
+    /// Measured: the legacy stream and the blocking streams of its context wait for each other.
+    /// Docs: default streams of different contexts are unordered.
+    fn add_implicit_order(&mut self, stream: StreamIndex, is_record: bool, after: &mut Vec<After>) {
+        let kind = self.streams[stream].kind;
+        if kind == StreamKind::NonBlocking {
+            return;
+        }
+        let Some(live) = &mut self.contexts[self.streams[stream].context].live else {
+            return;
+        };
+        if kind == StreamKind::Legacy {
+            for blocking in live.streams.ahead_of_legacy.drain(..) {
+                self.streams[blocking].ahead_of_legacy = false;
+                after.push(After::Stream(blocking));
+            }
+            return;
+        }
+        let legacy_tail = self.streams[live.streams.legacy].tail;
+        if self.streams[stream].follows_legacy != legacy_tail {
+            after.push(After::Stream(live.streams.legacy));
+            // Measured: a bare record makes the event wait for the legacy stream, not its stream.
+            if !is_record {
+                self.streams[stream].follows_legacy = legacy_tail;
+            }
+        }
+    }
+
+    /// What new work on `stream` would follow without being asked to. Unlike work, this changes nothing.
+    pub(super) fn implied_by(&self, stream: StreamIndex) -> Vec<After> {
+        let streams = self
+            .live(self.streams[stream].context)
+            .map(|live| &live.streams);
+        match (self.streams[stream].kind, streams) {
+            (StreamKind::Legacy, Ok(streams)) => streams
+                .ahead_of_legacy
+                .iter()
+                .copied()
+                .map(After::Stream)
+                .collect(),
+            (StreamKind::Blocking, Ok(streams)) => vec![After::Stream(streams.legacy)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Puts work after its stream and `after`. All work passes through here, the model's own too.
+    pub(super) fn schedule(&mut self, stream: StreamIndex, work: Work, after: &[After]) -> OpId {
+        self.queue.last += 1;
+        let op = OpId(self.queue.last);
+        let blockers = self.unfinished(after.iter().copied().chain([After::Stream(stream)]));
+        let checked = self.check_work(op, stream, &work, after);
+        match work {
+            Work::Record(event) => self.note_record(event, op, stream),
+            _ => self.advance(stream, op),
+        }
+        if blockers.is_empty() && !matches!(work, Work::Host(_)) {
+            self.perform(op, &work);
+            self.watch_pinned(&work, checked);
+            return op;
+        }
+        for blocker in &blockers {
+            if let Some(held) = self.queue.pending.get_mut(blocker) {
+                held.followers.push(op);
+            }
+        }
+        let held = Pending {
+            work,
+            context: self.streams[stream].context,
+            blockers: blockers.len(),
+            followers: Vec::new(),
+        };
+        self.queue.pending.insert(op, held);
+        if blockers.is_empty() {
+            self.start(op);
+        }
+        op
+    }
+
+    fn advance(&mut self, stream: StreamIndex, op: OpId) {
+        let state = &mut self.streams[stream];
+        state.tail = op;
+        if state.kind == StreamKind::Blocking && !state.ahead_of_legacy {
+            state.ahead_of_legacy = true;
+            let context = state.context;
+            self.live_mut(context).streams.ahead_of_legacy.push(stream);
+        }
+    }
+
+    fn unfinished(&self, after: impl Iterator<Item = After>) -> Vec<OpId> {
+        if self.is_idle() {
+            return Vec::new();
+        }
+        let latest = |after| match after {
+            After::Stream(stream) => self.streams[stream].tail,
+            After::Event(event) => self.latest_record(event),
+            After::Launch(executable) => self.executables[executable].latest_launch,
+        };
+        after
+            .map(latest)
+            .filter(|op| !self.is_finished(*op))
+            .collect()
+    }
+
+    pub(super) fn latest_op(&self) -> OpId {
+        OpId(self.queue.last)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.queue.pending.is_empty()
+    }
+
+    pub(super) fn is_finished(&self, op: OpId) -> bool {
+        !self.queue.pending.contains_key(&op)
+    }
+
+    fn perform(&mut self, op: OpId, work: &Work) {
+        match work {
+            Work::Fill(fill) => self.perform_fill(fill),
+            Work::Copy(transfer, staged) => self.perform_copy(transfer, staged.as_deref()),
+            Work::Free(address) => self.perform_free(op, *address),
+            Work::Launch(_) => self.kernels_launched += 1,
+            Work::Marker | Work::Record(_) | Work::Host(_) | Work::Allocate(_) => {}
+        }
+    }
+
+    /// Hands over held work if it is a host function, and says whether it was.
+    fn start(&mut self, op: OpId) -> bool {
+        let held = self.queue.pending.get_mut(&op).expect("the work is held");
+        match std::mem::replace(&mut held.work, Work::Marker) {
+            Work::Host(function) => {
+                self.queue.startable.push_back((op, held.context, function));
+                self.check_host_function_start(op);
+                true
+            }
+            other => {
+                held.work = other;
+                false
+            }
+        }
+    }
+
+    /// A host function that may start now. Run it, then call
+    /// [`finish_host_function`](Self::finish_host_function).
+    pub fn next_host_function(&mut self) -> Option<(OpId, HostFunction)> {
+        // Measured: a context runs one host function at a time, whatever their streams.
+        let Queue {
+            startable, running, ..
+        } = &mut self.queue;
+        let is_free = |context| running.iter().all(|(_, busy)| *busy != context);
+        let first = startable
+            .iter()
+            .position(|(_, context, _)| is_free(*context))?;
+        let (op, context, function) = startable.remove(first)?;
+        running.push((op, context));
+        Some((op, function))
+    }
+
+    /// Finishes a host function, and all the work that only it was holding, oldest first.
+    pub fn finish_host_function(&mut self, op: OpId) {
+        self.queue.running.retain(|(running, _)| *running != op);
+        let mut free = BinaryHeap::from([Reverse(op)]);
+        while let Some(Reverse(op)) = free.pop() {
+            let Some(done) = self.queue.pending.remove(&op) else {
+                continue;
+            };
+            self.perform(op, &done.work);
+            for follower in done.followers {
+                let held = self
+                    .queue
+                    .pending
+                    .get_mut(&follower)
+                    .expect("a follower is held");
+                held.blockers -= 1;
+                if held.blockers == 0 && !self.start(follower) {
+                    free.push(Reverse(follower));
+                }
+            }
+        }
+    }
+
+    /// Orders the host after `awaited`. Every wait and successful query passes through here.
+    pub(super) fn host_wait(&mut self, awaited: &[After]) -> Wait {
+        self.check_host_wait(awaited);
+        self.stall(awaited)
+    }
+
+    /// A wait that the program asked for by name. Measured: only these settle the frees that they cover.
+    pub(super) fn synchronize(&mut self, awaited: &[After]) -> Wait {
+        for after in awaited {
+            let (stream, until) = match *after {
+                After::Stream(stream) => (stream, self.latest_op()),
+                After::Event(event) => match self.events[event].record {
+                    Record::Queued(op, stream) => (stream, op),
+                    _ => continue,
+                },
+                After::Launch(_) => continue,
+            };
+            self.streams.settle_free(stream, until);
+        }
+        self.host_wait(awaited)
+    }
+
+    /// A wait that the driver makes for reasons of its own, and that a program cannot rely on.
+    pub(super) fn stall(&self, awaited: &[After]) -> Wait {
+        Wait(self.unfinished(awaited.iter().copied()))
+    }
+
+    /// A query that succeeds is a wait that took no time. One that fails orders nothing.
+    pub(super) fn host_query(&mut self, awaited: &[After]) -> Result<()> {
+        require(
+            self.unfinished(awaited.iter().copied()).is_empty(),
+            Status::NOT_READY,
+        )?;
+        drop(self.host_wait(awaited));
+        Ok(())
+    }
+
+    pub(super) fn all_work_of(&self, context: Context) -> Vec<After> {
+        self.streams.of(context).map(After::Stream).collect()
+    }
+
+    pub(super) fn wait_for_context(&mut self, context: Context) -> Wait {
+        self.host_wait(&self.all_work_of(context))
+    }
+
+    /// A wait for all the work that is held now. It is no host wait, and orders nothing.
+    pub fn unfinished_work(&self) -> Wait {
+        Wait(self.queue.pending.keys().copied().collect())
+    }
+
+    /// Whether all that `wait` is for has finished.
+    pub fn is_over(&self, wait: &Wait) -> bool {
+        wait.0.iter().all(|op| self.is_finished(*op))
+    }
+}

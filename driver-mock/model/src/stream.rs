@@ -1,0 +1,319 @@
+//! Streams: their handles, and the state behind each.
+
+use super::capture::Branch;
+use super::queue::{After, HostFunction, OpId, Wait, Work};
+use super::{Context, InCapture, Model, Result, Status, Stream, ThreadId, require};
+use crate::check::ObjectKind;
+
+impl Stream {
+    /// The current context's legacy default stream.
+    pub const LEGACY: Self = Self(1);
+    /// The calling thread's default stream in the current context.
+    pub const PER_THREAD: Self = Self(2);
+    /// The flag of a stream that is not ordered with the legacy stream.
+    pub const NON_BLOCKING: u32 = 1;
+}
+
+/// An in-order queue of work: a created stream, a default stream, or one of the model's own.
+/// The numbers are small, and are reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StreamIndex(pub usize);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum StreamKind {
+    Legacy,
+    Blocking,
+    NonBlocking,
+}
+
+pub(super) struct StreamState {
+    pub context: Context,
+    pub kind: StreamKind,
+    /// The handle that names it, or none for one of the model's own.
+    pub handle: Option<Stream>,
+    pub id: u64,
+    priority: i32,
+    /// The last work queued on it.
+    pub tail: OpId,
+    /// The last work on the legacy stream that it is known to follow.
+    pub follows_legacy: OpId,
+    pub capture: Option<Branch>,
+    /// Whether it is in its context's `ahead_of_legacy`.
+    pub ahead_of_legacy: bool,
+    /// Its latest free of memory that is no pool's, until the host has synchronized with that.
+    pub unsynchronized_free: Option<OpId>,
+}
+
+/// The streams that every live context has.
+pub(super) struct ContextStreams {
+    pub legacy: StreamIndex,
+    /// Follows every destroyed blocking stream, whose work the legacy stream must still await.
+    pub retired_blocking: StreamIndex,
+    /// Follows every other destroyed stream and the copies that it makes for other contexts, and
+    /// carries synchronous frees.
+    pub retired: StreamIndex,
+    /// The blocking streams with work that the legacy stream does not follow yet.
+    pub ahead_of_legacy: Vec<StreamIndex>,
+}
+
+#[derive(Default)]
+pub(super) struct StreamStates {
+    slots: Vec<Option<StreamState>>,
+    vacant: Vec<StreamIndex>,
+}
+
+impl StreamStates {
+    /// The stream may be gone, or in use again with only later work.
+    pub fn settle_free(&mut self, stream: StreamIndex, until: OpId) {
+        if let Some(state) = &mut self.slots[stream.0] {
+            state.unsynchronized_free.take_if(|free| *free <= until);
+        }
+    }
+
+    pub fn of(&self, context: Context) -> impl Iterator<Item = StreamIndex> {
+        let slots = self.slots.iter().enumerate();
+        slots.filter_map(move |(index, slot)| {
+            (slot.as_ref()?.context == context).then_some(StreamIndex(index))
+        })
+    }
+}
+
+impl std::ops::Index<StreamIndex> for StreamStates {
+    type Output = StreamState;
+    fn index(&self, stream: StreamIndex) -> &StreamState {
+        self.slots[stream.0].as_ref().expect("the stream is in use")
+    }
+}
+
+impl std::ops::IndexMut<StreamIndex> for StreamStates {
+    fn index_mut(&mut self, stream: StreamIndex) -> &mut StreamState {
+        self.slots[stream.0].as_mut().expect("the stream is in use")
+    }
+}
+
+/// The least and the greatest priority. Measured.
+const PRIORITIES: (i32, i32) = (0, -5);
+
+impl Model {
+    pub(super) fn new_stream(&mut self, context: Context, kind: StreamKind) -> StreamIndex {
+        let state = StreamState {
+            context,
+            kind,
+            handle: (kind == StreamKind::Legacy).then_some(Stream::LEGACY),
+            id: self.fresh_id(),
+            priority: 0,
+            tail: OpId::NONE,
+            follows_legacy: OpId::NONE,
+            capture: None,
+            ahead_of_legacy: false,
+            unsynchronized_free: None,
+        };
+        let StreamStates { slots, vacant } = &mut self.streams;
+        let stream = vacant.pop().unwrap_or_else(|| {
+            slots.push(None);
+            StreamIndex(slots.len() - 1)
+        });
+        slots[stream.0] = Some(state);
+        self.checker.open_stream(stream.0);
+        stream
+    }
+
+    pub(super) fn remove_stream(&mut self, stream: StreamIndex) {
+        if let Some(handle) = self.streams[stream].handle {
+            self.stream_handles.remove(handle);
+            self.checker.ledger.destroyed(handle.0);
+        }
+        self.checker.close_stream(stream.0);
+
+        self.streams.slots[stream.0] = None;
+        self.streams.vacant.push(stream);
+    }
+
+    pub(super) fn remove_streams_of(&mut self, context: Context) {
+        for stream in self.streams.of(context).collect::<Vec<_>>() {
+            self.remove_stream(stream);
+        }
+        for thread in self.threads.values_mut() {
+            thread
+                .default_streams
+                .retain(|(owner, _)| *owner != context);
+        }
+    }
+
+    /// Measured: destroying a busy stream returns at once, and its work goes on.
+    pub(super) fn retire_stream(&mut self, stream: StreamIndex) {
+        self.leave_capture(stream);
+        let StreamState {
+            context,
+            ahead_of_legacy,
+            ..
+        } = self.streams[stream];
+        let streams = &mut self.live_mut(context).streams;
+        streams.ahead_of_legacy.retain(|other| *other != stream);
+        let successor = if ahead_of_legacy {
+            streams.retired_blocking
+        } else {
+            streams.retired
+        };
+        self.schedule(successor, Work::Marker, &[After::Stream(stream)]);
+        self.remove_stream(stream);
+    }
+
+    /// Measured: a created stream works under any context or none. Only the default-stream
+    /// handles mean "of the current context".
+    pub(super) fn find_stream(&mut self, thread: ThreadId, stream: Stream) -> Result<StreamIndex> {
+        self.ready()?;
+        match stream {
+            Stream::NULL | Stream::LEGACY => {
+                Ok(self.live(self.context_in_use(thread)?)?.streams.legacy)
+            }
+            Stream::PER_THREAD => Ok(self.per_thread_stream(thread, self.context_in_use(thread)?)),
+            _ => self
+                .stream_handles
+                .get(stream)
+                .copied()
+                .ok_or_else(|| self.unknown_handle(stream.0, Status::INVALID_HANDLE)),
+        }
+    }
+
+    fn stream_state(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        rule: InCapture,
+    ) -> Result<&StreamState> {
+        let stream = self.resolve_stream(thread, stream, rule)?;
+        Ok(&self.streams[stream])
+    }
+
+    /// `cuCtxGetStreamPriorityRange`: the least and the greatest.
+    pub fn stream_priority_range(&self, thread: ThreadId) -> Result<(i32, i32)> {
+        self.context_in_use(thread).map(|_| PRIORITIES)
+    }
+
+    /// `cuStreamCreateWithPriority`. Measured: the priority is clamped.
+    pub fn stream_create(&mut self, thread: ThreadId, flags: u32, priority: i32) -> Result<Stream> {
+        self.ready()?;
+        let kind = match flags {
+            0 => StreamKind::Blocking,
+            Stream::NON_BLOCKING => StreamKind::NonBlocking,
+            _ => return Err(Status::INVALID_VALUE),
+        };
+        let context = self.context_in_use(thread)?;
+        let stream = self.new_stream(context, kind);
+        let handle = self.stream_handles.insert(stream);
+        self.streams[stream].handle = Some(handle);
+        self.streams[stream].priority = priority.clamp(PRIORITIES.1, PRIORITIES.0);
+        self.name_stream(stream, ObjectKind::Stream);
+        Ok(handle)
+    }
+
+    /// `cuStreamDestroy`. Measured: it waits for a stream with a free that no synchronize has covered.
+    pub fn stream_destroy(&mut self, thread: ThreadId, handle: Stream) -> Result<Wait> {
+        require(handle != Stream::NULL, Status::INVALID_HANDLE)?;
+        let stream = self.resolve_stream(thread, handle, InCapture::Ignored)?;
+        require(
+            self.stream_handles.get(handle).is_some(),
+            Status::INVALID_HANDLE,
+        )?;
+        let wait = match self.streams[stream].unsynchronized_free.is_some() {
+            true => self.stall(&[After::Stream(stream)]),
+            false => Wait::NONE,
+        };
+        self.retire_stream(stream);
+        Ok(wait)
+    }
+
+    pub(super) fn per_thread_stream(&mut self, thread: ThreadId, context: Context) -> StreamIndex {
+        let mut known = self.thread_mut(thread).default_streams.iter();
+        if let Some((_, stream)) = known.find(|(owner, _)| *owner == context) {
+            return *stream;
+        }
+        // Measured: it is ordered with the legacy stream, like any blocking stream.
+        let stream = self.new_stream(context, StreamKind::Blocking);
+        self.streams[stream].handle = Some(Stream::PER_THREAD);
+        self.thread_mut(thread)
+            .default_streams
+            .push((context, stream));
+        self.name_stream(stream, ObjectKind::PerThreadStream);
+        stream
+    }
+
+    /// The context of a stream, whatever it is capturing.
+    pub fn stream_context_unchecked(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+    ) -> Result<Context> {
+        let stream = self.find_stream(thread, stream)?;
+        Ok(self.streams[stream].context)
+    }
+
+    /// `cuStreamGetFlags`.
+    pub fn stream_flags(&mut self, thread: ThreadId, stream: Stream) -> Result<u32> {
+        Ok(
+            (self.stream_state(thread, stream, InCapture::Refused)?.kind
+                == StreamKind::NonBlocking)
+                .into(),
+        )
+    }
+
+    /// `cuStreamGetPriority`.
+    pub fn stream_priority(&mut self, thread: ThreadId, stream: Stream) -> Result<i32> {
+        Ok(self
+            .stream_state(thread, stream, InCapture::Allowed)?
+            .priority)
+    }
+
+    /// `cuStreamGetCtx`.
+    pub fn stream_context(&mut self, thread: ThreadId, stream: Stream) -> Result<Context> {
+        Ok(self
+            .stream_state(thread, stream, InCapture::Allowed)?
+            .context)
+    }
+
+    /// `cuStreamGetId`. No two streams ever share one.
+    pub fn stream_id(&mut self, thread: ThreadId, stream: Stream) -> Result<u64> {
+        Ok(self.stream_state(thread, stream, InCapture::Refused)?.id)
+    }
+
+    /// Measured: waiting for the legacy stream waits for the blocking streams too, but waiting
+    /// for a blocking stream covers only the legacy work that its own work follows.
+    pub(super) fn outstanding_on(&self, stream: StreamIndex) -> Vec<After> {
+        let mut awaited = vec![After::Stream(stream)];
+        if self.streams[stream].kind == StreamKind::Legacy {
+            awaited.extend(self.implied_by(stream));
+        }
+        awaited
+    }
+
+    fn outstanding(&mut self, thread: ThreadId, stream: Stream) -> Result<Vec<After>> {
+        let stream = self.resolve_stream(thread, stream, InCapture::Refused)?;
+        self.refuse_unsafe_call(thread)
+            .map(|()| self.outstanding_on(stream))
+    }
+
+    /// `cuStreamSynchronize`.
+    pub fn stream_synchronize(&mut self, thread: ThreadId, stream: Stream) -> Result<Wait> {
+        let awaited = self.outstanding(thread, stream)?;
+        Ok(self.synchronize(&awaited))
+    }
+
+    /// `cuStreamQuery`.
+    pub fn stream_query(&mut self, thread: ThreadId, stream: Stream) -> Result<()> {
+        let awaited = self.outstanding(thread, stream)?;
+        self.host_query(&awaited)
+    }
+
+    /// `cuLaunchHostFunc`. Later work on the stream is held until the function returns.
+    pub fn launch_host_function(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        function: HostFunction,
+    ) -> Result<()> {
+        let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
+        self.enqueue(thread, stream, Work::Host(function), None)
+            .map(drop)
+    }
+}

@@ -1,0 +1,66 @@
+//! The model behind the C interfaces of libcuda, libcudart and NVML.
+//!
+//! `driver-mock` builds a shared library from [`export!`]. A process that loads it leaves
+//! [`records`] for whoever started that process. No rule of CUDA is here: a body unpacks its
+//! arguments and asks the model.
+
+pub mod faults;
+#[cfg(native)]
+#[doc(hidden)]
+pub mod native;
+pub mod records;
+
+/// Names the number of devices that a process sees; one if unset.
+pub const DEVICES_VARIABLE: &str = "CTXCHECK_MOCK_DEVICES";
+
+/// If set, every call that a finding could point back at keeps its whole stack.
+pub const BACKTRACE_VARIABLE: &str = "CTXCHECK_MOCK_BACKTRACE";
+
+/// The most devices that the libraries offer.
+pub const MAX_DEVICES: usize = 64;
+
+/// Every symbol of NVIDIA's that the libraries export.
+pub static SYMBOLS: &[Symbol] = include!(concat!(env!("OUT_DIR"), "/symbols.rs"));
+
+/// Which of NVIDIA's interfaces a symbol belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Api {
+    /// libcuda.
+    Driver,
+    /// libcudart.
+    Runtime,
+    /// libnvidia-ml.
+    Nvml,
+}
+
+/// What the runtime sets up before it runs a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Needs {
+    Nothing,
+    Init,
+    Context,
+}
+
+/// An exported function.
+#[derive(Debug)]
+#[cfg_attr(not(native), allow(dead_code))]
+pub struct Symbol {
+    /// Its full name, such as `cuMemcpyHtoD_v2_ptds`.
+    pub name: &'static str,
+    /// The interface that it belongs to.
+    pub api: Api,
+    /// Whether it does anything but return not-supported.
+    pub modelled: bool,
+    call: &'static str,
+    since: u32,
+    per_thread: bool,
+    needs: Needs,
+}
+
+impl Symbol {
+    /// The name by which source code calls it, such as `cuMemcpyHtoD`.
+    pub fn call(&self) -> &'static str {
+        self.call
+    }
+}

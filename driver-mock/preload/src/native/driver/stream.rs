@@ -1,0 +1,91 @@
+//! Streams and host functions.
+
+use crate::native::call::Call;
+use crate::native::pointers::Out;
+use crate::native::{Result, process, valid};
+use model::{Context, Device, Event, InCapture, Status, Stream};
+
+pub fn create(call: &Call, out: Out<Stream>, flags: u32) -> Result {
+    create_with_priority(call, out, flags, 0)
+}
+
+pub fn create_blocking(call: &Call, out: Out<Stream>) -> Result {
+    create(call, out, 0)
+}
+
+pub fn create_with_priority(call: &Call, out: Out<Stream>, flags: u32, priority: i32) -> Result {
+    out.fill(|| call.model(|m, t| m.stream_create(t, flags, priority)))
+}
+
+pub fn destroy(call: &Call, stream: Stream) -> Result {
+    call.wait(|m, t| m.stream_destroy(t, stream))
+}
+
+pub fn flags(call: &Call, stream: Stream, out: Out<u32>) -> Result {
+    out.fill(|| call.model(|m, t| m.stream_flags(t, call.stream(stream))))
+}
+
+pub fn priority(call: &Call, stream: Stream, out: Out<i32>) -> Result {
+    out.fill(|| call.model(|m, t| m.stream_priority(t, call.stream(stream))))
+}
+
+pub fn id(call: &Call, stream: Stream, out: Out<u64>) -> Result {
+    out.fill(|| call.model(|m, t| m.stream_id(t, call.stream(stream))))
+}
+
+pub fn context(call: &Call, stream: Stream, out: Out<Context>) -> Result {
+    out.fill(|| call.model(|m, t| m.stream_context(t, call.stream(stream))))
+}
+
+/// There are no green contexts.
+pub fn context_v2(call: &Call, stream: Stream, out: Out<Context>, green: Out<usize>) -> Result {
+    context(call, stream, out)?;
+    green.offer(0);
+    Ok(())
+}
+
+pub fn device(call: &Call, stream: Stream, out: Out<Device>) -> Result {
+    call.model(|m, t| {
+        let context = m.stream_context_unchecked(t, call.stream(stream))?;
+        out.set(m.device_of(context).ok_or(Status::INVALID_CONTEXT)?)
+    })
+}
+
+pub fn query(call: &Call, stream: Stream) -> Result {
+    call.model(|m, t| m.stream_query(t, call.stream(stream)))
+}
+
+pub fn synchronize(call: &Call, stream: Stream) -> Result {
+    call.wait(|m, t| m.stream_synchronize(t, call.stream(stream)))
+}
+
+pub fn wait_event(call: &Call, stream: Stream, event: Event, flags: u32) -> Result {
+    super::event::check_flags(call, stream, flags)?;
+    call.queue(stream, |m, t, s| m.stream_wait_event(t, s, event))
+}
+
+pub fn launch_host_function(
+    call: &Call,
+    stream: Stream,
+    function: Option<extern "C" fn(usize)>,
+    data: usize,
+) -> Result {
+    let function = function.ok_or(Status::INVALID_VALUE)?;
+    let function = process::host_function(move || function(data));
+    call.queue(stream, |m, t, s| m.launch_host_function(t, s, function))
+}
+
+pub fn add_callback(
+    call: &Call,
+    stream: Stream,
+    callback: Option<extern "C" fn(Stream, u32, usize)>,
+    data: usize,
+    flags: u32,
+) -> Result {
+    valid(flags == 0)?;
+    // Measured: unlike a host function, a callback cannot be captured.
+    call.model(|m, t| m.stream_check(t, call.stream(stream), InCapture::Refused))?;
+    let callback = callback.ok_or(Status::INVALID_VALUE)?;
+    let function = process::host_function(move || callback(stream, Status::SUCCESS.0, data));
+    call.queue(stream, |m, t, s| m.launch_host_function(t, s, function))
+}

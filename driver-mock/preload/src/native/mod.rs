@@ -1,0 +1,28 @@
+//! What runs inside a process that has loaded the libraries.
+//!
+//! To model another call, write its body under `driver/` or `runtime/` and name it in the call's
+//! row under `symbols/`. A body takes the [`call::Call`], then the C arguments in order.
+
+mod call;
+mod declare;
+mod driver;
+pub mod export;
+mod injector;
+mod nvml;
+mod observer;
+mod pointers;
+mod process;
+mod python;
+mod recorder;
+mod reporter;
+mod runtime;
+mod shim;
+mod stacks;
+mod system;
+
+type Result<T = ()> = model::Result<T>;
+
+/// Fails with invalid-value unless `holds`.
+fn valid(holds: bool) -> Result {
+    holds.then_some(()).ok_or(model::Status::INVALID_VALUE)
+}

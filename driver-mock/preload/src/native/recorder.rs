@@ -1,0 +1,59 @@
+//! Writes this process's share of the run's records.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::system;
+use crate::records::{self, Counter, Record};
+use model::Model;
+
+static FOLDER: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::var_os(records::VARIABLE).map(PathBuf::from));
+
+static COUNTS: LazyLock<&[AtomicU64]> = LazyLock::new(|| {
+    let file = FOLDER.as_ref().map(|it| it.join(records::COUNTS_FILE));
+    let counts = file.and_then(|file| system::map_counts(&file, Counter::slots()));
+    counts.unwrap_or_default()
+});
+
+pub fn open() {
+    LazyLock::force(&COUNTS);
+}
+
+pub fn add(counter: Counter, amount: u64) {
+    if let Some(count) = COUNTS.get(counter.slot()) {
+        count.fetch_add(amount, Relaxed);
+    }
+}
+
+/// Adds the kernels that are new since the last time.
+pub fn count_kernels(model: &Model) {
+    static COUNTED: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
+    let accesses = model.kernel_counts();
+    let totals = [
+        (Counter::Kernels, model.kernels_launched()),
+        (Counter::DeclaredKernels, accesses.declared),
+        (Counter::InferredKernels, accesses.inferred),
+        (Counter::UnknownKernels, accesses.unknown),
+    ];
+    for ((counter, total), counted) in totals.into_iter().zip(&COUNTED) {
+        if total > counted.load(Relaxed) {
+            add(counter, total - counted.load(Relaxed));
+            counted.store(total, Relaxed);
+        }
+    }
+}
+
+/// Appends a record at once. If that fails, stderr gets it, and the run learns that one is lost.
+pub fn write(record: &Record) {
+    use std::io::Write;
+    if let Some(Err(error)) = FOLDER.as_ref().map(|it| records::append(it, record)) {
+        add(Counter::LostRecords, 1);
+        let _ = writeln!(
+            std::io::stderr(),
+            "ctxcheck: cannot record this ({error}): {record:?}"
+        );
+    }
+}
