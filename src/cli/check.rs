@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Refusal;
+use super::CommandError;
 use super::output::Output;
 use super::subject::SubjectFlags;
 
@@ -69,7 +69,7 @@ fn keep_freed_memory() {
     }
 }
 
-pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
+pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     keep_freed_memory();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut check = arguments.flags.checks()?(&arguments.subject)?

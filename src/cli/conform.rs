@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 
-use super::Refusal;
+use super::CommandError;
 use super::output::Output;
-use crate::conform::{self, Conform, Plan};
+use crate::conform::{self, Conform, RecordOptions};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -46,7 +46,7 @@ pub(super) struct Arguments {
     worker: bool,
 }
 
-pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
+pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     if arguments.worker {
         conform::serve();
         return Ok(ExitCode::SUCCESS);
@@ -75,7 +75,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
                 .seconds
                 .map(|seconds| Duration::from_secs(seconds.into()));
             conform.with_gpu(
-                Plan {
+                RecordOptions {
                     seed,
                     cases: arguments.cases,
                     time,

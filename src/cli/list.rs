@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{Refusal, output};
+use super::{CommandError, output};
 use crate::finding::Kind;
 use crate::subject::process::LIBRARIES;
 use crate::subject::registry::BUILT_IN;
@@ -10,7 +10,7 @@ use crate::subject::registry::BUILT_IN;
 #[derive(clap::Args)]
 pub(super) struct Arguments {}
 
-pub(super) fn execute(_: &Arguments) -> Result<ExitCode, Refusal> {
+pub(super) fn execute(_: &Arguments) -> Result<ExitCode, CommandError> {
     let mut text = String::from("Subjects:\n");
     for subject in BUILT_IN {
         text += &format!("  {:38} {}\n", subject.name, subject.summary);

@@ -19,7 +19,7 @@ use crate::report::{Verdict, printable};
 use crate::subject::process::cudarc;
 
 /// Why a command could not check: one line for stderr, and exit code 2.
-type Refusal = Box<dyn std::error::Error>;
+type CommandError = Box<dyn std::error::Error>;
 
 /// Finds wrong-device, wrong-stream and leaked-context bugs in CUDA host code, without a GPU.
 #[derive(Parser)]
@@ -32,7 +32,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Search for a library's faults with generated programs
+    /// Search for a library's bugs with generated programs
     Check(check::Arguments),
     /// Run saved or hand-written programs
     Replay(replay::Arguments),
@@ -66,12 +66,12 @@ pub fn main() -> ExitCode {
         Command::List(arguments) => list::execute(&arguments),
         Command::HostCudarc => cudarc::serve().map(|()| ExitCode::SUCCESS),
     };
-    result.unwrap_or_else(|refusal| {
+    result.unwrap_or_else(|error| {
         // With stderr gone there is nobody left to tell.
         let _ = writeln!(
             std::io::stderr(),
             "error: {}",
-            printable(&refusal.to_string())
+            printable(&error.to_string())
         );
         Verdict::Unchecked.exit_code().into()
     })

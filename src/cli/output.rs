@@ -4,7 +4,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::{Refusal, one_of};
+use super::{CommandError, one_of};
 use crate::report::{Format, Report, printable};
 
 const FORMATS: &[(&str, Format)] = &[
@@ -66,7 +66,7 @@ fn save(path: &Path, text: &str) -> Result<(), String> {
 }
 
 /// A reader that stops early, as `head` does, is no error.
-pub(super) fn write(mut to: impl Write, text: &str) -> Result<(), Refusal> {
+pub(super) fn write(mut to: impl Write, text: &str) -> Result<(), CommandError> {
     match to.write_all(text.as_bytes()).and_then(|()| to.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(format!("cannot write the output: {error}").into())

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Refusal;
+use super::CommandError;
 use crate::finding::{Kind, Policy, Severity, Suppressions};
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub(super) struct PolicyFlags {
 }
 
 impl PolicyFlags {
-    pub(super) fn load(&self) -> Result<Policy, Refusal> {
+    pub(super) fn load(&self) -> Result<Policy, CommandError> {
         if let Some(kind) = self.deny.iter().find(|kind| self.allow.contains(kind)) {
             return Err(format!("`{kind}` is given to both --deny and --allow").into());
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Refusal;
+use super::CommandError;
 use super::output::Output;
 use super::subject::SubjectFlags;
 use crate::Error;
@@ -28,7 +28,7 @@ pub(super) struct Arguments {
     output: Output,
 }
 
-pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
+pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     let check = arguments.flags.checks()?;
     let report = replay_files(&arguments.paths, arguments.scripts.as_deref(), |named| {
         match (&arguments.subject, named) {

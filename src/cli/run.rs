@@ -8,7 +8,7 @@ use driver_mock::abi::faults::{self, Fault};
 use driver_mock::abi::records::Records;
 use driver_mock::abi::{BACKTRACE_VARIABLE, MAX_DEVICES};
 
-use super::Refusal;
+use super::CommandError;
 use super::output::Output;
 use super::policy::PolicyFlags;
 use crate::dropin::{DropIn, allow_ctrl_c, findings, run_forwarding_signals};
@@ -52,7 +52,7 @@ fn fault(text: &str) -> Result<Fault, String> {
     })
 }
 
-pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, Refusal> {
+pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     let policy = arguments.policy.load()?;
     let mock = DropIn::new(arguments.devices)?;
     let (program, rest) = arguments.command.split_first().ok_or("name a command")?;

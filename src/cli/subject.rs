@@ -10,7 +10,7 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 use super::policy::PolicyFlags;
-use super::{Refusal, one_of};
+use super::{CommandError, one_of};
 use crate::runner::Settings;
 use crate::{Backend, Check, Error};
 
@@ -40,7 +40,7 @@ pub(super) struct SubjectFlags {
 
 impl SubjectFlags {
     /// Gives the check for a subject's name. All such checks stop at the same Ctrl-C.
-    pub(super) fn checks(&self) -> Result<impl Fn(&str) -> Result<Check, Error>, Refusal> {
+    pub(super) fn checks(&self) -> Result<impl Fn(&str) -> Result<Check, Error>, CommandError> {
         let (policy, interrupted) = (Arc::new(self.policy.load()?), watch_for_interrupts()?);
         Ok(move |name: &str| {
             let mut check = Check::named_or_adapted(name)?.backend(self.backend);

@@ -8,7 +8,7 @@ use Group as G;
 use Object::*;
 use Param::*;
 
-/// A kind of thing that a program names.
+/// A kind of object that a program names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Object {
     Context,
@@ -114,16 +114,16 @@ pub(super) enum Group {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Call {
+pub(super) struct CallSpec {
     /// A symbol of libcuda, or one of the worker's own steps.
     pub name: &'static str,
     pub group: Group,
     pub params: &'static [Param],
 }
 
-impl Call {
+impl CallSpec {
     pub(super) fn named(name: &str) -> Option<&'static Self> {
-        static INDEX: LazyLock<HashMap<String, &Call>> = LazyLock::new(|| {
+        static INDEX: LazyLock<HashMap<String, &CallSpec>> = LazyLock::new(|| {
             CALLS
                 .iter()
                 .map(|call| (call.name.to_lowercase(), call))
@@ -180,8 +180,8 @@ const FROM_ANY: Param = Reads(Side::Either);
 
 macro_rules! calls {
     ($($group:ident { $($name:ident($($param:expr),*);)* })*) => {
-        pub(super) static CALLS: &[Call] = &[$($(
-            Call { name: stringify!($name), group: G::$group, params: &[$($param),*] },
+        pub(super) static CALLS: &[CallSpec] = &[$($(
+            CallSpec { name: stringify!($name), group: G::$group, params: &[$($param),*] },
         )*)*];
     };
 }
@@ -189,7 +189,7 @@ macro_rules! calls {
 calls! {
     Placed {
         cuInit(Number(&[0], &[1]));
-        // A host function holds its stream until the next `release`.
+        // A host function blocks its stream until the next `release`.
         cuLaunchHostFunc(STREAM, Implied(Constant::HostFunction), TICKET);
         cuStreamAddCallback(STREAM, Implied(Constant::Callback), TICKET, NO_FLAGS);
         release();

@@ -27,7 +27,7 @@ impl Difference {
         self.program.last().expect("a difference has a step")
     }
 
-    /// Differences with the same signature are taken for one fault.
+    /// Differences with the same signature are taken for one bug.
     pub(super) fn signature(&self) -> (&'static str, String, String) {
         let without_names = |answer: &str| answer.replace(|c: char| c.is_ascii_digit(), "");
         (
@@ -37,14 +37,14 @@ impl Difference {
         )
     }
 
-    /// Deletes runs of steps, then single ones, while `compare` still finds the same fault. Any
+    /// Deletes runs of steps, then single ones, while `compare` still finds the same bug. Any
     /// part of a program is a program, since a step that names nothing is skipped.
     pub(super) fn shrink<E>(
         mut self,
         mut compare: impl FnMut(&[Step]) -> Result<Option<Self>, E>,
-        most_attempts: usize,
+        max_attempts: usize,
     ) -> Result<Self, E> {
-        let mut attempts = 0..most_attempts;
+        let mut attempts = 0..max_attempts;
         let mut run = self.program.len().div_ceil(2);
         loop {
             let (before, mut start) = (self.program.len(), 0);

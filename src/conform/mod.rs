@@ -6,10 +6,10 @@
 mod calls;
 mod difference;
 mod generate;
+mod record;
 mod recording;
 mod runner;
 mod step;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -24,21 +24,21 @@ use crate::dropin::DropIn;
 use crate::report::Report;
 use crate::runner::plural;
 use difference::Difference;
+pub(crate) use record::RecordOptions;
+use record::RecordingRun;
 use recording::Recording;
-use runner::{Driver, Runner};
+use runner::{ProgramRunner, WorkerConfig};
 use step::{Step, needs_own_process};
-pub(crate) use survey::Plan;
-use survey::Survey;
 pub(crate) use worker::serve;
 
 /// A thinned recording keeps each outcome of each call this often.
 const OCCURRENCES: u64 = 20;
 /// Only so many differences are shrunk, as each try costs GPU time.
-const MOST_SHRUNK: usize = 5;
+const MAX_SHRUNK: usize = 5;
 /// Shrinking one difference asks the GPU at most this often.
-const MOST_ATTEMPTS: usize = 300;
+const MAX_ATTEMPTS: usize = 300;
 /// Each try of a program with a process of its own makes contexts.
-const MOST_COSTLY_ATTEMPTS: usize = 12;
+const MAX_COSTLY_ATTEMPTS: usize = 12;
 
 /// What both ways of comparing need.
 pub(crate) struct Conform<'a> {
@@ -52,7 +52,11 @@ pub(crate) struct Conform<'a> {
 
 impl Conform<'_> {
     /// Generates programs and compares the model with this machine's GPU.
-    pub(crate) fn with_gpu(&self, plan: Plan, record: Option<&Path>) -> Result<Report, String> {
+    pub(crate) fn with_gpu(
+        &self,
+        options: RecordOptions,
+        record: Option<&Path>,
+    ) -> Result<Report, String> {
         let gpu = self.gpu();
         let described = gpu.describe()?;
         let driver = described.strip_prefix(worker::REAL).ok_or(
@@ -60,19 +64,19 @@ impl Conform<'_> {
         )?;
         record.map(Recording::check_writable).transpose()?;
 
-        let survey = Survey::take(&gpu, self, plan, driver);
-        if survey.recording.programs.is_empty() {
-            return Err(survey
+        let run = RecordingRun::take(&gpu, self, options, driver);
+        if run.recording.programs.is_empty() {
+            return Err(run
                 .failures
                 .into_iter()
                 .next()
                 .unwrap_or("no program was run in time".into()));
         }
-        record.map(|path| survey.recording.save(path)).transpose()?;
+        record.map(|path| run.recording.save(path)).transpose()?;
         // Shrinking asks the GPU again, which a time limit leaves no room for.
-        let shrink_on = plan.time.is_none().then_some(&gpu);
-        let mut report = self.compare(&survey.recording, shrink_on, 2 * plan.cases)?;
-        survey.describe(&mut report);
+        let shrink_on = options.time.is_none().then_some(&gpu);
+        let mut report = self.compare(&run.recording, shrink_on, 2 * options.cases)?;
+        run.describe(&mut report);
         Ok(report)
     }
 
@@ -90,10 +94,10 @@ impl Conform<'_> {
         self.compare(&recording, None, recording.programs.len() as u64)
     }
 
-    fn gpu(&self) -> Driver {
+    fn gpu(&self) -> WorkerConfig {
         let visible = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_else(|_| "0".into());
         let first = visible.split(',').next().unwrap_or_default();
-        Driver {
+        WorkerConfig {
             executable: self.executable.clone(),
             environment: vec![("CUDA_VISIBLE_DEVICES", first.into())],
         }
@@ -102,14 +106,14 @@ impl Conform<'_> {
     /// Runs `task` on the items. A job ends at its first error, and the others go on.
     fn each<I: Sync, O: Send>(
         &self,
-        driver: &Driver,
+        driver: &WorkerConfig,
         items: &[I],
         runs: u64,
-        task: impl Fn(&mut Runner, &I) -> Result<O, String> + Sync,
+        task: impl Fn(&mut ProgramRunner, &I) -> Result<O, String> + Sync,
     ) -> BTreeMap<usize, Result<O, String>> {
         let next = AtomicUsize::new(0);
         let job = || {
-            let (mut runner, mut done) = (Runner::new(driver), Vec::new());
+            let (mut runner, mut done) = (ProgramRunner::new(driver), Vec::new());
             while !matches!(done.last(), Some((_, Err(_)))) {
                 let index = next.fetch_add(1, Ordering::Relaxed);
                 let Some(item) = items.get(index) else { break };
@@ -129,14 +133,14 @@ impl Conform<'_> {
     fn compare(
         &self,
         recording: &Recording,
-        gpu: Option<&Driver>,
+        gpu: Option<&WorkerConfig>,
         runs: u64,
     ) -> Result<Report, String> {
         // Its folder for records goes at once, so that Ctrl-C leaves nothing behind.
         let environment = DropIn::new(1)
             .map_err(|error| error.to_string())?
             .environment();
-        let mut model = Driver {
+        let mut model = WorkerConfig {
             executable: self.executable.clone(),
             environment,
         };
@@ -144,7 +148,7 @@ impl Conform<'_> {
         if !model.describe()?.starts_with(worker::MOCK) {
             return Err("the mock could not be put in front of this machine's driver".into());
         }
-        let differ = |runner: &mut Runner, expected: &[Step]| {
+        let differ = |runner: &mut ProgramRunner, expected: &[Step]| {
             Ok(Difference::between(expected, &runner.run(expected)?))
         };
         let differences = self.each(&model, &recording.programs, runs, |runner, (_, program)| {
@@ -153,7 +157,7 @@ impl Conform<'_> {
         let differences: Vec<_> = differences.into_values().collect::<Result<_, _>>()?;
 
         let mut report = Report::new("conform", format!("the model against {}", recording.driver));
-        let mut faults = BTreeMap::<_, Vec<_>>::new();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
         let mut agreed = 0;
         for ((name, program), difference) in recording.programs.iter().zip(differences) {
             let same = difference
@@ -164,21 +168,21 @@ impl Conform<'_> {
                 report.count("statuses", &recording::outcome(step).1, 1);
             }
             if let Some(found) = difference {
-                faults
+                groups
                     .entry(found.signature())
                     .or_default()
                     .push((name, found));
             }
         }
-        let mut faults: Vec<_> = faults.into_values().collect();
-        faults.sort_by_key(|alike| std::cmp::Reverse(alike.len()));
-        let mut runners = gpu.map(|gpu| (Runner::new(gpu), Runner::new(&model)));
-        for (rank, alike) in faults.iter().enumerate() {
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|alike| std::cmp::Reverse(alike.len()));
+        let mut runners = gpu.map(|gpu| (ProgramRunner::new(gpu), ProgramRunner::new(&model)));
+        for (rank, alike) in groups.iter().enumerate() {
             let (name, shortest) = alike
                 .iter()
                 .min_by_key(|(_, found)| found.program.len())
-                .expect("a fault was seen");
-            let mut finding = match runners.as_mut().filter(|_| rank < MOST_SHRUNK) {
+                .expect("a group is not empty");
+            let mut finding = match runners.as_mut().filter(|_| rank < MAX_SHRUNK) {
                 Some((gpu, model)) => {
                     let own = needs_own_process(&shortest.program);
                     let retry = |program: &[Step]| match gpu.ask(program)? {
@@ -188,9 +192,9 @@ impl Conform<'_> {
                     let shrunk = shortest.clone().shrink(
                         retry,
                         if own {
-                            MOST_COSTLY_ATTEMPTS
+                            MAX_COSTLY_ATTEMPTS
                         } else {
-                            MOST_ATTEMPTS
+                            MAX_ATTEMPTS
                         },
                     )?;
                     shrunk.finding(&format!(
@@ -203,7 +207,7 @@ impl Conform<'_> {
             finding.count = alike.len() as u64;
             report.findings.push(finding);
         }
-        let differing: usize = faults.iter().map(Vec::len).sum();
+        let differing: usize = groups.iter().map(Vec::len).sum();
         let programs = plural(recording.programs.len() as u64, "program");
         report.summary =
             format!("{agreed} driver calls agree, in {programs}, of which {differing} differ");

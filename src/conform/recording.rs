@@ -15,7 +15,7 @@ use crate::program::text::lines;
 
 const FORMAT: &str = "ctxcheck-recording";
 const VERSION: u32 = 1;
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Recording {
@@ -39,15 +39,15 @@ impl Recording {
     pub(super) fn load(path: &Path) -> Result<Self, String> {
         let read = || {
             let mut bytes = Vec::new();
-            File::open(path)?.take(MOST_BYTES).read_to_end(&mut bytes)?;
+            File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
             if bytes.starts_with(&[0x1f, 0x8b]) {
                 let packed = std::mem::take(&mut bytes);
                 MultiGzDecoder::new(&packed[..])
-                    .take(MOST_BYTES)
+                    .take(MAX_BYTES)
                     .read_to_end(&mut bytes)?;
             }
             match bytes.len() as u64 {
-                MOST_BYTES => Err(io::Error::other("larger than the limit of 1 GiB")),
+                MAX_BYTES => Err(io::Error::other("larger than the limit of 1 GiB")),
                 _ => Ok(bytes),
             }
         };

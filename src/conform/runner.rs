@@ -8,12 +8,12 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use driver_mock::abi::records;
 
 use super::step::{BLOCKED, LOST, Program, Step, needs_own_process};
-use super::worker::{DESCRIBE, FAILED, FIT};
+use super::worker::{DESCRIBE, FAILED, REUSABLE};
 use crate::dropin::end_with_this_thread;
 
 /// How to start a worker on a driver.
 #[derive(Clone)]
-pub(super) struct Driver {
+pub(super) struct WorkerConfig {
     pub executable: PathBuf,
     pub environment: Vec<(&'static str, OsString)>,
 }
@@ -24,8 +24,8 @@ struct Worker {
     output: BufReader<ChildStdout>,
 }
 
-impl Driver {
-    fn start(&self, for_held_streams: bool) -> Result<Worker, String> {
+impl WorkerConfig {
+    fn start(&self, for_blocked_streams: bool) -> Result<Worker, String> {
         let mut command = Command::new(&self.executable);
         command
             .args(["conform", "--worker"])
@@ -34,8 +34,8 @@ impl Driver {
             .env_remove(records::VARIABLE);
         end_with_this_thread(&mut command);
         // Streams that share a hardware queue, and code that loads at its first launch, wait for
-        // held streams that they have nothing to do with. But queues make contexts slow to make.
-        let (queues, copy_queues) = if for_held_streams {
+        // blocked streams that they have nothing to do with. But queues make contexts slow to make.
+        let (queues, copy_queues) = if for_blocked_streams {
             ("32", "8")
         } else {
             ("1", "1")
@@ -91,15 +91,15 @@ impl Drop for Worker {
 
 /// Runs programs one at a time, and keeps a worker for those that can share one. Use it on one
 /// thread, as a worker ends with the thread that started it.
-pub(super) struct Runner<'a> {
-    driver: &'a Driver,
+pub(super) struct ProgramRunner<'a> {
+    driver: &'a WorkerConfig,
     shared: Option<Worker>,
-    /// How many contexts its workers have made, to lend or in a step.
+    /// How many contexts its workers have made, to share or in a step.
     pub contexts: u64,
 }
 
-impl<'a> Runner<'a> {
-    pub(super) fn new(driver: &'a Driver) -> Self {
+impl<'a> ProgramRunner<'a> {
+    pub(super) fn new(driver: &'a WorkerConfig) -> Self {
         Self {
             driver,
             shared: None,
@@ -149,13 +149,13 @@ impl<'a> Runner<'a> {
             .filter(makes)
             .filter(|step| step.status() == "ok")
             .count() as u64;
-        if worker.line()?.as_deref() == Some(FIT) {
+        if worker.line()?.as_deref() == Some(REUSABLE) {
             self.shared = Some(worker);
         }
         Ok(answered)
     }
 
-    /// Asks with no answers in mind. Only time shows that a call is held, so a program where one
+    /// Asks with no answers in mind. Only time shows that a call is blocked, so a program where one
     /// was is run until two runs in a row agree. None if they never do.
     pub(super) fn ask(&mut self, program: &[Step]) -> Result<Option<Program>, String> {
         let blank = |step: &Step| Step {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::calls::{CALLS, Call, Param};
+use super::calls::{CALLS, CallSpec, Param};
 use crate::program::text::suggestion;
 
 /// The most threads that a program may use.
@@ -12,7 +12,7 @@ pub(super) const THREADS: usize = 3;
 pub(super) const SKIPPED: &str = "skipped";
 /// The answer of the step at which a worker crashed or hung. Later steps are dropped.
 pub(super) const LOST: &str = "crashed or hung";
-/// Starts the answer of a call that did not return until the held streams were released.
+/// Starts the answer of a call that did not return until the blocked streams were released.
 pub(super) const BLOCKED: &str = "blocked ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub(super) enum Argument {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Step {
     pub thread: usize,
-    pub call: &'static Call,
+    pub call: &'static CallSpec,
     pub arguments: Vec<Argument>,
     /// What a driver answered: a status, then each value. Empty until it has been run.
     pub answer: String,
@@ -38,7 +38,7 @@ pub(super) struct Step {
 pub(super) type Program = Vec<Step>;
 
 /// Whether a program starts before `cuInit`, in a process of its own. Others share a process,
-/// and are lent the contexts `primary` and `spare`, since a context takes 170 ms to make.
+/// and with it the contexts `primary` and `spare`, since a context takes 170 ms to make.
 pub(super) fn needs_own_process(program: &[Step]) -> bool {
     program.iter().any(|step| step.call.name == "cuInit")
 }
@@ -108,7 +108,7 @@ impl FromStr for Step {
         })?;
         let mut words = rest.split_whitespace();
         let name = words.next().unwrap_or_default();
-        let call = Call::named(name).ok_or_else(|| {
+        let call = CallSpec::named(name).ok_or_else(|| {
             let hint = suggestion(name, CALLS.iter().map(|call| call.name));
             format!("`{name}` is not a call that programs can make{hint}")
         })?;

@@ -1,6 +1,6 @@
 //! Which steps make sense. No library can survive just anything, so foreign code has rules too.
 
-use super::{ContextId, Contract, Entry, Options, ScopeKind, Taken, Thing};
+use super::{ContextId, Contract, Entry, ObjectKind, Options, ScopeKind, Taken};
 use crate::program::{
     Action, Declaration, Foreign, Line, Name, Object, Place, Program, Step, Target, limits,
 };
@@ -8,7 +8,7 @@ use crate::program::{
 /// Why a line cannot be run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Invalid {
-    /// The name at fault, if one is.
+    /// The name that is wrong, if one is.
     pub(crate) name: Option<Name>,
     pub(crate) cause: String,
 }
@@ -29,7 +29,7 @@ impl Contract {
     /// Checks a whole program, as if each step succeeded.
     pub(crate) fn validate(program: &Program, options: Options) -> Result<(), (Line, Invalid)> {
         let mut first = Ok(());
-        Self::rehearse(program, options, |line, invalid| {
+        Self::dry_run(program, options, |line, invalid| {
             if first.is_ok() {
                 first = Err((line, invalid));
             }
@@ -55,7 +55,7 @@ impl Contract {
 
     fn without_invalid_lines(mut program: Program, options: Options) -> Program {
         let mut invalid = Vec::new();
-        Self::rehearse(&program, options, |line, _| invalid.push(line));
+        Self::dry_run(&program, options, |line, _| invalid.push(line));
         for line in invalid.into_iter().rev() {
             match line {
                 Line::Declaration(index) => drop(program.declarations.remove(index)),
@@ -65,7 +65,7 @@ impl Contract {
         program
     }
 
-    fn rehearse(program: &Program, options: Options, mut refused: impl FnMut(Line, Invalid)) {
+    fn dry_run(program: &Program, options: Options, mut refused: impl FnMut(Line, Invalid)) {
         let mut contract = Self::new(options);
         for (index, made) in program.declarations.iter().enumerate() {
             match contract.admit_object(made) {
@@ -92,8 +92,8 @@ impl Contract {
             return refuse(format!("scopes nest at most {} deep", limits::NESTING));
         }
         match &step.action {
-            Action::With(Target::Named(name)) => match self.held_object(*name)?.thing {
-                Thing::Scope(target) => self.admit_target(target),
+            Action::With(Target::Named(name)) => match self.live_object(*name)?.kind {
+                ObjectKind::Scope(target) => self.admit_target(target),
                 _ => self.admit_target(Target::Named(*name)),
             },
             Action::Use(target) | Action::With(target) | Action::Push(target) => {
@@ -124,15 +124,15 @@ impl Contract {
             Action::Work(None) if state.top().is_none() => {
                 refuse(format!("{thread} has no context, and so no current stream"))
             }
-            Action::Work(Some(name)) => match self.held_object(*name)?.thing {
-                Thing::Stream(_) => Ok(()),
+            Action::Work(Some(name)) => match self.live_object(*name)?.kind {
+                ObjectKind::Stream(_) => Ok(()),
                 _ => about(*name, "is not a stream"),
             },
             Action::Call {
                 arguments, result, ..
             } => {
                 for &name in arguments {
-                    if !matches!(self.held_object(name)?.thing, Thing::MadeBy(_)) {
+                    if !matches!(self.live_object(name)?.kind, ObjectKind::MadeBy(_)) {
                         return about(name, "was not made by a `call`");
                     }
                 }
@@ -148,8 +148,8 @@ impl Contract {
                 refuse(format!("foreign code has not retained {gpu}"))
             }
             Action::Foreign(Foreign::Release(gpu)) => {
-                let obstacle = self.foreign_obstacle(ContextId::Primary(*gpu));
-                obstacle.map_or(Ok(()), |why| {
+                let blocker = self.foreign_context_blocker(ContextId::Primary(*gpu));
+                blocker.map_or(Ok(()), |why| {
                     refuse(format!("foreign code may not release {gpu}: {why}"))
                 })
             }
@@ -173,8 +173,8 @@ impl Contract {
         }
     }
 
-    pub(super) fn held_object(&self, name: Name) -> Admitted<&Entry> {
-        match self.held.get(&name) {
+    pub(super) fn live_object(&self, name: Name) -> Admitted<&Entry> {
+        match self.live.get(&name) {
             Some(entry) => Ok(entry),
             None if self.dropped.contains_key(&name) => about(name, "has been dropped"),
             None => about(name, "has not been declared or made"),
@@ -185,10 +185,10 @@ impl Contract {
         match target {
             Target::Device(_) => Ok(()),
             Target::Legacy(place) | Target::PerThread(place) => self.admit_place(place, false),
-            Target::Named(name) => match self.held_object(name)?.thing {
-                Thing::MadeBy(_) => about(name, "is neither a stream nor a context"),
-                Thing::Scope(_) => about(name, "is a scope object, which only `with` takes"),
-                Thing::Stream(_) | Thing::Context(_) => Ok(()),
+            Target::Named(name) => match self.live_object(name)?.kind {
+                ObjectKind::MadeBy(_) => about(name, "is neither a stream nor a context"),
+                ObjectKind::Scope(_) => about(name, "is a scope object, which only `with` takes"),
+                ObjectKind::Stream(_) | ObjectKind::Context(_) => Ok(()),
             },
         }
     }
@@ -197,28 +197,28 @@ impl Contract {
         let Place::Context(name) = place else {
             return Ok(());
         };
-        let entry = self.held_object(name)?;
-        match entry.thing {
+        let entry = self.live_object(name)?;
+        match entry.kind {
             // The subject could not know for how long foreign code needs it.
-            Thing::Context(_) if by_foreign_code && !entry.foreign => about(
+            ObjectKind::Context(_) if by_foreign_code && !entry.foreign => about(
                 name,
                 "is the subject's: foreign code uses only foreign and primary contexts",
             ),
-            Thing::Context(_) => Ok(()),
+            ObjectKind::Context(_) => Ok(()),
             _ => about(name, "is not a context"),
         }
     }
 
     fn admit_drop(&self, name: Name) -> Admitted {
-        let entry = self.held_object(name)?;
-        let obstacle = match entry.thing {
-            Thing::Context(gpu) if entry.foreign => {
-                self.foreign_obstacle(ContextId::Named(name, gpu))
+        let entry = self.live_object(name)?;
+        let blocker = match entry.kind {
+            ObjectKind::Context(gpu) if entry.foreign => {
+                self.foreign_context_blocker(ContextId::Named(name, gpu))
             }
-            Thing::Stream(_) if entry.foreign => self.foreign_stream_obstacle(name),
+            ObjectKind::Stream(_) if entry.foreign => self.foreign_stream_blocker(name),
             _ => None,
         };
-        obstacle.map_or(Ok(()), |why| {
+        blocker.map_or(Ok(()), |why| {
             about(
                 name,
                 &format!("is foreign, and may not be destroyed: {why}"),

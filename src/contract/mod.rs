@@ -33,7 +33,9 @@ use std::collections::BTreeMap;
 
 pub use options::Options;
 pub(crate) use rule::Rule;
-pub(crate) use state::{Chosen, ContextId, Entry, ScopeKind, StreamId, Thing, ThreadState};
+pub(crate) use state::{
+    ContextId, CurrentStream, Entry, ObjectKind, ScopeKind, StreamId, ThreadState,
+};
 
 use crate::program::{
     Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Step, Target, Thread,
@@ -55,7 +57,7 @@ pub(crate) struct Contract {
     threads: BTreeMap<Thread, ThreadState>,
     /// The state of any other thread.
     new_thread: ThreadState,
-    held: BTreeMap<Name, Entry>,
+    live: BTreeMap<Name, Entry>,
     /// Kept apart, so that a long program does not search all that it ever made.
     dropped: BTreeMap<Name, Entry>,
     /// The primary contexts that foreign code has retained.
@@ -88,12 +90,12 @@ impl Contract {
     }
 
     pub(crate) fn object(&self, name: Name) -> Option<&Entry> {
-        self.held.get(&name).or_else(|| self.dropped.get(&name))
+        self.live.get(&name).or_else(|| self.dropped.get(&name))
     }
 
     /// The objects that the program has made and not dropped.
-    pub(crate) fn held(&self) -> impl Iterator<Item = (Name, &Entry)> {
-        self.held.iter().map(|(name, entry)| (*name, entry))
+    pub(crate) fn live_objects(&self) -> impl Iterator<Item = (Name, &Entry)> {
+        self.live.iter().map(|(name, entry)| (*name, entry))
     }
 
     /// The context that a place means, to the subject or to foreign code.
@@ -101,8 +103,8 @@ impl Contract {
         match place {
             Place::Device(gpu) if self.options.private_contexts && !foreign => ContextId::Own(gpu),
             Place::Device(gpu) => ContextId::Primary(gpu),
-            Place::Context(name) => match self.object(name).map(|entry| entry.thing) {
-                Some(Thing::Context(gpu)) => ContextId::Named(name, gpu),
+            Place::Context(name) => match self.object(name).map(|entry| entry.kind) {
+                Some(ObjectKind::Context(gpu)) => ContextId::Named(name, gpu),
                 _ => unreachable!("an admitted step names only contexts as places"),
             },
         }
@@ -114,9 +116,9 @@ impl Contract {
             Target::Device(gpu) => (Place::Device(gpu), None),
             Target::Legacy(place) => (place, Some(StreamId::Legacy)),
             Target::PerThread(place) => (place, Some(StreamId::PerThread)),
-            Target::Named(name) => match self.object(name).map(|entry| entry.thing) {
-                Some(Thing::Stream(context)) => return (context, Some(StreamId::Named(name))),
-                Some(Thing::Scope(inner)) => return self.resolve(inner),
+            Target::Named(name) => match self.object(name).map(|entry| entry.kind) {
+                Some(ObjectKind::Stream(context)) => return (context, Some(StreamId::Named(name))),
+                Some(ObjectKind::Scope(inner)) => return self.resolve(inner),
                 _ => (Place::Context(name), None),
             },
         };
@@ -146,19 +148,21 @@ impl Contract {
             return false;
         };
         self.object(name)
-            .is_some_and(|entry| matches!(entry.thing, Thing::Scope(_)))
+            .is_some_and(|entry| matches!(entry.kind, ObjectKind::Scope(_)))
     }
 
     /// Makes an admitted object. `by` is the thread under test that made it, if any.
     pub(crate) fn declare(&mut self, made: &Declaration, by: Option<Thread>) {
-        let thing = match made.object {
-            Object::Context(gpu) => Thing::Context(gpu),
-            Object::Scope(target) => Thing::Scope(target),
-            Object::Stream { place, .. } if made.foreign => Thing::Stream(self.name_raw(place)),
-            Object::Stream { place, .. } => Thing::Stream(self.context_at(place, false)),
+        let kind = match made.object {
+            Object::Context(gpu) => ObjectKind::Context(gpu),
+            Object::Scope(target) => ObjectKind::Scope(target),
+            Object::Stream { place, .. } if made.foreign => {
+                ObjectKind::Stream(self.name_raw(place))
+            }
+            Object::Stream { place, .. } => ObjectKind::Stream(self.context_at(place, false)),
         };
-        let entry = Entry::new(thing, made.foreign, by);
-        self.held.insert(made.name, entry);
+        let entry = Entry::new(kind, made.foreign, by);
+        self.live.insert(made.name, entry);
     }
 
     /// Foreign code retains a primary context when it first names it.
@@ -186,7 +190,7 @@ impl Contract {
             (Action::Pop, _) if !self.forbids(step) => self.thread_mut(thread).pop(),
             (Action::Drop(name), _) => {
                 self.thread_mut(thread);
-                self.dropped.extend(self.held.remove_entry(name));
+                self.dropped.extend(self.live.remove_entry(name));
             }
             (_, Taken::Failed) => drop(self.thread_mut(thread)),
             (action, Taken::Done) => self.succeed(index, thread, action),
@@ -205,8 +209,8 @@ impl Contract {
                 result: Some(name),
                 ..
             } => {
-                let entry = Entry::new(Thing::MadeBy(operation), false, Some(thread));
-                self.held.insert(name, entry);
+                let entry = Entry::new(ObjectKind::MadeBy(operation), false, Some(thread));
+                self.live.insert(name, entry);
             }
             Action::Routing(ref step) => self.take_routes(thread, step),
             Action::Start(started) => drop(self.thread_mut(started)),
@@ -240,7 +244,7 @@ impl Contract {
             state.replace_top(context);
         }
         if let Some(stream) = stream {
-            state.set_stream(Chosen {
+            state.set_stream(CurrentStream {
                 context,
                 stream,
                 step: Some(step),

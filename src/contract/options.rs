@@ -1,6 +1,6 @@
 //! Where libraries rightly differ, and what each difference allows.
 
-use super::{Chosen, ContextId, Contract, StreamId};
+use super::{ContextId, Contract, CurrentStream, StreamId};
 use crate::program::{Action, Foreign, Gpu, Object, Step, text};
 
 macro_rules! options {
@@ -76,7 +76,7 @@ impl Contract {
     }
 
     /// Whether the subject may refuse the step, though it need not.
-    pub(crate) fn excuses(&self, step: &Step) -> bool {
+    pub(crate) fn may_refuse(&self, step: &Step) -> bool {
         self.options.refuses_private_contexts && {
             let top = self.thread(step.thread).top();
             step.action.calls_subject() && !matches!(top, None | Some(ContextId::Primary(_)))
@@ -84,7 +84,7 @@ impl Contract {
     }
 
     /// Whether the options leave the state after the step unknown, so that it must be skipped.
-    pub(crate) fn leaves_open(&self, step: &Step) -> bool {
+    pub(crate) fn is_unspecified(&self, step: &Step) -> bool {
         let state = self.thread(step.thread);
         let in_private = || !matches!(state.top(), None | Some(ContextId::Primary(_)));
         match step.action {
@@ -98,7 +98,7 @@ impl Contract {
                 self.options.by_device && is_stream && !made.foreign && in_private()
             }
             Action::Work(_) | Action::Call { .. } => {
-                let is_named = |chosen: Chosen| matches!(chosen.stream, StreamId::Named(_));
+                let is_named = |chosen: CurrentStream| matches!(chosen.stream, StreamId::Named(_));
                 self.options.by_device && in_private() && state.stream().is_some_and(is_named)
             }
             _ => false,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::admit::{Admitted, about, refuse};
-use super::{Chosen, ContextId, Contract, Rule, Thing};
+use super::{ContextId, Contract, CurrentStream, ObjectKind, Rule};
 use crate::program::{Gpu, Name, Op, OpKind, Place, Routing, Thread, Verb};
 
 /// One of a device's streams for routed operations.
@@ -130,7 +130,7 @@ fn misnamed_event(ops: &[Op]) -> Option<String> {
 
 impl Contract {
     /// The context and stream that an NPP context must stand for, if the step is to succeed.
-    pub(crate) fn npp_stream(&self, thread: Thread, asked: Option<Gpu>) -> Option<Chosen> {
+    pub(crate) fn npp_stream(&self, thread: Thread, asked: Option<Gpu>) -> Option<CurrentStream> {
         let state = self.thread(thread);
         let current = state
             .top()
@@ -150,14 +150,14 @@ impl Contract {
     }
 
     fn context_of(&self, stream: Name) -> Option<ContextId> {
-        match self.object(stream)?.thing {
-            Thing::Stream(context) => Some(context),
+        match self.object(stream)?.kind {
+            ObjectKind::Stream(context) => Some(context),
             _ => None,
         }
     }
 
-    fn held_stream(&self, name: Name) -> Admitted<ContextId> {
-        self.held_object(name)?;
+    fn live_stream(&self, name: Name) -> Admitted<ContextId> {
+        self.live_object(name)?;
         self.context_of(name)
             .map_or_else(|| about(name, "is not a stream"), Ok)
     }
@@ -165,11 +165,11 @@ impl Contract {
     pub(super) fn admit_routing(&self, step: &Routing) -> Admitted {
         match *step {
             Routing::Wait { waiter, other } => self
-                .held_stream(waiter)
-                .and(self.held_stream(other))
+                .live_stream(waiter)
+                .and(self.live_stream(other))
                 .map(drop),
             Routing::Supply { stream, ring } => {
-                let context = self.held_stream(stream)?;
+                let context = self.live_stream(stream)?;
                 let is_foreign = |name| self.object(name).is_some_and(|entry| entry.foreign);
                 let route = ring_route(context, ring);
                 if is_foreign(stream)

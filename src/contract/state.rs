@@ -55,7 +55,7 @@ impl fmt::Display for StreamId {
 
 /// A context's current stream on some thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Chosen {
+pub(crate) struct CurrentStream {
     pub(crate) context: ContextId,
     pub(crate) stream: StreamId,
     /// The step that chose it, if one did.
@@ -63,7 +63,7 @@ pub(crate) struct Chosen {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Thing {
+pub(crate) enum ObjectKind {
     Stream(ContextId),
     Context(Gpu),
     Scope(Target),
@@ -74,15 +74,15 @@ pub(crate) enum Thing {
 /// A named object.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
-    pub(crate) thing: Thing,
+    pub(crate) kind: ObjectKind,
     pub(crate) foreign: bool,
     pub(super) made_by: Option<Thread>,
 }
 
 impl Entry {
-    pub(super) fn new(thing: Thing, foreign: bool, made_by: Option<Thread>) -> Self {
+    pub(super) fn new(kind: ObjectKind, foreign: bool, made_by: Option<Thread>) -> Self {
         Self {
-            thing,
+            kind,
             foreign,
             made_by,
         }
@@ -106,7 +106,7 @@ pub(super) struct Scope {
     /// What was entered, if the scope saves anything.
     pub(super) entered: Option<(ContextId, Option<StreamId>)>,
     pub(super) saved_stack: Vec<ContextId>,
-    pub(super) saved_streams: Vec<Chosen>,
+    pub(super) saved_streams: Vec<CurrentStream>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -117,7 +117,7 @@ pub(crate) struct ThreadState {
     /// Bottom first.
     pub(super) stack: Vec<ContextId>,
     /// At most one for each context. The others are on their legacy stream.
-    pub(super) streams: Vec<Chosen>,
+    pub(super) streams: Vec<CurrentStream>,
     /// Outermost first.
     pub(super) scopes: Vec<Scope>,
     /// A failed restore may have left entries below the top that nobody can count.
@@ -181,14 +181,14 @@ impl ThreadState {
     }
 
     /// The current stream of the current context.
-    pub(crate) fn stream(&self) -> Option<Chosen> {
+    pub(crate) fn stream(&self) -> Option<CurrentStream> {
         self.current().map(|context| self.stream_in(context))
     }
 
-    pub(crate) fn stream_in(&self, context: ContextId) -> Chosen {
+    pub(crate) fn stream_in(&self, context: ContextId) -> CurrentStream {
         let context = self.stream_key(context);
         let chosen = self.streams.iter().find(|one| one.context == context);
-        chosen.copied().unwrap_or(Chosen {
+        chosen.copied().unwrap_or(CurrentStream {
             context,
             stream: StreamId::Legacy,
             step: None,
@@ -244,7 +244,7 @@ impl ThreadState {
         self.stack.push(context);
     }
 
-    pub(crate) fn set_stream(&mut self, mut chosen: Chosen) {
+    pub(crate) fn set_stream(&mut self, mut chosen: CurrentStream) {
         chosen.context = self.stream_key(chosen.context);
         self.streams.retain(|one| one.context != chosen.context);
         self.streams.push(chosen);
@@ -272,7 +272,7 @@ impl ThreadState {
     }
 
     /// Whether a scope puts back the stream of that choice's context.
-    fn restores(&self, scope: &Scope, chosen: &Chosen) -> bool {
+    fn restores(&self, scope: &Scope, chosen: &CurrentStream) -> bool {
         match scope.entered {
             None => false,
             Some(_) if !self.options.separate_scopes => true,

@@ -113,12 +113,12 @@ pub(super) fn without_parameters(function: &str) -> &str {
 pub(crate) struct Race {
     /// The accesses, in the order of their calls.
     pub(crate) accesses: [Access; 2],
-    /// The memory that they touch.
+    /// The memory that they access.
     pub(crate) allocation: String,
-    /// The bytes that both touch, as offsets into it.
+    /// The bytes that both access, as offsets into it.
     pub(crate) bytes: Range<u64>,
     /// What was queued and waited for around them, oldest first.
-    pub(crate) timeline: Vec<Moment>,
+    pub(crate) timeline: Vec<TimelineEntry>,
 }
 
 /// One side of a race.
@@ -136,15 +136,15 @@ pub(crate) struct Access {
 
 /// One operation or wait in a timeline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Moment {
+pub(crate) struct TimelineEntry {
     /// Its stream, or `the host`.
     pub(crate) stream: String,
     /// The driver's function.
     pub(crate) call: String,
     /// Whether it is a wait, be it asked for or implied.
     pub(crate) waits: bool,
-    /// The index of the moment that it waits for, unless that is too old to be shown.
+    /// The index of the entry that it waits for, unless that is too old to be shown.
     pub(crate) waits_for: Option<usize>,
-    /// Whether moments before this one are left out.
+    /// Whether entries before this one are left out.
     pub(crate) after_gap: bool,
 }

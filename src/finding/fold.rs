@@ -1,4 +1,4 @@
-//! Folds the repeats of one mistake into one finding.
+//! Folds the repeats of one bug into one finding.
 
 use std::collections::HashMap;
 
@@ -10,14 +10,14 @@ const TESTS_SHOWN: usize = 10;
 
 /// The same calls from the same lines, whichever objects, threads, processes and tests.
 #[derive(PartialEq, Eq, Hash)]
-struct Mistake {
+struct DedupKey {
     kind: Kind,
     /// Left out where it names an object.
     message: Option<String>,
     sites: Vec<(String, Option<Frame>)>,
 }
 
-impl Mistake {
+impl DedupKey {
     fn of(finding: &Finding) -> Self {
         // A loop over both sides of a race meets it in both orders, and each needs its own wait.
         let to_blame = finding
@@ -37,11 +37,11 @@ impl Mistake {
     }
 }
 
-/// The first of each mistake, with the counts and tests of all. Errors come before notes.
+/// The first of each bug, with the counts and tests of all. Errors come before notes.
 pub(crate) fn fold(findings: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
     let (mut folded, mut places) = (Vec::<Finding>::new(), HashMap::new());
     for finding in findings {
-        let place = *places.entry(Mistake::of(&finding)).or_insert(folded.len());
+        let place = *places.entry(DedupKey::of(&finding)).or_insert(folded.len());
         match folded.get_mut(place) {
             None => folded.push(finding),
             Some(first) => {

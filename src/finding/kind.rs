@@ -20,7 +20,7 @@ pub enum Severity {
 
 macro_rules! kinds {
     ($($variant:ident $name:literal $severity:ident $summary:literal,)*) => {
-        /// What sort of thing is wrong. `docs/findings.md` gives the cause and cure of each.
+        /// What sort of thing is wrong. `docs/findings.md` gives the cause and fix of each.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum Kind {
@@ -78,7 +78,7 @@ kinds! {
     ContextMismatch "context-mismatch" Error "A kernel or an event was used with a stream of another context",
     UseAfterDestroy "use-after-destroy" Error "A destroyed stream, event or context was used",
     UnmatchedRelease "unmatched-release" Error "A primary context was released more often than it was retained",
-    PossibleRace "possible-race" Note "A race, if a kernel touches the bytes that its PTX lets it touch",
+    PossibleRace "possible-race" Note "A race, if a kernel accesses the bytes that its PTX may access",
     PossibleUseAfterFree "possible-use-after-free" Note "A kernel was given freed memory, and its PTX may use it",
     IdleContext "idle-context" Note "A context was made on a device that did no work",
     UnpoppedContext "unpopped-context" Note "A thread ended without popping a context that it had pushed",

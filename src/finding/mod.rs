@@ -24,7 +24,7 @@ mod violation;
 #[cfg(any(feature = "cli", test))]
 pub(crate) use evidence::Frame;
 #[cfg(test)]
-pub(crate) use evidence::{Access, Moment};
+pub(crate) use evidence::{Access, TimelineEntry};
 pub(crate) use evidence::{Race, Site};
 #[cfg(any(feature = "cli", test))]
 pub(crate) use fold::fold;
@@ -73,7 +73,7 @@ pub struct Finding {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Detail {
-    /// A word or two, such as `replay`.
+    /// A word or two, such as `replay`. Advice is `mend` here and in JSON, and `help` in text.
     pub label: String,
     /// What it says.
     pub text: String,

@@ -4,7 +4,7 @@ use driver_mock::check::{
     self, Action, CallSite, Misuse, MisuseKind, Name, Object, ObjectKind, Violation,
 };
 
-use super::evidence::{Access, Frame, Moment, Race, Site, without_parameters};
+use super::evidence::{Access, Frame, Race, Site, TimelineEntry, without_parameters};
 use super::{Finding, Kind};
 
 /// How stacks get their names, and how much of them is shown.
@@ -233,8 +233,8 @@ fn index_of(history: &[check::HistoryEntry], number: u64) -> Option<usize> {
     history.iter().position(|moment| moment.number == number)
 }
 
-fn timeline(history: &[check::HistoryEntry]) -> Vec<Moment> {
-    let moment = |(index, moment): (usize, &check::HistoryEntry)| Moment {
+fn timeline(history: &[check::HistoryEntry]) -> Vec<TimelineEntry> {
+    let moment = |(index, moment): (usize, &check::HistoryEntry)| TimelineEntry {
         stream: lane(moment.stream),
         call: moment.call.to_string(),
         waits: moment.waits_for.is_some(),

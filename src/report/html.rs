@@ -5,7 +5,7 @@ use crate::finding::{Finding, Race};
 
 const STYLE: &str = include_str!("html.css");
 
-const LANE: usize = 250;
+const COLUMN: usize = 250;
 const BOX: usize = 190;
 const ROW: usize = 36;
 const HALF_BOX_HEIGHT: usize = 13;
@@ -41,35 +41,35 @@ fn finding(finding: &Finding) -> String {
     )
 }
 
-/// Where each moment is drawn: a column for each stream, and time running down.
+/// Where each entry is drawn: a column for each stream, and time running down.
 struct Layout<'a> {
-    lanes: Vec<&'a str>,
+    columns: Vec<&'a str>,
     points: Vec<(usize, usize)>,
 }
 
 impl<'a> Layout<'a> {
     /// The racing streams come first, side by side.
     fn of(race: &'a Race) -> Self {
-        let mut lanes: Vec<_> = race
+        let mut columns: Vec<_> = race
             .accesses
             .iter()
             .map(|access| access.stream.as_str())
             .collect();
-        lanes.dedup();
+        columns.dedup();
         let (mut points, mut y) = (Vec::new(), TOP);
-        for moment in &race.timeline {
-            let lane = lanes
+        for entry in &race.timeline {
+            let column = columns
                 .iter()
-                .position(|lane| *lane == moment.stream)
+                .position(|column| *column == entry.stream)
                 .unwrap_or_else(|| {
-                    lanes.push(moment.stream.as_str());
-                    lanes.len() - 1
+                    columns.push(entry.stream.as_str());
+                    columns.len() - 1
                 });
-            y += ROW * usize::from(moment.after_gap);
-            points.push((lane * LANE + LANE / 2, y));
+            y += ROW * usize::from(entry.after_gap);
+            points.push((column * COLUMN + COLUMN / 2, y));
             y += ROW;
         }
-        Self { lanes, points }
+        Self { columns, points }
     }
 
     /// A curve between the facing sides of two boxes, and its middle.
@@ -90,25 +90,25 @@ impl<'a> Layout<'a> {
 fn picture(race: &Race) -> String {
     let layout = Layout::of(race);
     let (width, height) = (
-        layout.lanes.len() * LANE,
+        layout.columns.len() * COLUMN,
         layout.points.last().map_or(TOP, |(_, y)| y + ROW),
     );
     let (mut lines, mut boxes) = (String::new(), String::new());
-    for (lane, name) in layout.lanes.iter().enumerate() {
-        let (x, name) = (lane * LANE + LANE / 2, escaped(name));
+    for (column, name) in layout.columns.iter().enumerate() {
+        let (x, name) = (column * COLUMN + COLUMN / 2, escaped(name));
         lines += &format!(
-            "<text class=\"lane\" x=\"{x}\" y=\"16\">{name}</text><path class=\"lane\" d=\"M{x} 30 V{height}\"/>\n"
+            "<text class=\"column\" x=\"{x}\" y=\"16\">{name}</text><path class=\"column\" d=\"M{x} 30 V{height}\"/>\n"
         );
     }
-    for (index, (moment, &(x, y))) in race.timeline.iter().zip(&layout.points).enumerate() {
-        if moment.after_gap {
+    for (index, (entry, &(x, y))) in race.timeline.iter().zip(&layout.points).enumerate() {
+        if entry.after_gap {
             lines += &format!(
                 "<text class=\"gap\" x=\"{}\" y=\"{}\">⋯ more calls ⋯</text>\n",
                 width / 2,
                 y - ROW
             );
         }
-        if let Some((path, _)) = moment
+        if let Some((path, _)) = entry
             .waits_for
             .and_then(|awaited| layout.curve(awaited, index))
         {
@@ -119,10 +119,10 @@ fn picture(race: &Race) -> String {
             Some(access) if access.stream == "the host" => ("racing", access.action.to_owned()),
             Some(access) => (
                 "racing",
-                access.kernel.clone().unwrap_or(moment.call.clone()),
+                access.kernel.clone().unwrap_or(entry.call.clone()),
             ),
-            None if moment.waits => ("waiting", moment.call.clone()),
-            None => ("work", moment.call.clone()),
+            None if entry.waits => ("waiting", entry.call.clone()),
+            None => ("work", entry.call.clone()),
         };
         let cut = label
             .char_indices()

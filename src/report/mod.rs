@@ -8,7 +8,7 @@
 //! assert_eq!(report.verdict(), Verdict::Failed);
 //! assert!(report.render(Format::Junit).contains("<failure"));
 //!
-//! // To fail only on new faults, take out the known ones.
+//! // To fail only on new bugs, take out the known ones.
 //! report.findings.retain(|finding| finding.kind != Kind::StreamNotRestored);
 //! report.assert_passed();
 //! # Ok::<(), ctxcheck::Error>(())

@@ -2,7 +2,7 @@ use quick_xml::events::Event;
 use serde_json::Value;
 
 use super::{Format, Report, Verdict};
-use crate::finding::{Access, Finding, Frame, Kind, Moment, Race, Site, Trace};
+use crate::finding::{Access, Finding, Frame, Kind, Race, Site, TimelineEntry, Trace};
 
 const HOSTILE: &str = "]]></failure><b a=\"'&\u{1b}[2J\u{0}";
 
@@ -38,7 +38,7 @@ fn full_report(text: &str) -> Report {
         kernel: Some(text.into()),
         moment,
     };
-    let moment = |waits_for: Option<usize>| Moment {
+    let moment = |waits_for: Option<usize>| TimelineEntry {
         stream: text.into(),
         call: text.into(),
         waits: waits_for.is_some(),
@@ -115,6 +115,16 @@ fn users_text_stays_text_in_every_format() {
         ['<', '>', '"', '\''].map(|mark| page.matches(mark).count())
     };
     assert_eq!(markup(&report), markup(&full_report("text")));
+}
+
+#[test]
+fn advice_is_help_to_people_and_mend_to_programs() {
+    let mut report = full_report("text");
+    report.findings[0].add("mend", "wait first");
+    for format in [Format::Text, Format::Junit, Format::Html] {
+        assert!(report.render(format).contains("help  wait first"));
+    }
+    assert!(report.render(Format::Json).contains(r#""label": "mend""#));
 }
 
 #[test]

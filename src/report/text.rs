@@ -92,12 +92,20 @@ pub(super) fn evidence(finding: &Finding) -> String {
     out
 }
 
+/// Advice is labelled as rustc labels it. JSON keeps the label that programs already match on.
+fn shown_label(detail: &Detail) -> &str {
+    match detail.label.as_str() {
+        "mend" => "help",
+        label => label,
+    }
+}
+
 fn details(details: &[Detail]) -> String {
-    let labels = details.iter().map(|detail| detail.label.chars().count());
+    let labels = details.iter().map(|it| shown_label(it).chars().count());
     let width = labels.max().unwrap_or(0);
     let mut out = String::new();
     for detail in details {
-        let mut label = detail.label.as_str();
+        let mut label = shown_label(detail);
         for line in detail.text.lines() {
             out += printable(&format!("  {label:width$}  {line}")).trim_end();
             out.push('\n');

@@ -2,7 +2,7 @@
 //! each program is too dear to spend on steps that would be skipped.
 
 use super::Profile;
-use crate::contract::{Contract, Thing};
+use crate::contract::{Contract, ObjectKind};
 use crate::program::{Action, Declaration, Object, Place, Target};
 
 impl Profile {
@@ -47,9 +47,9 @@ impl Profile {
             Target::Legacy(Place::Device(_)) => on("stream") && self.can("default stream"),
             Target::PerThread(Place::Device(_)) => on("stream") && self.can("per-thread stream"),
             Target::Legacy(_) | Target::PerThread(_) => false,
-            Target::Named(name) => match contract.object(name).map(|entry| entry.thing) {
-                Some(Thing::Stream(_)) => on("stream"),
-                Some(Thing::Scope(_)) => true,
+            Target::Named(name) => match contract.object(name).map(|entry| entry.kind) {
+                Some(ObjectKind::Stream(_)) => on("stream"),
+                Some(ObjectKind::Scope(_)) => true,
                 _ => false,
             },
         }

@@ -7,7 +7,7 @@
 use proptest::prelude::RngExt;
 use proptest::test_runner::TestRng;
 
-use crate::contract::{Contract, Entry, Taken, Thing};
+use crate::contract::{Contract, Entry, ObjectKind, Taken};
 use crate::program::{
     Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Routing, Step, Target,
     Thread,
@@ -203,7 +203,11 @@ impl Generator<'_> {
     }
 
     pub(super) fn pick(&mut self, fits: impl Fn(&Entry) -> bool) -> Option<Name> {
-        let fitting = || self.contract.held().filter(|(_, entry)| fits(entry));
+        let fitting = || {
+            self.contract
+                .live_objects()
+                .filter(|(_, entry)| fits(entry))
+        };
         if self.rng.random_bool(self.dwelling)
             && fitting().any(|(name, _)| Some(name) == self.last_chosen)
         {
@@ -214,12 +218,12 @@ impl Generator<'_> {
     }
 
     pub(super) fn stream(&mut self) -> Option<Name> {
-        self.pick(|entry| matches!(entry.thing, Thing::Stream(_)))
+        self.pick(|entry| matches!(entry.kind, ObjectKind::Stream(_)))
     }
 
     fn context(&mut self, foreign_only: bool) -> Option<Name> {
         self.pick(|entry| {
-            matches!(entry.thing, Thing::Context(_)) && (entry.foreign || !foreign_only)
+            matches!(entry.kind, ObjectKind::Context(_)) && (entry.foreign || !foreign_only)
         })
     }
 
@@ -244,7 +248,7 @@ impl Generator<'_> {
         let wanted = self.shape.profile.is_remote() && !self.one_in(3);
         // The same one again, often, so that it is re-entered and shared.
         if wanted && (self.last_scope_object.is_none() || self.one_in(3)) {
-            self.last_scope_object = self.pick(|entry| matches!(entry.thing, Thing::Scope(_)));
+            self.last_scope_object = self.pick(|entry| matches!(entry.kind, ObjectKind::Scope(_)));
         }
         self.last_scope_object.filter(|_| wanted).map(Target::Named)
     }
@@ -306,8 +310,8 @@ impl Generator<'_> {
         let index = self.rng.random_range(0..profile.operations.len().max(1));
         let (operation, known) = profile.operations.get(index)?;
         let of_sort = |sort: &String| {
-            self.pick(|entry| match entry.thing {
-                Thing::MadeBy(maker) => {
+            self.pick(|entry| match entry.kind {
+                ObjectKind::MadeBy(maker) => {
                     profile
                         .operation(maker)
                         .and_then(|maker| maker.makes.as_ref())

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-use super::calls::{BUFFER, CALLS, Call, Group, Object, Param, Side, Space};
+use super::calls::{BUFFER, CALLS, CallSpec, Group, Object, Param, Side, Space};
 use super::step::{Argument, Program, Step, THREADS};
 
 /// What a program dwells on.
@@ -18,7 +18,7 @@ enum Theme {
     Everything,
     Bytes,
     Capture,
-    HeldStreams,
+    BlockedStreams,
     /// Any call, often wrong, in a state that lasts: no context, or a capture.
     Sweep,
     /// Start-up, and contexts that come and go.
@@ -46,7 +46,7 @@ fn programs(lifetimes: bool) -> impl Strategy<Value = Program> {
         3 => Just(Theme::Everything),
         1 => Just(Theme::Bytes),
         4 => Just(Theme::Capture),
-        2 => Just(Theme::HeldStreams),
+        2 => Just(Theme::BlockedStreams),
         2 => Just(Theme::Sweep),
     ];
     let moves = prop::collection::vec(any::<u64>(), if lifetimes { 150..250 } else { 20..50 });
@@ -116,7 +116,7 @@ impl Writer {
                 Theme::Everything => self.any_call(),
                 Theme::Bytes => self.bytes_move(),
                 Theme::Capture => self.capture_move(),
-                Theme::HeldStreams => self.held_move(),
+                Theme::BlockedStreams => self.blocking_move(),
                 Theme::Sweep => self.sweep_move(),
                 Theme::Lifetimes => self.lifetimes_move(),
             }
@@ -144,7 +144,7 @@ impl Writer {
         self.below(100) < percent
     }
 
-    fn errs(&mut self) -> bool {
+    fn makes_mistake(&mut self) -> bool {
         self.chance(self.mistakes)
     }
 
@@ -153,7 +153,7 @@ impl Writer {
     }
 
     fn number(&mut self, usual: &[i64], unusual: &[i64]) -> Argument {
-        let wrong = !unusual.is_empty() && self.errs();
+        let wrong = !unusual.is_empty() && self.makes_mistake();
         Argument::Number(self.one_of(if wrong { unusual } else { usual }))
     }
 
@@ -171,7 +171,7 @@ impl Writer {
             if self.chance(30) {
                 return self.one_of(&[Argument::Null, name("legacy"), name("per-thread")]);
             }
-        } else if self.errs() {
+        } else if self.makes_mistake() {
             return Argument::Null;
         }
         self.any_known(|other| other == object)
@@ -179,14 +179,14 @@ impl Writer {
     }
 
     fn address(&mut self, suits: impl Fn(Space) -> bool, offsets: &[u64]) -> Argument {
-        let anywhere = self.errs();
+        let anywhere = self.makes_mistake();
         if anywhere && self.chance(30) {
             let freed = self.freed.last().map(|text| name(text));
             return self.one_of(&[freed, None]).unwrap_or(Argument::Null);
         }
         let found =
             self.any_known(|o| matches!(o, Object::Memory(space) if anywhere || suits(space)));
-        let offsets = if self.errs() {
+        let offsets = if self.makes_mistake() {
             &[1, 2, 8, 255, BUFFER]
         } else {
             offsets
@@ -197,7 +197,7 @@ impl Writer {
         }
     }
 
-    fn argument(&mut self, call: &Call, param: Param) -> Argument {
+    fn argument(&mut self, call: &CallSpec, param: Param) -> Argument {
         let rows = call.params.contains(&Param::Rows);
         let peer = call.name.contains("cpyPeer");
         match param {
@@ -208,9 +208,13 @@ impl Writer {
             Param::Uses(object) | Param::Ends(object) => self.handle(object),
             Param::Launchable => {
                 let found = self.any_known(|o| matches!(o, Object::Function | Object::Kernel));
-                found.filter(|_| !self.errs()).unwrap_or(Argument::Null)
+                found
+                    .filter(|_| !self.makes_mistake())
+                    .unwrap_or(Argument::Null)
             }
-            Param::Makes(_) | Param::Out | Param::Unseen if self.errs() && self.chance(25) => {
+            Param::Makes(_) | Param::Out | Param::Unseen
+                if self.makes_mistake() && self.chance(25) =>
+            {
                 Argument::Null
             }
             Param::Makes(object) => name(&format!("{}{}", initial(object), self.steps.len())),
@@ -256,7 +260,7 @@ impl Writer {
 
     /// Writes a step, choosing the arguments after `first`. Gives the name that it makes, if any.
     fn emit(&mut self, call: &str, first: &[Argument]) -> Argument {
-        let call = Call::named(call).expect("the call is in the table");
+        let call = CallSpec::named(call).expect("the call is in the table");
         let mut arguments = first.to_vec();
         for param in call.written().skip(first.len()) {
             // The two ends of a copy must differ.

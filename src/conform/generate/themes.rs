@@ -1,11 +1,11 @@
 //! The moves of each theme.
 
 use super::{Theme, Writer, name};
-use crate::conform::calls::{BUFFER, CALLS, Call, Group, Object, Space};
+use crate::conform::calls::{BUFFER, CALLS, CallSpec, Group, Object, Space};
 use crate::conform::step::Argument;
 
 /// The most contexts that one program sets out to make.
-const MOST_CONTEXTS: usize = 3;
+const MAX_CONTEXTS: usize = 3;
 
 impl Writer {
     pub(super) fn any_call(&mut self) {
@@ -44,12 +44,12 @@ impl Writer {
         }
         for context in contexts {
             self.emit("cuCtxSetCurrent", &[name(context)]);
-            self.furnish();
+            self.make_objects();
         }
     }
 
     /// Makes some of each object in the current context.
-    fn furnish(&mut self) {
+    fn make_objects(&mut self) {
         for call in [
             "cuStreamCreate",
             "cuStreamCreate",
@@ -163,7 +163,7 @@ impl Writer {
             }
             _ => return self.finish_capture(owner, origin),
         }
-        // Most ways to spoil a capture are silent until it ends.
+        // Most ways to invalidate a capture are silent until it ends.
         if self.chance(50) {
             let origin = self.capturing[0].1.clone();
             self.emit("cuStreamIsCapturing", &[origin]);
@@ -190,7 +190,7 @@ impl Writer {
         }
     }
 
-    pub(super) fn held_move(&mut self) {
+    pub(super) fn blocking_move(&mut self) {
         use Group::*;
         match self.below(20) {
             0..4 => _ = self.emit("cuLaunchHostFunc", &[]),
@@ -228,7 +228,7 @@ impl Writer {
         } else {
             self.emit("cuCtxCreate_v2", &[])
         };
-        self.furnish();
+        self.make_objects();
         // A destroyed context stays current only where it is on a stack twice, or on another.
         for _ in 0..2 {
             self.emit("cuCtxPushCurrent_v2", std::slice::from_ref(&context));
@@ -239,7 +239,7 @@ impl Writer {
     /// Makes each call that cannot bring a context to life, once.
     fn every_call(&mut self) {
         let started = self.contexts_made > 0;
-        let revives = |call: &Call| {
+        let revives = |call: &CallSpec| {
             matches!(call.name, "cuCtxCreate_v2" | "cuDevicePrimaryCtxRetain")
                 || call.group == Group::Stack
         };
@@ -323,7 +323,7 @@ impl Writer {
         if state == 0 {
             self.emit("cuCtxSetCurrent", &[Argument::Null]);
         } else if state > 1 {
-            // It forbids the legacy stream and unsafe calls, and the first of those spoils it.
+            // It forbids the legacy stream and unsafe calls, and the first of those invalidates it.
             let stream = self.one_of(&[name("capturing"), name("per-thread")]);
             self.emit("cuStreamCreate", &[name("capturing"), blocking.clone()]);
             self.emit("cuStreamBeginCapture_v2", &[stream.clone(), blocking]);
@@ -347,7 +347,7 @@ impl Writer {
 
     pub(super) fn lifetimes_move(&mut self) {
         match self.below(100) {
-            0 if self.contexts_made < MOST_CONTEXTS => self.new_context(),
+            0 if self.contexts_made < MAX_CONTEXTS => self.new_context(),
             1..3 => {
                 let call = self.one_of(&[
                     "cuCtxDestroy_v2",

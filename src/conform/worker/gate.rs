@@ -1,4 +1,4 @@
-//! Host functions that hold their streams until they are released.
+//! Host functions that block their streams until they are released.
 
 use crate::sync::lock;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -35,13 +35,13 @@ pub(super) fn close(captured: bool) {
     gate.expected += u64::from(!captured);
 }
 
-/// Whether any stream may be held.
+/// Whether any stream may be blocked.
 pub(super) fn is_closed() -> bool {
     gate().closed
 }
 
-/// Returns once the host functions have passed. They run one at a time, so a later hold could
-/// otherwise catch one of them behind it.
+/// Returns once the host functions have passed. They run one at a time, so a later one could
+/// otherwise block one of them.
 pub(super) fn release() {
     let mut gate = gate();
     gate.closed = false;

@@ -2,8 +2,8 @@
 //! not. This is a list of what not to try; it knows nothing of what a call should answer.
 
 use super::gate;
+use super::resources::{Queue, Resource};
 use super::session::{Operand, PAGE, Session};
-use super::things::{Queue, Thing};
 use crate::conform::calls::{BUFFER, Group, Object, Param, Side, Space};
 use crate::conform::step::Step;
 
@@ -40,23 +40,24 @@ fn fits_if_packed(operands: &[Operand]) -> bool {
 
 impl Session {
     pub(super) fn allows(&self, step: &Step, operands: &[Operand], queue: Option<Queue>) -> bool {
-        let each = operands.iter().all(|operand| match operand.thing {
-            Some(index) => self.allows_thing(step, operand, index, span(operands), queue),
+        let each = operands.iter().all(|operand| match operand.resource {
+            Some(index) => self.allows_resource(step, operand, index, span(operands), queue),
             None => allows_unnamed(step, operand),
         });
         each && self.allows_call(step, operands, queue)
     }
 
     fn allows_call(&self, step: &Step, operands: &[Operand], queue: Option<Queue>) -> bool {
-        let things = || self.things.all.iter().filter(|thing| thing.alive);
+        let resources = || self.resources.all.iter().filter(|resource| resource.alive);
         let captured = queue.is_some_and(|queue| queue.capture.is_some());
         match step.call.name {
             _ if step.call.group == Group::Process && !self.own_process => false,
             // Nothing that outlives a context may still be using what goes with it.
             "cuCtxDestroy_v2" | "cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxReset_v2" => {
-                let used_elsewhere =
-                    |thing: &Thing| thing.busy.iter().any(|q| q.context != thing.context);
-                !gate::is_closed() && self.captures.is_empty() && !things().any(used_elsewhere)
+                let used_elsewhere = |resource: &Resource| {
+                    resource.busy.iter().any(|q| q.context != resource.context)
+                };
+                !gate::is_closed() && self.captures.is_empty() && !resources().any(used_elsewhere)
             }
             // Programs that end contexts keep clear of graphs.
             "cuStreamBeginCapture_v2" => {
@@ -67,20 +68,21 @@ impl Session {
             "cuCtxSetFlags" => {
                 self.cuda.current() == 0 || self.cuda.get("cuMemGetInfo_v2", &[]).is_ok()
             }
-            // Whether these wait for held streams depends on how code is loaded, and on free memory.
+            // Whether these wait for blocked streams depends on how code is loaded, and on free memory.
             "cuModuleLoadData" | "cuLibraryLoadData" => !gate::is_closed(),
             "cuMemAlloc_v2" => operands[1].value <= BUFFER || !gate::is_closed(),
             "cuModuleUnload" | "cuLibraryUnload" => self.captures.is_empty(),
-            "cuGraphLaunch" => things().all(|thing| {
+            "cuGraphLaunch" => resources().all(|resource| {
                 let unordered =
-                    thing.space() == Some(Space::Pooled) && !thing.is_only_busy_in(queue);
-                thing.captured_in.is_empty() || thing.only_in.is_some() || !unordered
+                    resource.space() == Some(Space::Pooled) && !resource.is_only_busy_in(queue);
+                resource.captured_in.is_empty() || resource.only_in.is_some() || !unordered
             }),
             // The two ends of a copy must not overlap.
             name if name.starts_with("cuMemcpy") => {
                 let from = operands.iter().find(|o| matches!(o.param, Param::Reads(_)));
-                let distinct = from
-                    .is_some_and(|from| from.thing.is_none() || from.thing != operands[0].thing);
+                let distinct = from.is_some_and(|from| {
+                    from.resource.is_none() || from.resource != operands[0].resource
+                });
                 // A peer copy names the owner of each end.
                 let mut pairs = operands
                     .windows(2)
@@ -88,8 +90,8 @@ impl Session {
                 distinct
                     && fits_if_packed(operands)
                     && pairs.all(|pair| {
-                        pair[0].thing.is_none_or(|index| {
-                            let buffer = &self.things.all[index];
+                        pair[0].resource.is_none_or(|index| {
+                            let buffer = &self.resources.all[index];
                             buffer.space() == Some(Space::Device)
                                 && (buffer.context == pair[1].value || pair[1].value == 0)
                         })
@@ -99,7 +101,7 @@ impl Session {
         }
     }
 
-    fn allows_thing(
+    fn allows_resource(
         &self,
         step: &Step,
         operand: &Operand,
@@ -107,20 +109,20 @@ impl Session {
         span: u64,
         queue: Option<Queue>,
     ) -> bool {
-        let thing = &self.things.all[index];
-        let offset = operand.value - thing.value;
-        let Some(space) = thing.space() else {
+        let resource = &self.resources.all[index];
+        let offset = operand.value - resource.value;
+        let Some(space) = resource.space() else {
             let fits = match operand.param {
-                Param::Uses(object) => thing.object == object,
+                Param::Uses(object) => resource.object == object,
                 Param::Ends(object) => {
-                    thing.object == object && !(thing.lent && thing.name == "spare")
+                    resource.object == object && !(resource.is_shared && resource.name == "spare")
                 }
-                Param::Launchable => matches!(thing.object, Object::Function | Object::Kernel),
+                Param::Launchable => matches!(resource.object, Object::Function | Object::Kernel),
                 _ => false,
             };
-            return fits && offset == 0 && (thing.alive || self.outlives_itself(step, thing));
+            return fits && offset == 0 && (resource.alive || self.outlives_itself(step, resource));
         };
-        if !thing.alive {
+        if !resource.alive {
             // The driver looks device addresses up, so one that nothing has reused is just wrong.
             let looked_up = matches!(
                 operand.param,
@@ -128,20 +130,20 @@ impl Session {
                     | Param::Reads(Side::Device)
                     | Param::Writes(Side::Device)
             ) || step.call.group == Group::Pointer;
-            return looked_up && space == Space::Device && self.things.just_freed == Some(index);
+            return looked_up && space == Space::Device && self.resources.just_freed == Some(index);
         }
-        if let Some(home) = thing.only_in {
+        if let Some(home) = resource.only_in {
             let in_capture = matches!(
                 operand.param,
                 Param::Reads(Side::Device) | Param::Writes(Side::Device) | Param::Frees(_)
             );
             return in_capture && queue == Some(home) && offset.saturating_add(span) <= BUFFER;
         }
-        let idle = thing.busy.is_empty();
-        let in_graph = !thing.captured_in.is_empty();
+        let idle = resource.busy.is_empty();
+        let in_graph = !resource.captured_in.is_empty();
         match operand.param {
             Param::Reads(_) | Param::Writes(_) if !step.call.is_drivers() => {
-                let known = step.call.name != "look" || self.things.is_settled(index);
+                let known = step.call.name != "look" || self.resources.has_known_bytes(index);
                 space.is_on_host() && offset == 0 && idle && known
             }
             Param::Reads(side) | Param::Writes(side) => {
@@ -149,19 +151,19 @@ impl Session {
                     && (side != Side::Host || space.is_on_host())
                     // Past its end, an address of no stated side is taken for the host's.
                     && (side == Side::Device || space == Space::Pageable || offset < BUFFER)
-                    && (space != Space::Pooled || thing.is_only_busy_in(queue))
+                    && (space != Space::Pooled || resource.is_only_busy_in(queue))
             }
             Param::Frees(_) if queue.is_some_and(|queue| queue.capture.is_some()) => {
                 idle && !in_graph
             }
             Param::Frees(_) if step.call.name == "cuMemFreeAsync" => {
-                thing.is_only_busy_in(queue) && !in_graph
+                resource.is_only_busy_in(queue) && !in_graph
             }
             Param::Frees(_) => {
                 let here = |other: &Queue| {
-                    other.context == thing.context && other.context == self.cuda.current()
+                    other.context == resource.context && other.context == self.cuda.current()
                 };
-                !in_graph && (idle || space != Space::Pooled && thing.busy.iter().all(here))
+                !in_graph && (idle || space != Space::Pooled && resource.busy.iter().all(here))
             }
             Param::About if step.call.group == Group::Allocation => {
                 idle && !in_graph
@@ -174,16 +176,17 @@ impl Session {
 
     /// A released primary context keeps its handle, and a destroyed one can be bound again while
     /// it is current.
-    fn outlives_itself(&self, step: &Step, thing: &Thing) -> bool {
+    fn outlives_itself(&self, step: &Step, resource: &Resource) -> bool {
         // A later context may have been given its handle, on one driver and not on the other.
-        let mut newest_first = self.things.all.iter().rev();
-        let owner = newest_first.find(|it| it.object == Object::Context && it.value == thing.value);
+        let mut newest_first = self.resources.all.iter().rev();
+        let owner =
+            newest_first.find(|it| it.object == Object::Context && it.value == resource.value);
         let still_current = step.call.group == Group::Stack
-            && self.cuda.current() == thing.value
-            && owner.is_some_and(|owner| owner.name == thing.name);
-        thing.object == Object::Context
+            && self.cuda.current() == resource.value
+            && owner.is_some_and(|owner| owner.name == resource.name);
+        resource.object == Object::Context
             && step.call.group != Group::Move
-            && (Some(thing.value) == self.primary || still_current)
+            && (Some(resource.value) == self.primary || still_current)
     }
 }
 

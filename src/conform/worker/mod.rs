@@ -7,8 +7,8 @@
 mod gate;
 mod guard;
 mod library;
+mod resources;
 mod session;
-mod things;
 
 use std::fs;
 use std::io::{self, BufRead, Write};
@@ -22,26 +22,26 @@ use super::calls::{Group, Object};
 use super::step::{BLOCKED, Step, THREADS, needs_own_process};
 use crate::sync::lock;
 use library::Libcuda;
-use session::{Lent, Session};
+use session::{Session, SharedHandles};
 
 /// Asks which driver this is. The answer starts with `MOCK` or `REAL`.
 pub(super) const DESCRIBE: &str = "describe";
 pub(super) const MOCK: &str = "mock ";
 pub(super) const REAL: &str = "real ";
 /// The last line of a worker that can take another program.
-pub(super) const FIT: &str = "fit";
+pub(super) const REUSABLE: &str = "reusable";
 /// Starts the only line of a worker that cannot use the driver.
 pub(super) const FAILED: &str = "failed ";
 
-/// A call that takes longer than this while a stream is held is waiting for that stream.
-const PATIENCE: Duration = Duration::from_millis(20);
+/// A call that takes longer than this while a stream is blocked is waiting for that stream.
+const TIMEOUT: Duration = Duration::from_millis(20);
 /// Pinning fresh pages can take that long without waiting for anything.
-const PATIENCE_TO_ALLOCATE: Duration = Duration::from_millis(200);
+const ALLOCATION_TIMEOUT: Duration = Duration::from_millis(200);
 /// With an expected answer, a busy machine must not pass for a blocked call, and a call that is
 /// meant to block need not be watched for long.
-const PATIENCE_IF_FREE: Duration = Duration::from_secs(2);
-const PATIENCE_IF_HELD: Duration = Duration::from_millis(3);
-const HANG: Duration = Duration::from_secs(15);
+const TIMEOUT_IF_FREE: Duration = Duration::from_secs(2);
+const TIMEOUT_IF_BLOCKED: Duration = Duration::from_millis(3);
+const HANG_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Serves until stdin closes.
 pub(crate) fn serve() {
@@ -58,7 +58,7 @@ fn say(line: &str) {
 
 fn try_serve() -> Result<(), String> {
     let cuda: &'static Libcuda = Box::leak(Box::new(Libcuda::load()?));
-    let (mut program, mut lent) = (Vec::new(), None);
+    let (mut program, mut shared) = (Vec::new(), None);
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         match line.as_str() {
             DESCRIBE => say(&format!(
@@ -67,11 +67,11 @@ fn try_serve() -> Result<(), String> {
                 cuda.describe()?
             )),
             "" => {
-                if lent.is_none() && !needs_own_process(&program) {
-                    lent = Some(lend(cuda)?);
+                if shared.is_none() && !needs_own_process(&program) {
+                    shared = Some(make_shared_handles(cuda)?);
                 }
-                let fit = run(cuda, lent, std::mem::take(&mut program));
-                say(if fit { FIT } else { "" });
+                let reusable = run(cuda, shared, std::mem::take(&mut program));
+                say(if reusable { REUSABLE } else { "" });
             }
             step => program.push(step.parse()?),
         }
@@ -79,7 +79,7 @@ fn try_serve() -> Result<(), String> {
     Ok(())
 }
 
-fn lend(cuda: &Libcuda) -> Result<Lent, String> {
+fn make_shared_handles(cuda: &Libcuda) -> Result<SharedHandles, String> {
     cuda.describe()?;
     Ok([
         (
@@ -103,7 +103,7 @@ fn lend(cuda: &Libcuda) -> Result<Lent, String> {
 type Job = Box<dyn FnOnce(&mut Session) -> String + Send>;
 
 /// A thread of the program. Each program gets new ones, with empty stacks.
-struct Actor {
+struct ProgramThread {
     jobs: Sender<Job>,
     results: Receiver<String>,
     thread: JoinHandle<()>,
@@ -111,7 +111,7 @@ struct Actor {
     task: Arc<OnceLock<PathBuf>>,
 }
 
-impl Actor {
+impl ProgramThread {
     fn new(session: Arc<Mutex<Session>>) -> Self {
         let (jobs, inbox) = mpsc::channel::<Job>();
         let (outbox, results) = mpsc::channel();
@@ -149,36 +149,35 @@ impl Actor {
 
     /// None if it hangs.
     fn finish(&self) -> Option<String> {
-        self.results.recv_timeout(HANG).ok()
+        self.results.recv_timeout(HANG_TIMEOUT).ok()
     }
 
     fn take(&self, step: Step) -> Option<String> {
-        let held = gate::is_closed();
-        let patience = match step.answer.as_str() {
-            _ if !held => HANG / 2,
-            "" if step.call.group == Group::Allocation => PATIENCE_TO_ALLOCATE,
-            "" => PATIENCE,
+        let is_blocked = gate::is_closed();
+        let timeout = match step.answer.as_str() {
+            _ if !is_blocked => HANG_TIMEOUT / 2,
+            "" if step.call.group == Group::Allocation => ALLOCATION_TIMEOUT,
+            "" => TIMEOUT,
             expected if expected.starts_with(BLOCKED) || expected == "NOT_READY" => {
-                PATIENCE_IF_HELD
+                TIMEOUT_IF_BLOCKED
             }
-            _ => PATIENCE_IF_FREE,
+            _ => TIMEOUT_IF_FREE,
         };
         let polls = step.call.name.ends_with("Query") || step.call.name == "cuEventElapsedTime";
         let meant_to_block = step.answer.starts_with(BLOCKED);
-        self.start(move |session| session.take(&step, patience));
-        if !held {
+        self.start(move |session| session.take(&step, timeout));
+        if !is_blocked {
             return self.finish();
         }
         let limit = if polls {
-            patience + PATIENCE_IF_FREE
+            timeout + TIMEOUT_IF_FREE
         } else {
-            patience
+            timeout
         };
         let start = Instant::now();
         loop {
             // The mock sleeps when it blocks, so a thread that is only short of a core does not count.
-            let starved =
-                meant_to_block && self.is_runnable() && start.elapsed() < PATIENCE_IF_FREE;
+            let starved = meant_to_block && self.is_runnable() && start.elapsed() < TIMEOUT_IF_FREE;
             match self.results.recv_timeout(limit) {
                 Ok(answer) => return Some(answer),
                 Err(_) if starved => {}
@@ -191,33 +190,37 @@ impl Actor {
 }
 
 /// Says each answer, and returns whether the process can take another program.
-fn run(cuda: &'static Libcuda, lent: Option<Lent>, program: Vec<Step>) -> bool {
-    let session = Arc::new(Mutex::new(Session::new(cuda, lent)));
-    let actors: Vec<_> = (0..=THREADS)
-        .map(|_| Actor::new(Arc::clone(&session)))
+fn run(cuda: &'static Libcuda, shared: Option<SharedHandles>, program: Vec<Step>) -> bool {
+    let session = Arc::new(Mutex::new(Session::new(cuda, shared)));
+    let threads: Vec<_> = (0..=THREADS)
+        .map(|_| ProgramThread::new(Arc::clone(&session)))
         .collect();
     for step in program {
-        let Some(answer) = actors[step.thread].take(step) else {
+        let Some(answer) = threads[step.thread].take(step) else {
             return false;
         };
         say(&answer);
     }
     gate::release();
-    let Some(lent) = lent else {
+    let Some(shared) = shared else {
         return false;
     };
-    for (thread, actor) in actors.iter().enumerate() {
-        // The last actor took no part, so its capture mode is the default.
-        actor.start(move |session| {
+    for (thread, program_thread) in threads.iter().enumerate() {
+        // The last thread took no part, so its capture mode is the default.
+        program_thread.start(move |session| {
             session.end_captures(thread);
-            let fit = thread < THREADS || session.tidy(lent);
-            if fit { FIT.into() } else { String::new() }
+            let reusable = thread < THREADS || session.clean_up(shared);
+            if reusable {
+                REUSABLE.into()
+            } else {
+                String::new()
+            }
         });
-        if actor.finish().as_deref() != Some(FIT) {
+        if program_thread.finish().as_deref() != Some(REUSABLE) {
             return false;
         }
     }
-    for Actor { jobs, thread, .. } in actors {
+    for ProgramThread { jobs, thread, .. } in threads {
         drop(jobs);
         let _ = thread.join();
     }

@@ -5,21 +5,21 @@ use std::time::{Duration, Instant};
 use super::gate;
 use super::guard::span;
 use super::library::{Libcuda, NOT_READY, SUCCESS, out};
-use super::things::{Queue, Things};
+use super::resources::{Queue, Resources};
 use crate::conform::calls::{BUFFER, Constant, Group, Object, Param, Space};
 use crate::conform::step::{Argument, SKIPPED, Step};
 
-/// What programs that share a process are lent.
-pub(super) type Lent = [(&'static str, Object, u64); 3];
+/// The contexts and the pool that the programs of one process share.
+pub(super) type SharedHandles = [(&'static str, Object, u64); 3];
 
 /// An argument, ready to be passed.
 pub(super) struct Operand {
     pub param: Param,
     pub value: u64,
-    pub thing: Option<usize>,
+    pub resource: Option<usize>,
 }
 
-/// Long enough for a GPU that two contexts share to finish what no host function holds.
+/// Long enough for a GPU that two contexts share to finish what no host function blocks.
 const SETTLING: Duration = Duration::from_millis(5);
 
 /// The true size of a pageable buffer.
@@ -31,7 +31,7 @@ struct Page([u8; PAGE]);
 pub(super) struct Session {
     pub cuda: &'static Libcuda,
     pub own_process: bool,
-    pub things: Things,
+    pub resources: Resources,
     pub primary: Option<u64>,
     /// Every capture that was begun, with its thread.
     pub captures: Vec<(usize, Queue)>,
@@ -50,29 +50,29 @@ impl Session {
     pub(super) const LEGACY: usize = 0;
     const PER_THREAD: usize = 1;
 
-    pub(super) fn new(cuda: &'static Libcuda, lent: Option<Lent>) -> Self {
-        let mut things = Things::default();
+    pub(super) fn new(cuda: &'static Libcuda, shared: Option<SharedHandles>) -> Self {
+        let mut resources = Resources::default();
         let defaults = [
             ("legacy", Object::Stream, 1),
             ("per-thread", Object::Stream, 2),
         ];
-        for (name, object, value) in defaults.into_iter().chain(lent.into_iter().flatten()) {
-            things.add(name, object, value, 0).lent = true;
+        for (name, object, value) in defaults.into_iter().chain(shared.into_iter().flatten()) {
+            resources.add(name, object, value, 0).is_shared = true;
         }
-        let primary = lent.map(|lent| lent[0].2);
+        let primary = shared.map(|shared| shared[0].2);
         Self {
             cuda,
-            own_process: lent.is_none(),
-            things,
+            own_process: shared.is_none(),
+            resources,
             primary,
             captures: Vec::new(),
             pageable: Vec::new(),
         }
     }
 
-    /// Takes a step on the calling thread. A query is repeated for up to `patience`, so that
-    /// not-ready means held, and not merely slow.
-    pub(super) fn take(&mut self, step: &Step, patience: Duration) -> String {
+    /// Takes a step on the calling thread. A query is repeated for up to `timeout`, so that
+    /// not-ready means blocked, and not merely slow.
+    pub(super) fn take(&mut self, step: &Step, timeout: Duration) -> String {
         let mut slots = [0_u64; 11];
         let Some(operands) = self.operands(step, &mut slots) else {
             return SKIPPED.into();
@@ -90,7 +90,7 @@ impl Session {
         }
         let start = Instant::now();
         let mut status = self.call(step, &operands);
-        while status == NOT_READY && start.elapsed() < patience {
+        while status == NOT_READY && start.elapsed() < timeout {
             std::thread::sleep(Duration::from_micros(200));
             status = self.call(step, &operands);
         }
@@ -105,7 +105,7 @@ impl Session {
             for ((operand, argument), slot) in operands.iter().zip(&step.arguments).zip(slots) {
                 let shown = match (operand.param, argument) {
                     (Param::Out, Argument::Slot) | (Param::Swapped(..), _) => {
-                        Some(self.things.show(slot))
+                        Some(self.resources.show(slot))
                     }
                     (Param::Makes(object), Argument::Name(name, _)) => {
                         self.adopt(name, object, slot, &operands, queue)
@@ -122,7 +122,7 @@ impl Session {
     /// None if the step names something that was never made.
     fn operands(&self, step: &Step, slots: &mut [u64]) -> Option<Vec<Operand>> {
         let resolve = |((param, argument), slot): ((Param, &Argument), &mut u64)| {
-            let (value, thing) = match (param, argument) {
+            let (value, resource) = match (param, argument) {
                 (_, Argument::Null) => (0, None),
                 (Param::Makes(_), _) | (_, Argument::Slot) => (out(slot), None),
                 (Param::Swapped(..), Argument::Number(number)) => {
@@ -131,14 +131,14 @@ impl Session {
                 }
                 (_, Argument::Number(number)) => (*number as u64, None),
                 (_, Argument::Name(name, offset)) => {
-                    let index = self.things.find(name)?;
-                    (self.things.all[index].value + offset, Some(index))
+                    let index = self.resources.find(name)?;
+                    (self.resources.all[index].value + offset, Some(index))
                 }
             };
             Some(Operand {
                 param,
                 value,
-                thing,
+                resource,
             })
         };
         step.pairs().zip(slots).map(resolve).collect()
@@ -153,7 +153,7 @@ impl Session {
             )
         };
         let named = match operands.iter().find(is_stream) {
-            Some(operand) => operand.thing,
+            Some(operand) => operand.resource,
             None if step.call.group == Group::Move => None,
             None => return None,
         };
@@ -163,19 +163,19 @@ impl Session {
         } else {
             Self::LEGACY
         });
-        let thing =
-            Some(&self.things.all[stream]).filter(|t| t.alive && t.object == Object::Stream)?;
+        let resource =
+            Some(&self.resources.all[stream]).filter(|t| t.alive && t.object == Object::Stream)?;
         let may_capture = stream != Self::LEGACY && !self.captures.is_empty();
         Some(Queue {
-            context: if thing.lent {
+            context: if resource.is_shared {
                 self.cuda.current()
             } else {
-                thing.context
+                resource.context
             },
             stream,
             thread: (stream == Self::PER_THREAD).then_some(step.thread),
             capture: may_capture
-                .then(|| self.cuda.capture_of(thing.value))
+                .then(|| self.cuda.capture_of(resource.value))
                 .flatten(),
         })
     }
@@ -221,14 +221,14 @@ impl Session {
         match (step.call.name, step.arguments.first(), operands) {
             ("malloc", Some(Argument::Name(name, _)), _) => {
                 let mut page = Box::new(Page(std::array::from_fn(|index| index as u8)));
-                self.things
+                self.resources
                     .add(
                         name,
                         Object::Memory(Space::Pageable),
                         page.0.as_mut_ptr() as u64,
                         0,
                     )
-                    .settled = true;
+                    .is_determinate = true;
                 self.pageable.push(page);
             }
             (
@@ -237,7 +237,7 @@ impl Session {
                 [
                     Operand {
                         value,
-                        thing: Some(index),
+                        resource: Some(index),
                         ..
                     },
                     byte,
@@ -245,7 +245,7 @@ impl Session {
             ) => {
                 // SAFETY: the guard saw a live, idle buffer that the host can reach.
                 unsafe { (*value as *mut u8).write_bytes(byte.value as u8, BUFFER as usize) };
-                self.things.all[*index].settled = true;
+                self.resources.all[*index].is_determinate = true;
             }
             ("look", _, [buffer]) => {
                 // SAFETY: as above.
@@ -273,99 +273,99 @@ impl Session {
         }
         let revived = object == Object::Context && Some(value) == self.primary;
         let is_buffer = matches!(object, Object::Memory(_));
-        let mut known = self.things.all.iter();
+        let mut known = self.resources.all.iter();
         if let Some(index) = known.rposition(|t| {
             t.object == object && t.value == value && !is_buffer && (t.alive || revived)
         }) {
-            self.things.alias(name, index);
-            self.things.all[index].alive = true;
-            return Some(self.things.all[index].name.clone());
+            self.resources.alias(name, index);
+            self.resources.all[index].alive = true;
+            return Some(self.resources.all[index].name.clone());
         }
         let is_code = |index: &usize| {
             matches!(
-                self.things.all[*index].object,
+                self.resources.all[*index].object,
                 Object::Module | Object::Library | Object::Kernel
             )
         };
         let parent = operands
             .iter()
-            .filter_map(|operand| operand.thing)
+            .filter_map(|operand| operand.resource)
             .find(is_code);
-        let context = match (object, parent.map(|index| &self.things.all[index])) {
+        let context = match (object, parent.map(|index| &self.resources.all[index])) {
             (Object::Context | Object::Library | Object::Kernel | Object::Pool, _) => 0,
             (_, Some(module)) if module.object == Object::Module => module.context,
             _ => queue.map_or_else(|| self.cuda.current(), |queue| queue.context),
         };
-        let thing = self.things.add(name, object, value, context);
-        thing.parent = parent;
+        let resource = self.resources.add(name, object, value, context);
+        resource.parent = parent;
         if is_buffer {
-            thing.only_in = queue.filter(|queue| queue.capture.is_some());
-            thing
+            resource.only_in = queue.filter(|queue| queue.capture.is_some());
+            resource
                 .busy
                 .extend(queue.filter(|queue| queue.capture.is_none()));
-            self.things.just_freed = None;
+            self.resources.just_freed = None;
         }
         None
     }
 
     fn note_success(&mut self, step: &Step, operands: &[Operand], queue: Option<Queue>) {
-        let thing = |wanted: fn(Param) -> bool| {
+        let resource = |wanted: fn(Param) -> bool| {
             operands
                 .iter()
                 .find(|o| wanted(o.param))
-                .and_then(|o| o.thing)
+                .and_then(|o| o.resource)
         };
-        if let Some(index) = thing(|p| matches!(p, Param::Ends(_) | Param::Frees(_))) {
-            self.things.end(index);
-            if self.things.all[index].space().is_some() {
-                self.things.just_freed = queue.is_none().then_some(index);
+        if let Some(index) = resource(|p| matches!(p, Param::Ends(_) | Param::Frees(_))) {
+            self.resources.end(index);
+            if self.resources.all[index].space().is_some() {
+                self.resources.just_freed = queue.is_none().then_some(index);
             }
         }
-        if let (Some(queue), Some(to)) = (queue, thing(|p| matches!(p, Param::Writes(_)))) {
-            let from = thing(|p| matches!(p, Param::Reads(_)));
-            let from_start = operands[0].value == self.things.all[to].value;
+        if let (Some(queue), Some(to)) = (queue, resource(|p| matches!(p, Param::Writes(_)))) {
+            let from = resource(|p| matches!(p, Param::Reads(_)));
+            let from_start = operands[0].value == self.resources.all[to].value;
             let whole =
                 from_start && span(operands) == BUFFER && !step.call.params.contains(&Param::Rows);
-            self.things.note_write(queue, to, from, whole);
+            self.resources.note_write(queue, to, from, whole);
         }
         match (step.call.name, queue) {
             ("cuCtxSynchronize", _) => {
                 let context = self.cuda.current();
-                self.things.note_wait(|queue| queue.context == context);
+                self.resources.note_wait(|queue| queue.context == context);
             }
             ("cuStreamSynchronize" | "cuStreamSynchronize_ptsz", Some(waited)) => {
-                self.things.note_wait(|queue| *queue == waited);
+                self.resources.note_wait(|queue| *queue == waited);
             }
             ("cuLaunchHostFunc" | "cuStreamAddCallback", Some(queue)) => {
                 gate::close(queue.capture.is_some())
             }
             ("cuStreamBeginCapture_v2", Some(queue)) => self.captures.push((step.thread, queue)),
             ("cuGraphLaunch", Some(queue)) => {
-                let indices = 0..self.things.all.len();
+                let indices = 0..self.resources.all.len();
                 let used: Vec<_> = indices
-                    .filter(|i| !self.things.all[*i].captured_in.is_empty())
+                    .filter(|i| !self.resources.all[*i].captured_in.is_empty())
                     .collect();
-                self.things.note_use(queue, &used);
+                self.resources.note_use(queue, &used);
             }
             ("cuDevicePrimaryCtxRetain", _) => {
                 let named = step.arguments.first().and_then(|argument| match argument {
-                    Argument::Name(name, _) => self.things.find(name),
+                    Argument::Name(name, _) => self.resources.find(name),
                     _ => None,
                 });
                 self.primary = named
-                    .map(|index| self.things.all[index].value)
+                    .map(|index| self.resources.all[index].value)
                     .or(self.primary);
             }
             ("cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxReset_v2", _)
                 if !self.cuda.primary_is_active() =>
             {
                 if let Some(index) = self
-                    .things
+                    .resources
                     .all
                     .iter()
                     .rposition(|t| Some(t.value) == self.primary)
                 {
-                    self.things.end(index);
+                    self.resources.end(index);
                 }
             }
             _ => {}
@@ -375,8 +375,8 @@ impl Session {
     /// Ends the captures that the calling thread began.
     pub(super) fn end_captures(&mut self, thread: usize) {
         for (_, queue) in self.captures.iter().filter(|(owner, _)| *owner == thread) {
-            let (stream, mut graph) = (&self.things.all[queue.stream], 0_u64);
-            // SAFETY: the context is lent, the stream is alive, and the graph is just made.
+            let (stream, mut graph) = (&self.resources.all[queue.stream], 0_u64);
+            // SAFETY: the context is shared, the stream is alive, and the graph is just made.
             unsafe {
                 self.cuda.call("cuCtxSetCurrent", &[queue.context]);
                 if stream.alive
@@ -391,26 +391,26 @@ impl Session {
         }
     }
 
-    /// Gives back all that is left. Says whether the lent contexts are fit for another program.
-    pub(super) fn tidy(&mut self, lent: Lent) -> bool {
-        // SAFETY: every handle is lent or alive, and all work has finished before any is destroyed.
+    /// Frees all that is left. Says whether the shared contexts can serve another program.
+    pub(super) fn clean_up(&mut self, shared: SharedHandles) -> bool {
+        // SAFETY: every handle is shared or alive, and all work has finished before any is destroyed.
         let call = |name, arguments: &[u64]| unsafe { self.cuda.call(name, arguments) } == SUCCESS;
         let settle = || {
-            lent[..2]
+            shared[..2]
                 .iter()
                 .all(|c| call("cuCtxSetCurrent", &[c.2]) && call("cuCtxSynchronize", &[]))
         };
         if !settle() {
             return false;
         }
-        for thing in self
-            .things
+        for resource in self
+            .resources
             .all
             .iter()
             .rev()
-            .filter(|thing| thing.alive && !thing.lent)
+            .filter(|resource| resource.alive && !resource.is_shared)
         {
-            let name = match thing.object {
+            let name = match resource.object {
                 Object::Context | Object::Function | Object::Kernel => continue,
                 Object::Stream => "cuStreamDestroy_v2",
                 Object::Event => "cuEventDestroy_v2",
@@ -423,10 +423,10 @@ impl Session {
                 Object::Memory(Space::Pageable) => "cuMemHostUnregister",
                 Object::Memory(_) => "cuMemFree_v2",
             };
-            if thing.context != 0 {
-                call("cuCtxSetCurrent", &[thing.context]);
+            if resource.context != 0 {
+                call("cuCtxSetCurrent", &[resource.context]);
             }
-            call(name, &[thing.value]);
+            call(name, &[resource.value]);
         }
         let probe = self.cuda.get("cuMemAlloc_v2", &[BUFFER]);
         probe.is_ok_and(|address| call("cuMemFree_v2", &[address])) && settle()

@@ -39,7 +39,11 @@ impl ReferenceStateMachine for Reference {
 
     fn transitions(state: &Self) -> BoxedStrategy<Step> {
         let gpu = || (0..4u32).prop_map(Gpu);
-        let mut names: Vec<_> = state.contract.held().map(|(name, _)| name).collect();
+        let mut names: Vec<_> = state
+            .contract
+            .live_objects()
+            .map(|(name, _)| name)
+            .collect();
         let name = Name::nth(state.steps);
         names.push(name);
         let held = || proptest::sample::select(names.clone());

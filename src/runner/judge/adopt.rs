@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::Judge;
-use crate::contract::Chosen;
+use crate::contract::CurrentStream;
 use crate::finding::Kind;
 use crate::program::{Action, Foreign, Step, Thread};
 use crate::runner::{Observation, Stack};
@@ -82,7 +82,7 @@ impl Judge {
             .zip(state.current())
         {
             let step = None;
-            state.set_stream(Chosen {
+            state.set_stream(CurrentStream {
                 context,
                 stream,
                 step,

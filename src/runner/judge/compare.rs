@@ -2,7 +2,7 @@
 
 use super::Judge;
 use super::history::{Aspect, Change, or_none};
-use crate::contract::{Chosen, ContextId, StreamId, Thing};
+use crate::contract::{ContextId, CurrentStream, ObjectKind, StreamId};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Gpu, Object, Step, Target, Thread};
 use crate::runner::{Effect, Getters, Made, Observation, Order, Outcome, SeenContext, Stack};
@@ -223,7 +223,7 @@ impl Judge {
         change.map(|change| self.operation_at(change.step))
     }
 
-    fn report_stream(&mut self, thread: Thread, expected: Option<Chosen>, seen: String) {
+    fn report_stream(&mut self, thread: Thread, expected: Option<CurrentStream>, seen: String) {
         let change = self.history.last_change(thread);
         let chosen_at = expected.and_then(|chosen| chosen.step);
         let stream = expected.map(|chosen| chosen.stream.to_string());
@@ -344,9 +344,9 @@ impl Judge {
 
     pub(super) fn compare_made(&mut self, made: &Declaration, seen: &Observation) {
         let name = made.name;
-        let thing = self.contract.object(name).map(|entry| entry.thing);
-        let complaint = match (seen.made, thing) {
-            (Some(Made::Context(Some(context))), Some(Thing::Context(gpu))) => {
+        let kind = self.contract.object(name).map(|entry| entry.kind);
+        let complaint = match (seen.made, kind) {
+            (Some(Made::Context(Some(context))), Some(ObjectKind::Context(gpu))) => {
                 self.handles.name_context(context, name);
                 (context.gpu != gpu || context.primary)
                     .then(|| format!("gave a context that is not a private one on {gpu}"))
@@ -357,7 +357,7 @@ impl Judge {
                     context: Some(context),
                     options,
                 }),
-                Some(Thing::Stream(expected)),
+                Some(ObjectKind::Stream(expected)),
             ) => {
                 self.handles.name_stream(handle, name);
                 let actual = self.handles.recognise(context, Some(expected));
@@ -382,8 +382,8 @@ impl Judge {
         };
         if let Some(complaint) = complaint {
             let finding = Finding::new(Kind::WrongObject, format!("{} {complaint}", self.doing()));
-            match thing {
-                Some(Thing::Stream(context)) => {
+            match kind {
+                Some(ObjectKind::Stream(context)) => {
                     let context = raw_name(context);
                     self.record_breach(finding, Expectation::StreamIsIn { context });
                 }

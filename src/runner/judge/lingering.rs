@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Judge;
-use crate::contract::{ContextId, Thing};
+use crate::contract::{ContextId, ObjectKind};
 use crate::finding::Kind;
 use crate::program::{Action, Name, Routing, Step};
 use crate::runner::{Effect, Observation};
@@ -65,12 +65,12 @@ impl Judge {
     pub(super) fn compare_lingering(&mut self) {
         let mut dropped = std::mem::take(&mut self.lingering.dropped);
         dropped.retain(|&name| {
-            let is_unused = match self.contract.object(name).map(|entry| entry.thing) {
+            let is_unused = match self.contract.object(name).map(|entry| entry.kind) {
                 _ if self.lingering.excused.contains(&name) => return false,
-                Some(Thing::Stream(_)) if self.handles.has_stream(name) => {
+                Some(ObjectKind::Stream(_)) if self.handles.has_stream(name) => {
                     self.contract.is_stream_unused(name)
                 }
-                Some(Thing::Context(gpu))
+                Some(ObjectKind::Context(gpu))
                     if self.handles.has_context(ContextId::Named(name, gpu)) =>
                 {
                     let context = ContextId::Named(name, gpu);

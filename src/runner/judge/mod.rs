@@ -19,7 +19,7 @@ use lingering::Lingering;
 use super::tally::bump;
 use super::{Error, Observation, Outcome, Profile, Run};
 use crate::contract::routing::Route;
-use crate::contract::{ContextId, Contract, Taken, Thing};
+use crate::contract::{ContextId, Contract, ObjectKind, Taken};
 use crate::driver::StreamHandle;
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Foreign, Gpu, Name, Program, Step};
@@ -196,7 +196,7 @@ impl Judge {
     /// A valid program can still lose a step to an earlier one that failed or was unsupported.
     fn can_run(&self, step: &Step) -> bool {
         if self.contract.admit(step).is_err()
-            || self.contract.leaves_open(step)
+            || self.contract.is_unspecified(step)
             || self.is_unsafe_after_error(step)
         {
             return false;
@@ -206,8 +206,10 @@ impl Judge {
             Action::End(_) => !state.ends_refused(),
             // A subject may keep a stream for longer than it must, and its context must last too.
             Action::Drop(name) => match self.contract.object(*name) {
-                Some(entry) if entry.foreign => match entry.thing {
-                    Thing::Context(gpu) => !self.handles.has_streams(ContextId::Named(*name, gpu)),
+                Some(entry) if entry.foreign => match entry.kind {
+                    ObjectKind::Context(gpu) => {
+                        !self.handles.has_streams(ContextId::Named(*name, gpu))
+                    }
                     _ => true,
                 },
                 _ => true,
@@ -230,8 +232,8 @@ impl Judge {
     }
 
     fn sort_of(&self, name: Name) -> Option<&String> {
-        match self.contract.object(name)?.thing {
-            Thing::MadeBy(operation) => self.profile.operation(operation)?.makes.as_ref(),
+        match self.contract.object(name)?.kind {
+            ObjectKind::MadeBy(operation) => self.profile.operation(operation)?.makes.as_ref(),
             _ => None,
         }
     }
@@ -295,7 +297,7 @@ impl Judge {
             return;
         }
         let refusal = self.contract.refusal(step);
-        let excused = self.contract.excuses(step);
+        let excused = self.contract.may_refuse(step);
         let state = self.contract.thread(step.thread);
         let before = state.top();
         let closes = matches!(step.action, Action::End(_) | Action::Pop);

@@ -4,7 +4,7 @@
 //! scope. Findings are distinct by operation, so without this one would stand for both.
 
 use super::Judge;
-use crate::contract::{Taken, Thing};
+use crate::contract::{ObjectKind, Taken};
 use crate::program::{Action, Foreign, Step, Target};
 
 impl Judge {
@@ -22,9 +22,9 @@ impl Judge {
                 let manner = self.manner_of_scope(target, opened_at, index);
                 Some(format!("{manner}{}-scope", self.sort_of_target(target)))
             }
-            Action::Drop(name) => match self.contract.object(name)?.thing {
-                Thing::Stream(_) => Some("stream".into()),
-                Thing::Scope(_) => Some("scope".into()),
+            Action::Drop(name) => match self.contract.object(name)?.kind {
+                ObjectKind::Stream(_) => Some("stream".into()),
+                ObjectKind::Scope(_) => Some("scope".into()),
                 _ => self.sort_of(name).cloned(),
             },
             _ => None,

@@ -1,6 +1,6 @@
 //! Steps, in the protocol's words.
 
-use crate::contract::{Contract, Thing};
+use crate::contract::{Contract, ObjectKind};
 use crate::program::{Action, Declaration, Exit, Foreign, Name, Object, Place, Target};
 use crate::subject::process::protocol::{Request, Verb};
 
@@ -107,9 +107,9 @@ fn aim(request: &mut Request, target: Target, contract: &Contract) -> Option<()>
         Target::Device(gpu) => request.device = Some(gpu.0),
         Target::Legacy(Place::Device(gpu)) => request.default = Some(gpu.0),
         Target::PerThread(Place::Device(gpu)) => request.per_thread = Some(gpu.0),
-        Target::Named(name) => match contract.object(name)?.thing {
-            Thing::Stream(_) => request.stream = text(name),
-            Thing::Scope(_) => request.scope = text(name),
+        Target::Named(name) => match contract.object(name)?.kind {
+            ObjectKind::Stream(_) => request.stream = text(name),
+            ObjectKind::Scope(_) => request.scope = text(name),
             _ => return None,
         },
         Target::Legacy(_) | Target::PerThread(_) => return None,

@@ -7,25 +7,25 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::recording::Recording;
-use super::runner::{Driver, Runner};
+use super::runner::{ProgramRunner, WorkerConfig};
 use super::step::{Argument, LOST, Program, SKIPPED, Step};
 use super::{Conform, generate};
 use crate::report::Report;
 
 /// Which programs to ask about.
 #[derive(Clone, Copy)]
-pub(crate) struct Plan {
+pub(crate) struct RecordOptions {
     pub seed: u64,
     pub cases: u64,
     /// No program is started after this long.
     pub time: Option<Duration>,
 }
 
-pub(super) struct Survey {
+pub(super) struct RecordingRun {
     pub recording: Recording,
     /// Why jobs stopped early.
     pub failures: BTreeSet<String>,
-    plan: Plan,
+    options: RecordOptions,
     took: Duration,
     contexts: u64,
     unsteady: u64,
@@ -35,7 +35,7 @@ pub(super) struct Survey {
 
 enum Asked {
     Answered(Program),
-    Unsteady,
+    Flaky,
     TooLate,
 }
 
@@ -48,8 +48,13 @@ fn nulls(step: &Step) -> (&'static str, Vec<bool>) {
     (step.call.name, nulls.collect())
 }
 
-impl Survey {
-    pub(super) fn take(gpu: &Driver, conform: &Conform, plan: Plan, driver: &str) -> Self {
+impl RecordingRun {
+    pub(super) fn take(
+        gpu: &WorkerConfig,
+        conform: &Conform,
+        options: RecordOptions,
+        driver: &str,
+    ) -> Self {
         let start = Instant::now();
         let mut survey = Self {
             recording: Recording {
@@ -57,7 +62,7 @@ impl Survey {
                 programs: Vec::new(),
             },
             failures: BTreeSet::new(),
-            plan,
+            options,
             took: Duration::ZERO,
             contexts: 0,
             unsteady: 0,
@@ -66,23 +71,23 @@ impl Survey {
         let (contexts, fatal_nulls) = (AtomicU64::new(0), Mutex::new(BTreeSet::new()));
         // Making a context stalls other processes, whose calls would then seem to block.
         let (own, sharing): (Vec<_>, Vec<_>) =
-            (0..plan.cases).partition(|index| generate::has_own_process(*index));
+            (0..options.cases).partition(|index| generate::has_own_process(*index));
         for (indices, share_of_time) in [(sharing, 0.65), (own, 1.0)] {
-            let ask = |runner: &mut Runner, index: &u64| {
-                if plan
+            let ask = |runner: &mut ProgramRunner, index: &u64| {
+                if options
                     .time
                     .is_some_and(|time| start.elapsed() > time.mul_f64(share_of_time))
                 {
                     return Ok(Asked::TooLate);
                 }
-                let mut program = generate::program(plan.seed, *index);
+                let mut program = generate::program(options.seed, *index);
                 let fatal = || fatal_nulls.lock().expect("no job panics");
                 program.retain(|step| !fatal().contains(&nulls(step)));
 
                 let answered = runner.ask(&program);
                 contexts.fetch_add(std::mem::take(&mut runner.contexts), Ordering::Relaxed);
                 let Some(answered) = answered? else {
-                    return Ok(Asked::Unsteady);
+                    return Ok(Asked::Flaky);
                 };
                 // Each crash costs a new worker, so a null that caused one is not passed again.
                 let crash = answered
@@ -92,10 +97,10 @@ impl Survey {
                 fatal().extend(crash.filter(|(_, nulls)| nulls.contains(&true)));
                 Ok(Asked::Answered(answered))
             };
-            for (position, asked) in conform.each(gpu, &indices, 2 * plan.cases, ask) {
+            for (position, asked) in conform.each(gpu, &indices, 2 * options.cases, ask) {
                 match asked {
                     Ok(Asked::Answered(program)) => survey.keep(indices[position], program),
-                    Ok(Asked::Unsteady) => survey.unsteady += 1,
+                    Ok(Asked::Flaky) => survey.unsteady += 1,
                     Ok(Asked::TooLate) => {}
                     Err(reason) => _ = survey.failures.insert(reason),
                 }
@@ -113,19 +118,19 @@ impl Survey {
         self.lost
             .extend(lost.map(|step| format!("case {index}, {step}")));
         program.retain(|step| step.answer != SKIPPED);
-        let name = format!("case {index} of seed {}", self.plan.seed);
+        let name = format!("case {index} of seed {}", self.options.seed);
         self.recording.programs.push((name, program));
     }
 
     pub(super) fn describe(&self, report: &mut Report) {
         let Self {
-            plan,
+            options,
             took,
             contexts,
             unsteady,
             ..
         } = self;
-        report.add("seed", plan.seed.to_string());
+        report.add("seed", options.seed.to_string());
         report.add(
             "cost",
             format!(
@@ -136,9 +141,9 @@ impl Survey {
         if *unsteady > 0 {
             report.add("unsteady", format!("{unsteady} programs were left out, as the GPU's answers changed from run to run"));
         }
-        let missed = plan.cases - unsteady - self.recording.programs.len() as u64;
+        let missed = options.cases - unsteady - self.recording.programs.len() as u64;
         if missed > 0 {
-            report.add("not run", format!("{missed} of {} programs", plan.cases));
+            report.add("not run", format!("{missed} of {} programs", options.cases));
         }
         for reason in &self.failures {
             report.add("job lost", reason);

@@ -8,20 +8,20 @@ use crate::conform::calls::{BUFFER, Object, Space};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Queue {
     pub context: u64,
-    /// The stream's index among the things.
+    /// The stream's index among the resources.
     pub stream: usize,
     /// The thread, for a per-thread default stream.
     pub thread: Option<usize>,
     pub capture: Option<u64>,
 }
 
-pub(super) struct Thing {
+pub(super) struct Resource {
     pub name: String,
     pub object: Object,
     pub value: u64,
     pub alive: bool,
     /// It was there before the program, and must be there after it.
-    pub lent: bool,
+    pub is_shared: bool,
     /// The context that takes it along when it goes, or 0.
     pub context: u64,
     /// The module or library that does so.
@@ -29,24 +29,24 @@ pub(super) struct Thing {
     /// Queues with work on this buffer that the host has not waited for.
     pub busy: Vec<Queue>,
     /// Whether every byte of this buffer was written, and free of races.
-    pub settled: bool,
+    pub is_determinate: bool,
     /// The captured queues that use it. A graph may do so again at any time.
     pub captured_in: Vec<Queue>,
     /// A graph copies to it, or writes it from several queues.
-    pub unknowable: bool,
+    pub graph_may_change: bool,
     /// It was allocated in this capture, and exists only while that graph runs.
     pub only_in: Option<Queue>,
 }
 
 #[derive(Default)]
-pub(super) struct Things {
-    pub all: Vec<Thing>,
+pub(super) struct Resources {
+    pub all: Vec<Resource>,
     names: HashMap<String, usize>,
     /// The buffer that was freed last, until its address may have been reused.
     pub just_freed: Option<usize>,
 }
 
-impl Thing {
+impl Resource {
     pub(super) fn space(&self) -> Option<Space> {
         match self.object {
             Object::Memory(space) => Some(space),
@@ -59,7 +59,7 @@ impl Thing {
     }
 }
 
-impl Things {
+impl Resources {
     pub(super) fn find(&self, name: &str) -> Option<usize> {
         self.names.get(name).copied()
     }
@@ -70,20 +70,20 @@ impl Things {
         object: Object,
         value: u64,
         context: u64,
-    ) -> &mut Thing {
+    ) -> &mut Resource {
         self.alias(name, self.all.len());
-        self.all.push(Thing {
+        self.all.push(Resource {
             name: name.into(),
             object,
             value,
             alive: true,
-            lent: false,
+            is_shared: false,
             context,
             parent: None,
             busy: Vec::new(),
-            settled: false,
+            is_determinate: false,
             captured_in: Vec::new(),
-            unknowable: false,
+            graph_may_change: false,
             only_in: None,
         });
         self.all.last_mut().expect("it was just added")
@@ -93,14 +93,14 @@ impl Things {
         self.names.insert(name.into(), index);
     }
 
-    /// Ends a thing and all that goes with it.
+    /// Ends a resource and all that goes with it.
     pub(super) fn end(&mut self, index: usize) {
         let (object, value) = (self.all[index].object, self.all[index].value);
         self.all[index].alive = false;
         for other in 0..self.all.len() {
-            let thing = &self.all[other];
-            let owned = object == Object::Context && thing.context == value;
-            if thing.alive && (owned || thing.parent == Some(index)) {
+            let resource = &self.all[other];
+            let owned = object == Object::Context && resource.context == value;
+            if resource.alive && (owned || resource.parent == Some(index)) {
                 self.end(other);
             }
         }
@@ -111,11 +111,13 @@ impl Things {
         if let Ok(small) = u32::try_from(value) {
             return (small as i32).to_string();
         }
-        let visible = |thing: &&Thing| thing.alive || thing.object == Object::Context;
-        let named = self.all.iter().rev().filter(visible).find_map(|thing| {
-            match value.checked_sub(thing.value)? {
-                0 => Some(thing.name.clone()),
-                offset @ ..=BUFFER => thing.space().map(|_| format!("{}+{offset}", thing.name)),
+        let visible = |resource: &&Resource| resource.alive || resource.object == Object::Context;
+        let named = self.all.iter().rev().filter(visible).find_map(|resource| {
+            match value.checked_sub(resource.value)? {
+                0 => Some(resource.name.clone()),
+                offset @ ..=BUFFER => resource
+                    .space()
+                    .map(|_| format!("{}+{offset}", resource.name)),
                 _ => None,
             }
         });
@@ -134,11 +136,14 @@ impl Things {
                         ..queue
                     }
             };
-            target.unknowable |= from.is_some() || !target.captured_in.iter().all(same_stream);
+            target.graph_may_change |=
+                from.is_some() || !target.captured_in.iter().all(same_stream);
             return both.for_each(|index| self.all[index].captured_in.push(queue));
         }
-        let source_settled = from.is_none_or(|from| from != to && self.is_settled(from));
-        self.all[to].settled = source_settled && (whole || self.all[to].settled);
+        let source_is_determinate =
+            from.is_none_or(|from| from != to && self.has_known_bytes(from));
+        self.all[to].is_determinate =
+            source_is_determinate && (whole || self.all[to].is_determinate);
         self.note_use(queue, &both.collect::<Vec<_>>());
     }
 
@@ -150,22 +155,22 @@ impl Things {
         for index in buffers {
             self.all[*index].busy.push(queue);
         }
-        for thing in self
+        for resource in self
             .all
             .iter_mut()
-            .filter(|thing| races && !thing.busy.is_empty())
+            .filter(|resource| races && !resource.busy.is_empty())
         {
-            thing.settled = false;
+            resource.is_determinate = false;
         }
     }
 
     pub(super) fn note_wait(&mut self, waited: impl Fn(&Queue) -> bool) {
-        for thing in &mut self.all {
-            thing.busy.retain(|queue| !waited(queue));
+        for resource in &mut self.all {
+            resource.busy.retain(|queue| !waited(queue));
         }
     }
 
-    pub(super) fn is_settled(&self, index: usize) -> bool {
-        self.all[index].settled && !self.all[index].unknowable
+    pub(super) fn has_known_bytes(&self, index: usize) -> bool {
+        self.all[index].is_determinate && !self.all[index].graph_may_change
     }
 }
