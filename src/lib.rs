@@ -104,9 +104,6 @@ mod search;
 pub mod subject;
 mod sync;
 
-#[cfg(feature = "bench-baseline")]
-#[doc(hidden)]
-pub use runner::baseline;
 #[cfg(feature = "harness")]
 pub use runner::{Backend, Error};
 #[cfg(feature = "harness")]

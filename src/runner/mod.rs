@@ -10,8 +10,6 @@ mod subprocess;
 mod tally;
 mod timeline;
 
-#[cfg(feature = "bench-baseline")]
-pub use in_process::baseline;
 pub(crate) use in_process::{Local, Start};
 pub(crate) use judge::{Judge, Order};
 pub(crate) use observation::{

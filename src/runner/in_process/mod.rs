@@ -1,7 +1,5 @@
 //! Running a subject in this process, on real threads.
 
-#[cfg(feature = "bench-baseline")]
-pub mod baseline;
 mod books;
 mod confirm;
 mod cores;
