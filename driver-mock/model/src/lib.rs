@@ -37,6 +37,7 @@ mod graph;
 mod handle;
 mod host;
 mod kernel;
+mod lifetimes;
 mod machine;
 mod memory;
 mod occupancy;

@@ -12,6 +12,30 @@ const MAX_ENDED: usize = 4096;
 /// Violations that nobody takes pile up to this many, and as many again of the graver ones.
 const MAX_UNTAKEN: usize = 4096;
 
+/// An object, and the context whose end would end it too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ObjectInContext {
+    /// The object.
+    pub name: Name,
+    /// `None` for a context, and for stream-ordered memory.
+    pub context: Option<Name>,
+}
+
+/// The start or the end of an object's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LifetimeEvent {
+    /// It was made or allocated.
+    Created(ObjectInContext),
+    /// It was destroyed or freed. A context comes before what ends with it.
+    Ended {
+        /// The object.
+        name: Name,
+        /// Whether only the end of its context ended it.
+        with_context: bool,
+    },
+}
+
 pub(super) struct LiveObject {
     pub object: Object,
     /// The context that takes it along, or 0.
@@ -49,6 +73,8 @@ pub(crate) struct Ledger {
     devices: Vec<DeviceUse>,
     /// For each thread, its open pushes and how deep each made the stack.
     pushes: Map<u64, Vec<(usize, CallSite)>>,
+    /// `None` unless someone has asked for them, and will take them.
+    pub lifetime_events: Option<Vec<LifetimeEvent>>,
 }
 
 impl Ledger {
@@ -130,6 +156,7 @@ impl Ledger {
             must_end,
             shadow: Shadow::default(),
         };
+        self.log(|ledger| LifetimeEvent::Created(ledger.in_context(&live)));
         if what.is_memory() {
             self.device(device).worked |= what != ObjectKind::PinnedMemory;
             self.memory.insert(handle, live);
@@ -137,6 +164,26 @@ impl Ledger {
             self.handles.insert(handle, live);
         }
         name
+    }
+
+    fn log(&mut self, event: impl FnOnce(&Self) -> LifetimeEvent) {
+        if let Some(mut events) = self.lifetime_events.take() {
+            events.push(event(self));
+            self.lifetime_events = Some(events);
+        }
+    }
+
+    fn in_context(&self, live: &LiveObject) -> ObjectInContext {
+        let context = self.handles.get(&live.context);
+        ObjectInContext {
+            name: live.object.name,
+            context: context.map(|context| context.object.name),
+        }
+    }
+
+    pub fn live_objects(&self) -> impl Iterator<Item = ObjectInContext> {
+        let all = self.handles.values().chain(self.memory.values());
+        all.map(|live| self.in_context(live))
     }
 
     fn device(&mut self, device: u64) -> &mut DeviceUse {
@@ -161,6 +208,8 @@ impl Ledger {
         let Some(LiveObject { mut object, .. }) = live else {
             return;
         };
+        let name = object.name;
+        self.log(|_| LifetimeEvent::Ended { name, with_context });
         let list = if object.name.what.is_memory() {
             &mut self.freed
         } else {
@@ -200,6 +249,7 @@ impl Ledger {
         let memory: Vec<_> = self.memory.iter().filter_map(owned).collect();
         let handles: Vec<_> = self.handles.iter().filter_map(owned).collect();
         self.report_leaks(memory.iter().map(|base| &self.memory[base]));
+        self.destroyed(context);
         for base in memory {
             let live = self.memory.remove(&base);
             self.retire(live, true);
@@ -208,7 +258,6 @@ impl Ledger {
             let live = self.handles.remove(handle);
             self.retire(live, true);
         }
-        self.destroyed(context);
         handles
     }
 
@@ -256,7 +305,7 @@ impl Ledger {
         }
     }
 
-    /// The current call would touch `address`, which is in no live allocation.
+    /// The current call would access `address`, which is in no live allocation.
     pub fn stale_address(&self, address: u64, certain: bool) {
         match self.find_freed(address) {
             Some(ended) if certain => self.blame_for_ended(MisuseKind::UseAfterFree, "uses", ended),

@@ -14,6 +14,7 @@ mod watch;
 
 pub(crate) use access::MemoryAccess;
 pub(crate) use checker::{Checker, Queued, Source};
+pub use ledger::{LifetimeEvent, ObjectInContext};
 pub use violation::{
     Access, Action, CallSite, Frame, HistoryEntry, Misuse, MisuseKind, Name, Object, ObjectKind,
     Race, Violation,
