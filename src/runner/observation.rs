@@ -1,6 +1,7 @@
-//! What the two witnesses saw of one step.
+//! What the driver and the subject showed after one step.
 
-use super::timeline::{Call, Lane};
+use super::seen::{SeenContext, SeenStream};
+use super::timeline::OrderingCall;
 use crate::ambient::NppStreamContext;
 use crate::driver::StreamOptions;
 use crate::finding::Finding;
@@ -22,13 +23,6 @@ pub(crate) enum Outcome {
     Hung,
     /// The harness's own call failed, so nothing can be concluded.
     Broken(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SeenContext {
-    pub(crate) handle: usize,
-    pub(crate) gpu: Gpu,
-    pub(crate) primary: bool,
 }
 
 /// The stepping thread's context stack.
@@ -70,15 +64,15 @@ pub(crate) enum Routed {
         given: NppStreamContext,
         /// What the driver says of the device that it names, in the order of its fields.
         attributes: [Option<i32>; 6],
-        lane: Lane,
+        stream: SeenStream,
     },
     /// An operation's stream, or the host.
-    To(Option<Lane>),
-    /// The calls of a `wait`, between supposed work on its two streams.
-    Waited(Vec<Call>),
+    To(Option<SeenStream>),
+    /// The calls of a `wait`, between two placeholder launches on its streams.
+    Waited(Vec<OrderingCall>),
     /// A plan was made and run.
     Ran {
-        calls: Vec<Call>,
+        calls: Vec<OrderingCall>,
         /// Whether every run succeeded, and so did waiting for them.
         whole: bool,
         wrong_bytes: bool,
@@ -88,21 +82,37 @@ pub(crate) enum Routed {
 /// Something that happened in the driver during a step.
 #[derive(Clone, Debug)]
 pub(crate) enum Effect {
-    ContextBorn(SeenContext),
-    ContextGone(SeenContext),
-    StreamBorn(usize, SeenContext),
-    StreamGone(usize),
+    ContextCreated(SeenContext),
+    ContextDestroyed(SeenContext),
+    StreamCreated(usize, SeenContext),
+    StreamDestroyed(usize),
     /// Work landed on this stream of this context.
     Queued(usize, SeenContext),
     /// What is wrong whatever the contract says, such as a race.
     Violation(Box<Finding>),
 }
 
+impl From<Finding> for Effect {
+    fn from(finding: Finding) -> Self {
+        Self::Violation(Box::new(finding))
+    }
+}
+
+/// A driver call that was made to fail.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct InjectedFault {
+    pub(crate) call: &'static str,
+    /// Whether it was to destroy, free or release something.
+    pub(crate) is_release: bool,
+    /// Whether it was to put back the context that the step found, as far as can be told.
+    pub(crate) is_restore: bool,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Observation {
     pub(crate) outcome: Outcome,
-    /// The driver call that was made to fail, if the step got that far.
-    pub(crate) fault: Option<&'static str>,
+    /// `None` if the step had none, or did not get that far.
+    pub(crate) fault: Option<InjectedFault>,
     pub(crate) stack: Stack,
     pub(crate) made: Option<Made>,
     pub(crate) getters: Getters,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Profile;
+use super::profile::Profile;
 use crate::contract::Rule;
 use crate::program::Name;
 use crate::report::Report;
@@ -22,12 +22,12 @@ pub(crate) struct Tally {
     pub(crate) operations: BTreeMap<Name, u64>,
     /// What a subject in another process was asked to do, and whether it ever did.
     pub(crate) asked: BTreeMap<String, bool>,
-    /// Steps in which the subject did something, and a witness looked.
+    /// Steps in which the subject did something, and the result was compared.
     pub(crate) checked: u64,
     /// Steps that chose a stream.
     pub(crate) stream_choices: u64,
     /// Times that a getter or a route showed the current stream.
-    pub(crate) stream_sightings: u64,
+    pub(crate) stream_observations: u64,
 }
 
 pub(super) fn bump<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K) {
@@ -46,7 +46,7 @@ impl Tally {
         self.too_large += other.too_large;
         self.checked += other.checked;
         self.stream_choices += other.stream_choices;
-        self.stream_sightings += other.stream_sightings;
+        self.stream_observations += other.stream_observations;
         merge(&mut self.steps, other.steps);
         merge(&mut self.skipped, other.skipped);
         merge(&mut self.faults, other.faults);
@@ -103,7 +103,7 @@ impl Tally {
                 self.rules.get(&rule).copied().unwrap_or(0),
             );
         }
-        if self.stream_choices > 0 && self.stream_sightings == 0 {
+        if self.stream_choices > 0 && self.stream_observations == 0 {
             report.add(
                 "not checked",
                 "the current stream: no getter or work ever showed it",

@@ -4,23 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use super::SeenContext;
-use crate::driver::{StreamHandle, StreamOptions};
+use super::seen::{SeenContext, SeenStream};
+use crate::driver::StreamHandle;
 
-/// A stream, as the driver knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Lane {
-    pub(crate) handle: StreamHandle,
-    /// `None` if the stream is dead, or is a default stream with no context to go by.
-    pub(crate) context: Option<SeenContext>,
-    /// `None` for a default stream.
-    pub(crate) options: Option<StreamOptions>,
-}
-
-impl Lane {
+impl SeenStream {
     /// Whether work here follows earlier work there, with no event.
     fn follows(self, other: Self) -> bool {
-        let blocks = |lane: Self| lane.options.is_none_or(|options| options.blocking);
+        let blocks = |stream: Self| stream.options.is_none_or(|options| options.blocking);
         let has_legacy = [self.handle, other.handle].contains(&StreamHandle::LEGACY);
         self == other
             || self.context == other.context && has_legacy && blocks(self) && blocks(other)
@@ -33,16 +23,16 @@ pub(crate) struct Launch {
     pub(crate) run: usize,
     pub(crate) op: usize,
     /// `None` is the host.
-    pub(crate) lane: Option<Lane>,
+    pub(crate) stream: Option<SeenStream>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Call {
+pub(crate) enum OrderingCall {
     Launch(Launch),
-    Record(Lane, usize),
+    Record(SeenStream, usize),
     /// A stream, or else the host, waits for an event.
-    Wait(Option<Lane>, usize),
-    SynchronizeStream(Lane),
+    Wait(Option<SeenStream>, usize),
+    SynchronizeStream(SeenStream),
     SynchronizeContext(Option<SeenContext>),
 }
 
@@ -55,45 +45,52 @@ pub(crate) struct Reach {
     pub(crate) at_end: Launches,
 }
 
-pub(crate) fn launches(calls: &[Call]) -> impl Iterator<Item = Launch> {
+pub(crate) fn launches(calls: &[OrderingCall]) -> impl Iterator<Item = Launch> {
     calls.iter().filter_map(|call| match call {
-        Call::Launch(launch) => Some(*launch),
+        OrderingCall::Launch(launch) => Some(*launch),
         _ => None,
     })
 }
 
 impl Reach {
     /// There must be fewer launches than [`Launches`] has bits.
-    pub(crate) fn of<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Self {
+    pub(crate) fn of<'a>(calls: impl IntoIterator<Item = &'a OrderingCall>) -> Self {
         // Everything queued so far, each with the launches that are over once it is.
-        let mut queued: Vec<(Lane, Launches)> = Vec::new();
+        let mut queued: Vec<(SeenStream, Launches)> = Vec::new();
         let mut events = BTreeMap::new();
         let (mut before, mut host) = (Vec::new(), 0);
         for &call in calls {
-            let over = |counts: &dyn Fn(Lane) -> bool| {
-                let counted = queued.iter().filter(|(lane, _)| counts(*lane));
+            let over = |counts: &dyn Fn(SeenStream) -> bool| {
+                let counted = queued.iter().filter(|(stream, _)| counts(*stream));
                 counted.fold(host, |all, (_, over)| all | over)
             };
-            let behind =
-                |lane: Option<Lane>| over(&|other| lane.is_some_and(|it| it.follows(other)));
-            let (lane, reached) = match call {
-                Call::Launch(Launch { lane, .. }) => {
-                    before.push(behind(lane));
-                    (lane, behind(lane) | 1 << (before.len() - 1))
-                }
-                Call::Record(lane, event) => {
-                    events.insert(event, behind(Some(lane)));
-                    (Some(lane), behind(Some(lane)))
-                }
-                Call::Wait(lane, event) => (lane, behind(lane) | events.get(&event).unwrap_or(&0)),
-                Call::SynchronizeStream(lane) if lane.handle == StreamHandle::LEGACY => {
-                    (None, behind(Some(lane)))
-                }
-                Call::SynchronizeStream(lane) => (None, over(&|other| other == lane)),
-                Call::SynchronizeContext(context) => (None, over(&|it| it.context == context)),
+            let behind = |stream: Option<SeenStream>| {
+                over(&|other| stream.is_some_and(|it| it.follows(other)))
             };
-            match lane {
-                Some(lane) => queued.push((lane, reached)),
+            let (stream, reached) = match call {
+                OrderingCall::Launch(Launch { stream, .. }) => {
+                    before.push(behind(stream));
+                    (stream, behind(stream) | 1 << (before.len() - 1))
+                }
+                OrderingCall::Record(stream, event) => {
+                    events.insert(event, behind(Some(stream)));
+                    (Some(stream), behind(Some(stream)))
+                }
+                OrderingCall::Wait(stream, event) => {
+                    (stream, behind(stream) | events.get(&event).unwrap_or(&0))
+                }
+                OrderingCall::SynchronizeStream(stream)
+                    if stream.handle == StreamHandle::LEGACY =>
+                {
+                    (None, behind(Some(stream)))
+                }
+                OrderingCall::SynchronizeStream(stream) => (None, over(&|other| other == stream)),
+                OrderingCall::SynchronizeContext(context) => {
+                    (None, over(&|it| it.context == context))
+                }
+            };
+            match stream {
+                Some(stream) => queued.push((stream, reached)),
                 None => host = reached,
             }
         }

@@ -3,14 +3,15 @@
 use std::ops::ControlFlow;
 
 use super::cases::{self, Case};
-use super::check::DEFAULT_DEVICES;
+use super::check::{Check, DEFAULT_DEVICES};
 use super::enumerate::{Enumeration, STREAMS_PER_DEVICE};
-use super::findings::{Findings, signature};
+use super::findings::Findings;
 use super::reduce::Reducer;
-use super::{Check, store};
+use super::signature::signature;
+use super::store;
 use crate::finding::Finding;
 use crate::report::{Report, shell_word};
-use crate::runner::{Backend, Error, Runner, Tally, plural};
+use crate::runner::{Backend, Error, Run, Runner, Tally, plural};
 
 impl Check {
     /// Searches, and shrinks each distinct finding. An `Err` means that nothing could be checked.
@@ -36,7 +37,7 @@ impl Check {
             self.save_finding(runner, &mut finding);
             report.findings.push(finding);
         }
-        // The search's account of a fault stands in for a saved one's, so that the same seed gives
+        // The search's account of a bug stands in for a saved one's, so that the same seed gives
         // the same report whatever earlier runs have saved.
         let found: Vec<_> = report.findings.iter().map(signature).collect();
         let others = saved
@@ -152,7 +153,7 @@ impl Check {
             let Some(run) = run else {
                 return ControlFlow::Break(());
             };
-            outcome = run.and_then(|run: crate::runner::Run| {
+            outcome = run.and_then(|run: Run| {
                 for finding in self.wanted(run.findings) {
                     findings.add(&program, finding, &self.origin(index))?;
                 }

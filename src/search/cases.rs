@@ -6,7 +6,8 @@ use std::sync::{Mutex, mpsc};
 
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use super::generate::{Shape, generate};
+use super::generate::generate;
+use super::generator::Shape;
 use crate::program::Program;
 use crate::sync::lock;
 

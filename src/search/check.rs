@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::Programs;
-use super::generate::Shape;
+use super::generator::Shape;
+use super::strategy::Programs;
 use crate::driver::Driver;
 use crate::finding::{Finding, Policy};
 use crate::program::{limits, text};
 use crate::report::shell_word;
-use crate::runner::{Backend, Error, Local, Remote, Runner, Settings, Start, plural};
+use crate::runner::{Backend, Error, InProcess, Runner, Settings, Start, Subprocess, plural};
 use crate::subject::process::{Adapter, LIBRARIES};
 use crate::subject::registry::BUILT_IN;
 use crate::subject::{self, Subject};
@@ -26,18 +26,18 @@ pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 /// Where a subject comes from.
 #[derive(Clone)]
 enum Source {
-    ThisProcess {
+    InProcess {
         start: Start,
-        /// See [`Local::self_contained`].
+        /// See [`InProcess::self_contained`].
         is_self_contained: bool,
     },
-    AnotherProcess(Adapter),
+    Subprocess(Adapter),
 }
 
-/// A search for a subject's faults: `ctxcheck check`, from Rust.
+/// A search for a subject's bugs: `ctxcheck check`, from Rust.
 ///
 /// ```should_panic
-/// // This one has a fault, so the assertion panics with a three-step program.
+/// // This one has a bug, so the assertion panics with a three-step program.
 /// ctxcheck::Check::named("specimen:use-lost")?.cases(100).run()?.assert_passed();
 /// # Ok::<(), ctxcheck::Error>(())
 /// ```
@@ -73,7 +73,7 @@ impl Check {
         start: impl Fn(Arc<dyn Driver>) -> subject::Result<S> + Send + Sync + 'static,
     ) -> Self {
         let start: Start = Arc::new(move |driver| Ok(Box::new(start(driver)?)));
-        let source = Source::ThisProcess {
+        let source = Source::InProcess {
             start,
             is_self_contained: false,
         };
@@ -87,7 +87,7 @@ impl Check {
             .find(|known| known.name.eq_ignore_ascii_case(name))
         {
             Some(known) => {
-                let source = Source::ThisProcess {
+                let source = Source::InProcess {
                     start: Arc::new(known.start),
                     is_self_contained: known.is_self_contained,
                 };
@@ -121,11 +121,11 @@ impl Check {
             .iter()
             .find(|it| it.name.eq_ignore_ascii_case(name))
         {
-            Some(library) => (library.name, Adapter::Carried(library)),
+            Some(library) => (library.name, Adapter::BuiltIn(library)),
             None if Adapter::is_file(name) => (name, Adapter::File(name.into())),
             None => return Self::named(name),
         };
-        Ok(Self::of(name, Source::AnotherProcess(adapter), true))
+        Ok(Self::of(name, Source::Subprocess(adapter), true))
     }
 
     fn of(name: &str, source: Source, has_command: bool) -> Self {
@@ -227,7 +227,7 @@ impl Check {
         Shape {
             devices: self.devices.min(runner.most_devices()),
             threads: self.threads,
-            faults: self.faults && !runner.profile().is_remote(),
+            faults: self.faults && runner.profile().capabilities.injects_faults,
             profile: runner.profile().clone(),
         }
     }
@@ -235,23 +235,23 @@ impl Check {
     pub(super) fn runner(&self) -> Result<Box<dyn Runner>, Error> {
         self.validate()?;
         match &self.source {
-            Source::AnotherProcess(adapter) => Ok(Box::new(Remote::new(
+            Source::Subprocess(adapter) => Ok(Box::new(Subprocess::new(
                 adapter,
                 &self.settings,
                 (self.backend, self.devices),
                 self.interrupted.clone(),
             )?)),
-            Source::ThisProcess {
+            Source::InProcess {
                 start,
                 is_self_contained,
             } => {
-                let local = Local::new(
+                let runner = InProcess::new(
                     start.clone(),
                     self.backend,
                     self.devices,
                     self.settings.timeout,
                 )?;
-                Ok(Box::new(local.self_contained(*is_self_contained)))
+                Ok(Box::new(runner.self_contained(*is_self_contained)))
             }
         }
     }
@@ -316,7 +316,7 @@ impl Check {
         if self.backend == Backend::Cuda {
             flags += "--backend cuda ";
         }
-        let Source::AnotherProcess(adapter) = &self.source else {
+        let Source::Subprocess(adapter) = &self.source else {
             return flags;
         };
         if let Adapter::File(_) = adapter {

@@ -3,26 +3,21 @@
 use std::collections::BTreeMap;
 
 use super::reduce::Reducer;
-use crate::finding::{Finding, Kind};
+use super::signature::{Signature, signature};
+use crate::finding::Finding;
 use crate::program::Program;
 use crate::runner::{Error, plural};
 
-/// What makes a finding distinct.
-pub(super) type Signature = (Kind, Option<String>);
-
-pub(super) fn signature(finding: &Finding) -> Signature {
-    (finding.kind, finding.operation.clone())
-}
-
-/// One fault shows in many ways, and most shrink to the same program. A way that did so gets this
-/// many tries, in case a second fault shows in that way too.
+/// One bug shows in many ways, and most shrink to the same program. A way that did so gets this
+/// many tries, in case a second bug shows in that way too.
 const TRIES_FOR_A_SYMPTOM: u32 = 3;
 
-/// A sighting that does not happen again must not stand for all the later ones.
+/// A failure that does not happen again must not stand for all the later ones.
 const TRIES_FOR_A_FLAKE: u32 = 20;
 
+/// One way in which a bug shows, before shrinking.
 #[derive(Default)]
-struct Sighting {
+struct Symptom {
     tries: u32,
     /// The index of the distinct finding that it last shrank to.
     cause: Option<usize>,
@@ -30,7 +25,7 @@ struct Sighting {
 
 pub(super) struct Findings<'a> {
     reducer: Reducer<'a>,
-    sightings: BTreeMap<Signature, Sighting>,
+    symptoms: BTreeMap<Signature, Symptom>,
     pub(super) distinct: Vec<Finding>,
     /// Failures that did not happen again from a fresh start, with where they came from.
     pub(super) unrepeatable: Vec<(Finding, String)>,
@@ -40,7 +35,7 @@ impl<'a> Findings<'a> {
     pub(super) fn new(reducer: Reducer<'a>) -> Self {
         Self {
             reducer,
-            sightings: BTreeMap::new(),
+            symptoms: BTreeMap::new(),
             distinct: Vec::new(),
             unrepeatable: Vec::new(),
         }
@@ -54,9 +49,9 @@ impl<'a> Findings<'a> {
         origin: &str,
     ) -> Result<(), Error> {
         let shown_as = signature(&seen);
-        let sighting = self.sightings.entry(shown_as.clone()).or_default();
-        sighting.tries += 1;
-        let (tries, mut cause) = (sighting.tries, sighting.cause);
+        let symptom = self.symptoms.entry(shown_as.clone()).or_default();
+        symptom.tries += 1;
+        let (tries, mut cause) = (symptom.tries, symptom.cause);
         let is_settled = cause.is_some_and(|cause| signature(&self.distinct[cause]) == shown_as);
         // Where each attempt costs a process, there is time for one.
         let most_tries = match cause {
@@ -76,7 +71,7 @@ impl<'a> Findings<'a> {
                 Some(minimal) => cause = Some(self.keep(minimal, program, origin)),
                 None => self.unrepeatable.push((seen, origin.into())),
             }
-            self.sightings.entry(shown_as).or_default().cause = cause;
+            self.symptoms.entry(shown_as).or_default().cause = cause;
         }
         if let Some(cause) = cause {
             self.distinct[cause].count += 1;
@@ -94,7 +89,7 @@ impl<'a> Findings<'a> {
     ) -> Result<(), Error> {
         let plain = signature(&seen);
         self.add(program, seen, origin)?;
-        self.sightings.entry(shown_as).or_default().cause = self.sightings[&plain].cause;
+        self.symptoms.entry(shown_as).or_default().cause = self.symptoms[&plain].cause;
         Ok(())
     }
 

@@ -7,21 +7,11 @@
 use proptest::prelude::RngExt;
 use proptest::test_runner::TestRng;
 
-use crate::contract::{Contract, Entry, ObjectKind, Taken};
+use super::generator::{Generator, Shape};
+use crate::contract::{Contract, ObjectKind, Taken};
 use crate::program::{
-    Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Routing, Step, Target,
-    Thread,
+    Action, Declaration, Exit, Foreign, Name, Object, Place, Program, Routing, Step, Target, Thread,
 };
-use crate::runner::Profile;
-
-/// What programs may contain.
-#[derive(Clone, Debug)]
-pub(crate) struct Shape {
-    pub(crate) devices: u32,
-    pub(crate) threads: u32,
-    pub(crate) faults: bool,
-    pub(crate) profile: Profile,
-}
 
 /// Draws one kind of step, or nothing if the objects for it are lacking.
 type Draw = fn(&mut Generator<'_>) -> Option<Action>;
@@ -53,62 +43,21 @@ const KINDS: &[(u32, Draw)] = &[
     (1, |g| Some(Action::Foreign(Foreign::Release(g.gpu())))),
 ];
 
-pub(super) struct Generator<'a> {
-    rng: &'a mut TestRng,
-    pub(super) shape: &'a Shape,
-    contract: Contract,
-    /// The devices in play. Leaving some out shows contexts that come to life by accident.
-    gpus: Vec<Gpu>,
-    threads: u32,
-    /// Whether to keep to devices and plain streams, which is all that some libraries have.
-    plain: bool,
-    named: usize,
-    last_scope_object: Option<Name>,
-    /// The object that a step last made current, and how often it is picked for that alone. Faults
-    /// of lifetime need several steps on one object.
-    last_chosen: Option<Name>,
-    dwelling: f64,
-}
-
 pub(crate) fn generate(shape: &Shape, rng: &mut TestRng) -> Program {
-    let mut generator = generator(shape, rng);
+    let mut generator = Generator::new(shape, rng);
     let program = Program {
         declarations: generator.declarations(),
         steps: generator.steps(),
         ..Program::default()
     };
-    match shape.profile.is_remote() {
+    // Where programs are few, no step is wasted on being skipped.
+    match shape.profile.capabilities.has_costly_programs {
         true => Contract::repair(program, shape.profile.options),
         false => program,
     }
 }
 
-pub(super) fn generator<'a>(shape: &'a Shape, rng: &'a mut TestRng) -> Generator<'a> {
-    let first = rng.random_range(0..shape.devices);
-    let gpus = 0..rng.random_range(1..=shape.devices);
-    Generator {
-        gpus: gpus.map(|n| Gpu((first + n) % shape.devices)).collect(),
-        threads: rng.random_range(1..=shape.threads + 1).min(shape.threads),
-        plain: rng.random_bool(0.3),
-        contract: Contract::new(shape.profile.options),
-        named: 0,
-        last_scope_object: None,
-        last_chosen: None,
-        dwelling: [0.0, 0.3, 0.7][rng.random_range(0..3)],
-        rng,
-        shape,
-    }
-}
-
 impl Generator<'_> {
-    pub(super) fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.rng.random_range(0..choices.len())]
-    }
-
-    pub(super) fn one_in(&mut self, odds: u32) -> bool {
-        self.rng.random_range(0..odds) == 0
-    }
-
     fn declarations(&mut self) -> Vec<Declaration> {
         // With none, the library's first use is on a thread under test.
         let count = self.one_of(&[0, 1, 2, 2, 3, 3, 4, 6]);
@@ -161,10 +110,10 @@ impl Generator<'_> {
                 thread = self.thread();
             }
         }
-        // Only written ends are judged, and these programs are too few to waste any.
+        // Where only written ends are judged, every scope gets one.
         for thread in (0..self.threads)
             .map(Thread)
-            .filter(|_| self.shape.profile.is_remote())
+            .filter(|_| !self.shape.profile.capabilities.judges_implicit_ends)
         {
             while let Some(action) = self.contract.closing_action(thread) {
                 self.add(&mut steps, Step::new(thread, action));
@@ -180,7 +129,11 @@ impl Generator<'_> {
         let look = Step::new(step.thread, Action::Look);
         self.contract.apply(steps.len(), &step, Taken::Done);
         steps.push(step);
-        if closes && self.shape.profile.is_remote() && self.is_callable(&look) && self.one_in(2) {
+        if closes
+            && self.shape.profile.capabilities.has_costly_programs
+            && self.is_callable(&look)
+            && self.one_in(2)
+        {
             self.add(steps, look);
         }
     }
@@ -192,33 +145,6 @@ impl Generator<'_> {
         let known = self.shape.profile.operation(operation);
         let needs_context = known.is_some_and(|known| known.needs_context);
         !needs_context || self.contract.thread(step.thread).top().is_some()
-    }
-
-    pub(super) fn gpu(&mut self) -> Gpu {
-        self.gpus[self.rng.random_range(0..self.gpus.len())]
-    }
-
-    pub(super) fn thread(&mut self) -> Thread {
-        Thread(self.rng.random_range(0..self.threads))
-    }
-
-    pub(super) fn pick(&mut self, fits: impl Fn(&Entry) -> bool) -> Option<Name> {
-        let fitting = || {
-            self.contract
-                .live_objects()
-                .filter(|(_, entry)| fits(entry))
-        };
-        if self.rng.random_bool(self.dwelling)
-            && fitting().any(|(name, _)| Some(name) == self.last_chosen)
-        {
-            return self.last_chosen;
-        }
-        let index = self.rng.random_range(0..fitting().count().max(1));
-        fitting().nth(index).map(|(name, _)| name)
-    }
-
-    pub(super) fn stream(&mut self) -> Option<Name> {
-        self.pick(|entry| matches!(entry.kind, ObjectKind::Stream(_)))
     }
 
     fn context(&mut self, foreign_only: bool) -> Option<Name> {
@@ -243,9 +169,8 @@ impl Generator<'_> {
         }
     }
 
-    /// Only libraries in other languages have them: a Rust guard is used up by its one scope.
     fn scope_object(&mut self) -> Option<Target> {
-        let wanted = self.shape.profile.is_remote() && !self.one_in(3);
+        let wanted = self.shape.profile.capabilities.has_scope_objects && !self.one_in(3);
         // The same one again, often, so that it is re-entered and shared.
         if wanted && (self.last_scope_object.is_none() || self.one_in(3)) {
             self.last_scope_object = self.pick(|entry| matches!(entry.kind, ObjectKind::Scope(_)));
@@ -268,7 +193,7 @@ impl Generator<'_> {
     }
 
     fn object(&mut self) -> Declaration {
-        if self.shape.profile.is_remote()
+        if self.shape.profile.capabilities.has_scope_objects
             && self.one_in(3)
             && let Some(target) = self.target()
         {

@@ -6,12 +6,16 @@ mod check;
 mod enumerate;
 mod findings;
 mod generate;
+mod generator;
 mod reduce;
 mod replay;
 mod routing;
 mod shrink;
+mod signature;
 mod store;
 mod strategy;
+#[cfg(test)]
+mod tests;
 
 pub use check::Check;
 #[cfg(feature = "cli")]

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::findings::{Signature, signature};
-use super::shrink::{Shrinker, bold_cuts};
+use super::shrink::{Shrinker, aggressive_cuts};
+use super::signature::{Signature, signature};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Exit, Program};
-use crate::runner::{Error, Runner};
+use crate::runner::{EndOperation, Error, Runner};
 
 pub(super) struct Reducer<'a> {
     runner: &'a dyn Runner,
@@ -42,9 +42,8 @@ impl<'a> Reducer<'a> {
         }
     }
 
-    /// Whether each attempt costs a process.
     pub(super) fn is_costly(&self) -> bool {
-        self.runner.profile().is_remote()
+        self.runner.profile().capabilities.has_costly_programs
     }
 
     pub(super) fn is_interrupted(&self) -> bool {
@@ -52,24 +51,24 @@ impl<'a> Reducer<'a> {
     }
 
     /// The same finding, if it does not need its scopes to be left by an error or a panic. This
-    /// spares a subject in another process two more rounds of shrinking for each scope's fault.
+    /// spares a subject in another process two more rounds of shrinking for each scope's bug.
     pub(super) fn with_plain_ends(
         &self,
         program: &Program,
         seen: &Finding,
     ) -> Result<Option<(Program, Finding)>, Error> {
-        let operation = seen.operation.as_deref().unwrap_or_default();
-        if !self.is_costly() || !operation.starts_with("end by ") {
+        let is_unwinding = |end: &EndOperation<'_>| end.exit != Exit::Normal;
+        let Some(end) = EndOperation::of(seen).filter(|end| self.is_costly() && is_unwinding(end))
+        else {
             return Ok(None);
-        }
+        };
         let mut plain = program.clone();
         for step in &mut plain.steps {
             if let Action::End(exit) = &mut step.action {
                 *exit = Exit::Normal;
             }
         }
-        let operation = operation.replace(" by error", "").replace(" by panic", "");
-        let wanted = (seen.kind, Some(operation));
+        let wanted = (seen.kind, Some(end.with_normal_exit()));
         let failure = self.attempt(plain, &|finding| signature(finding) == wanted)?;
         Ok(failure.map(|failure| (failure.program, failure.finding)))
     }
@@ -86,13 +85,13 @@ impl<'a> Reducer<'a> {
         };
         let profile = self.runner.profile();
         let step = failure.finding.trace.as_ref().and_then(|trace| trace.step);
-        if let Some(step) = step.filter(|_| profile.is_remote()) {
-            let mut cuts = bold_cuts(program, step, profile.options).into_iter();
+        if let Some(step) = step.filter(|_| self.is_costly()) {
+            let mut cuts = aggressive_cuts(program, step, profile.options).into_iter();
             failure = cuts
                 .find_map(|cut| self.attempt(cut, &same).ok()?)
                 .unwrap_or(failure);
         }
-        // First as it showed, so that it cannot slip into another fault that the case also has.
+        // First as it showed, so that it cannot slip into another bug that the case also has.
         let failure = self.shrink(failure, |_, _, _| false);
         let besides = failure.shows.clone();
         let is_cause = |best: &Failure, candidate: &Program, finding: &Finding| {
@@ -101,20 +100,17 @@ impl<'a> Reducer<'a> {
         Ok(Some(self.shrink(failure, is_cause).finding))
     }
 
-    /// Whether a failure is only a symptom of what a smaller program shows. It is if the fault
-    /// came earlier in the same steps, or if plainer steps go wrong in the same way. With an
-    /// earlier step gone the state is another, and a fault in it may be another too.
+    /// Whether a failure is only a symptom of what a smaller program shows. It is if the bug
+    /// came earlier in the same steps, or if simpler steps go wrong in the same way. With an
+    /// earlier step gone the state is another, and a bug in it may be another too.
     fn explains(&self, failure: &Failure, smaller: &Program, finding: &Finding) -> bool {
         let program = &failure.program;
         // A real library's scope and setter are separate code: neither is the other's cause.
-        let is_other_code = self.runner.profile().is_remote() && uses(smaller) > uses(program);
+        let is_other_code = self.runner.profile().capabilities.qualifies_operations
+            && uses(smaller) > uses(program);
         // What is inside a scope only tells the manner of its end.
-        let is_at_end = |it: &Finding| {
-            it.operation
-                .as_ref()
-                .is_some_and(|it| it.starts_with("end"))
-        };
-        let is_plainer = finding.kind == failure.finding.kind
+        let is_at_end = |it: &Finding| EndOperation::of(it).is_some();
+        let is_simpler = finding.kind == failure.finding.kind
             && (smaller.steps.len() == program.steps.len()
                 || is_at_end(finding) && is_at_end(&failure.finding))
             && !is_other_code;
@@ -122,7 +118,7 @@ impl<'a> Reducer<'a> {
         let is_earlier = program.declarations == smaller.declarations
             && program.steps.starts_with(&smaller.steps)
             && finding.kind != Kind::StrayContext;
-        failure.finding.is_error() && finding.is_error() && (is_earlier || is_plainer)
+        failure.finding.is_error() && finding.is_error() && (is_earlier || is_simpler)
     }
 
     fn attempt(

@@ -1,6 +1,6 @@
 //! Running given programs as they are.
 
-use super::Check;
+use super::check::Check;
 use crate::contract::Contract;
 use crate::finding::Finding;
 use crate::program::{Action, Line, Program, text};
@@ -58,7 +58,7 @@ impl Check {
     }
 }
 
-/// Another library's operation is skipped and counted, but a slip of the pen must not pass.
+/// Another library's operation is skipped and counted, but a typo must not pass.
 fn refuse_misspelt_calls(runner: &dyn Runner, program: &Program) -> Result<(), Error> {
     let profile = runner.profile();
     for (number, step) in (1..).zip(&program.steps) {

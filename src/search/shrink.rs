@@ -11,7 +11,7 @@ use crate::program::{
     Thread,
 };
 
-/// Lists changes to try. Each makes the program smaller or plainer, so shrinking ends.
+/// Lists changes to try. Each makes the program smaller or simpler, so shrinking ends.
 type Pass = fn(&Program) -> Vec<Edit>;
 
 const PASSES: &[Pass] = &[
@@ -162,7 +162,7 @@ impl Edit {
 
 /// Programs that keep only what is likely to matter to a failure at a step, smallest first. One
 /// that still fails saves dozens of attempts.
-pub(super) fn bold_cuts(program: &Program, failing: usize, options: Options) -> Vec<Program> {
+pub(super) fn aggressive_cuts(program: &Program, failing: usize, options: Options) -> Vec<Program> {
     let so_far = &program.steps[..=failing];
     let thread = so_far[failing].thread;
     let mut cuts = Vec::new();
@@ -235,8 +235,8 @@ fn simplify_declarations(program: &Program) -> Vec<Edit> {
         .iter()
         .enumerate()
         .flat_map(|(index, made)| {
-            let plainer = plainer_objects(program, *made).into_iter();
-            plainer.map(move |plainer| Edit::Redeclare(index, plainer))
+            let simpler = simpler_objects(program, *made).into_iter();
+            simpler.map(move |simpler| Edit::Redeclare(index, simpler))
         });
     edits.collect()
 }
@@ -248,8 +248,8 @@ fn simplify_steps(program: &Program) -> Vec<Edit> {
         if let Action::Make(made) = step.action {
             edits.push(Edit::Hoist(index, made));
         }
-        let plainer = plainer_actions(program, &step.action).into_iter();
-        edits.extend(plainer.map(|action| Edit::Replace(index, action)));
+        let simpler = simpler_actions(program, &step.action).into_iter();
+        edits.extend(simpler.map(|action| Edit::Replace(index, action)));
         edits.extend(with_a_plain_stream(program, index));
     }
     edits
@@ -284,9 +284,9 @@ fn with_a_plain_stream(program: &Program, index: usize) -> Option<Edit> {
     Some(Edit::ReplaceWithNew(index, action, made))
 }
 
-fn plainer_actions(program: &Program, action: &Action) -> Vec<Action> {
+fn simpler_actions(program: &Program, action: &Action) -> Vec<Action> {
     let retarget =
-        |step: fn(Target) -> Action, target| plainer_targets(program, target).into_iter().map(step);
+        |step: fn(Target) -> Action, target| simpler_targets(program, target).into_iter().map(step);
     let on_its_device = |place| Place::Device(device_of(program, place));
     match *action {
         Action::Use(target) => retarget(Action::Use, target).collect(),
@@ -303,7 +303,7 @@ fn plainer_actions(program: &Program, action: &Action) -> Vec<Action> {
         Action::End(Exit::Panic) => vec![Action::End(Exit::Normal), Action::End(Exit::Error)],
         Action::End(_) => vec![Action::End(Exit::Normal)],
         Action::Routing(ref step) => step.simpler().into_iter().map(Action::Routing).collect(),
-        Action::Make(made) => plainer_objects(program, made)
+        Action::Make(made) => simpler_objects(program, made)
             .into_iter()
             .map(Action::Make)
             .collect(),
@@ -315,7 +315,7 @@ fn plainer_actions(program: &Program, action: &Action) -> Vec<Action> {
     }
 }
 
-fn plainer_targets(program: &Program, target: Target) -> Vec<Target> {
+fn simpler_targets(program: &Program, target: Target) -> Vec<Target> {
     match target {
         Target::Device(_) => Vec::new(),
         Target::Named(name) => match object_of(program, name) {
@@ -329,8 +329,8 @@ fn plainer_targets(program: &Program, target: Target) -> Vec<Target> {
     }
 }
 
-fn plainer_objects(program: &Program, made: Declaration) -> Vec<Declaration> {
-    let mut plainer = vec![Declaration {
+fn simpler_objects(program: &Program, made: Declaration) -> Vec<Declaration> {
+    let mut simpler = vec![Declaration {
         foreign: false,
         ..made
     }];
@@ -346,7 +346,7 @@ fn plainer_objects(program: &Program, made: Declaration) -> Vec<Declaration> {
             (place, priority, false),
             (on_device, priority, blocking),
         ];
-        plainer.extend(streams.map(|(place, priority, blocking)| Declaration {
+        simpler.extend(streams.map(|(place, priority, blocking)| Declaration {
             object: Object::Stream {
                 place,
                 priority,
@@ -355,7 +355,7 @@ fn plainer_objects(program: &Program, made: Declaration) -> Vec<Declaration> {
             ..made
         }));
     }
-    plainer
+    simpler
 }
 
 fn object_of(program: &Program, name: Name) -> Option<Object> {
@@ -400,7 +400,7 @@ fn merge_threads(program: &Program) -> Vec<Edit> {
 fn merge_devices(program: &Program) -> Vec<Edit> {
     let devices = program.named_devices();
     let mut edits: Vec<_> = pairs(&devices).collect();
-    // A fault that needs a device other than gpu0 defeats renumbering, but may do with gpu1.
+    // A bug that needs a device other than gpu0 defeats renumbering, but may do with gpu1.
     if let [only] = devices[..] {
         edits.extend((only > Gpu(1)).then_some((only, Gpu(1))));
     }

@@ -3,7 +3,8 @@
 use proptest::strategy::{NewTree, Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 
-use super::generate::{Shape, generate};
+use super::generate::generate;
+use super::generator::Shape;
 use super::shrink::Shrinker;
 use crate::program::Program;
 

@@ -154,6 +154,28 @@ fn a_call_that_the_mock_lacks_is_no_finding() {
 }
 
 #[test]
+fn what_the_mock_lacks_is_told_by_its_records_and_not_by_the_error_text() {
+    let toy = Toy::with(
+        "
+def init(device):
+    primary(0)
+    if device != 1 and driver.cuGraphicsUnregisterResource(None) and device == 2:
+        raise RuntimeError('no luck')
+    if device == 1:
+        raise RuntimeError('801: not supported')",
+    );
+    toy.write_program("1.ctx", "", "init gpu0; init gpu1");
+    let report = toy.report("replay 1.ctx --subject toy.py");
+    assert_eq!(signatures(&report), ["unexpected-error at init"]);
+    toy.write_program("2.ctx", "", "init gpu0; init gpu2");
+    let refusal = toy.refusal("replay 2.ctx --subject toy.py");
+    assert!(
+        refusal.contains("does not model") && refusal.contains("no luck"),
+        "{refusal}"
+    );
+}
+
+#[test]
 fn a_program_cannot_choose_the_adapter_file() {
     let toy = Toy::with("note_pid(os.getpid())");
     for name in ["toy.py", "./toy.py", "TOY.PY", "/bin/true"] {

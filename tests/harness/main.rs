@@ -1,5 +1,6 @@
 //! The search, the shrinker, and the commands built on them.
 
+mod backends;
 mod command;
 mod corpus;
 mod search;

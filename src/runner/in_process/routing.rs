@@ -1,11 +1,13 @@
 //! Taking the steps for NPP contexts, routing and ordering.
 
-use super::perform::{World, attempt};
-use super::slab::Slab;
+use super::objects::Objects;
+use super::plan_memory::PlanMemory;
+use super::recorder::Recorder;
+use super::unwind::attempt;
 use crate::driver::{Attribute, Device, Driver, DriverError, Status};
 use crate::program::{Gpu, Op, Routing};
-use crate::runner::timeline::{Call, Launch, Launches};
-use crate::runner::{Outcome, Routed};
+use crate::runner::observation::{Outcome, Routed};
+use crate::runner::timeline::{Launch, Launches, OrderingCall};
 use crate::subject::{self, Error, Launcher, Router};
 
 /// The attributes behind an NPP context's device fields, in their order there.
@@ -18,25 +20,31 @@ const NPP_ATTRIBUTES: [Attribute; 6] = [
     Attribute::ComputeCapabilityMinor,
 ];
 
-impl World {
-    pub(super) fn take_routing(&self, step: &Routing, seen: &mut Option<Routed>) -> Outcome {
+pub(super) struct RoutingSteps<'a> {
+    pub(super) objects: &'a Objects,
+    pub(super) recorder: &'a Recorder,
+    pub(super) foreign: &'a Recorder,
+}
+
+impl RoutingSteps<'_> {
+    pub(super) fn take(&self, step: &Routing, seen: &mut Option<Routed>) -> Outcome {
         let mut broken = None;
         let outcome = attempt(|| {
-            let subject = self.subject()?;
+            let subject = self.objects.subject()?;
             let router = subject.router().ok_or(Error::Unsupported)?;
             match step {
                 Routing::Npp(gpu) => *seen = Some(self.npp(router, *gpu)?),
                 Routing::Route(op) => {
-                    let lane = router
+                    let stream = router
                         .route(op)?
-                        .map(|stream| self.recorder.lane(stream, false));
-                    *seen = Some(Routed::To(lane));
+                        .map(|stream| self.recorder.see_stream(stream, false));
+                    *seen = Some(Routed::To(stream));
                 }
                 Routing::Supply { stream, ring } => {
-                    router.supply(*ring, self.held(*stream)?.stream()?)?
+                    router.supply(*ring, self.objects.held(*stream)?.stream()?)?
                 }
                 Routing::Wait { waiter, other } => {
-                    let (waiter, other) = (self.held(*waiter)?, self.held(*other)?);
+                    let (waiter, other) = (self.objects.held(*waiter)?, self.objects.held(*other)?);
                     *seen = Some(self.wait(router, waiter.stream()?, other.stream()?)?);
                 }
                 Routing::Plan(ops) => self.plan(router, ops, seen, &mut broken)?,
@@ -58,7 +66,7 @@ impl World {
         Ok(Routed::Npp {
             given,
             attributes: NPP_ATTRIBUTES.map(|attribute| read(attribute).ok()),
-            lane: self.recorder.lane(given.stream, false),
+            stream: self.recorder.see_stream(given.stream, false),
         })
     }
 
@@ -68,15 +76,15 @@ impl World {
         waiter: &subject::Stream,
         other: &subject::Stream,
     ) -> subject::Result<Routed> {
-        let suppose_work = |op, stream: &subject::Stream| {
-            let lane = Some(self.recorder.lane(stream.handle(), false));
+        let note_placeholder = |op, stream: &subject::Stream| {
+            let stream = Some(self.recorder.see_stream(stream.handle(), false));
             self.recorder
-                .note(|| Call::Launch(Launch { run: 0, op, lane }));
+                .note(|| OrderingCall::Launch(Launch { run: 0, op, stream }));
         };
         self.recorder.begin_timeline();
-        suppose_work(0, other);
+        note_placeholder(0, other);
         router.wait_for(waiter, other)?;
-        suppose_work(1, waiter);
+        note_placeholder(1, waiter);
         Ok(Routed::Waited(self.recorder.end_timeline()))
     }
 
@@ -89,8 +97,8 @@ impl World {
     ) -> subject::Result {
         let mut plan = router.plan(ops)?;
         let mut note_broken = |error: &DriverError| *broken = Some(*error);
-        let mut slab =
-            Slab::new(&self.foreign, ops, Routing::RUNS).inspect_err(&mut note_broken)?;
+        let mut memory =
+            PlanMemory::new(self.foreign, ops, Routing::RUNS).inspect_err(&mut note_broken)?;
         self.recorder.begin_timeline();
         let (mut outcome, mut launches) = (Ok(()), 0);
         for run in 0..Routing::RUNS {
@@ -99,17 +107,17 @@ impl World {
                 if op >= ops.len() || launches >= Launches::BITS {
                     return Err(DriverError::new("cuLaunchKernel", Status::INVALID_VALUE));
                 }
-                let lane = stream.map(|stream| self.recorder.lane(stream, true));
+                let stream = stream.map(|stream| self.recorder.see_stream(stream, true));
                 self.recorder
-                    .note(|| Call::Launch(Launch { run, op, lane }));
-                slab.launch(run, op, lane)
+                    .note(|| OrderingCall::Launch(Launch { run, op, stream }));
+                memory.launch(run, op, stream)
             };
             outcome = outcome.and(plan.run(Launcher(&mut launch)));
         }
         let outcome = outcome.and(plan.synchronize());
         let calls = self.recorder.end_timeline();
         let whole = outcome.is_ok();
-        let wrong_bytes = whole && !slab.holds_the_right_bytes().inspect_err(note_broken)?;
+        let wrong_bytes = whole && !memory.holds_the_right_bytes().inspect_err(note_broken)?;
         *seen = Some(Routed::Ran {
             calls,
             whole,

@@ -1,11 +1,14 @@
-//! The comparisons between a witness and the contract, each with the finding that it gives.
+//! The comparisons between an observation and the contract, each with the finding that it gives.
 
-use super::Judge;
 use super::history::{Aspect, Change, or_none};
+use super::state::{Judge, Order};
 use crate::contract::{ContextId, CurrentStream, ObjectKind, StreamId};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Gpu, Object, Step, Target, Thread};
-use crate::runner::{Effect, Getters, Made, Observation, Order, Outcome, SeenContext, Stack};
+use crate::runner::observation::{
+    Effect, Getters, InjectedFault, Made, Observation, Outcome, Stack,
+};
+use crate::runner::seen::SeenContext;
 use crate::subject::process::protocol::Expectation;
 
 fn show_stack(stack: &[ContextId]) -> String {
@@ -44,8 +47,13 @@ impl Judge {
                 "did not return in time; see --timeout".into(),
                 Expectation::Returns,
             ),
-            // The cause says more. A remote program can go on after the error, but not after that.
-            Outcome::Failed(_) if seen.has_error_in_driver() && !self.profile.is_remote() => return,
+            // The cause says more, but a program could not go on after it.
+            Outcome::Failed(_)
+                if seen.has_error_in_driver()
+                    && !self.profile.capabilities.continues_after_error =>
+            {
+                return;
+            }
             Outcome::Failed(cause) if refusal.is_none() && seen.fault.is_none() => {
                 let error = cause.clone();
                 (
@@ -70,7 +78,7 @@ impl Judge {
         {
             finding.add("printed", printed);
         }
-        self.record_breach(finding, expectation);
+        self.record_expecting(finding, expectation);
     }
 
     pub(super) fn compare_start(&mut self, seen: &Observation) {
@@ -110,10 +118,13 @@ impl Judge {
         let state = self.contract.thread(step.thread);
         let top = top.filter(|_| !contexts.is_empty());
         let closes = matches!(step.action, Action::End(_) | Action::Pop);
-        let failed_to_close = closes && seen.fault.is_some() && seen.outcome != Outcome::Done;
+        // An operation may have scopes of its own, whose ends can fail as a step's can.
+        let is_operation = matches!(step.action, Action::Call { .. });
+        let is_restore = |fault: InjectedFault| closes || is_operation && fault.is_restore;
+        let failed_to_restore = seen.fault.is_some_and(is_restore) && seen.outcome != Outcome::Done;
         let uncovers = matches!(step.action, Action::Foreign(_)) && state.is_depth_unknown();
         let actual = || contexts.iter().map(|&one| self.handles.context(one));
-        if failed_to_close || uncovers {
+        if failed_to_restore || uncovers {
             return self.adopt_stack(step.thread, &seen.stack);
         }
         let whole_stack = state.whole_stack().filter(|_| whole);
@@ -143,9 +154,9 @@ impl Judge {
             Action::Use(_) | Action::With(_) | Action::Push(_)
         );
         let (kind, message) = match (&seen.outcome, seen.fault, opened_at) {
-            (Outcome::Done, Some(call), _) if closes || binds => (
+            (Outcome::Done, Some(fault), _) if closes || binds => (
                 Kind::SilentFailure,
-                format!("{doing} reported no error, though {call} failed"),
+                format!("{doing} reported no error, though {} failed", fault.call),
             ),
             (Outcome::Done, _, Some(opened_at)) if closes => (
                 Kind::ContextNotRestored,
@@ -181,11 +192,11 @@ impl Judge {
         remark: String,
     ) {
         finding.trace = Some(self.history.trace(&self.program, column, seen, remark));
-        self.record_breach(finding, expectation);
+        self.record_expecting(finding, expectation);
     }
 
     pub(super) fn compare_getters(&mut self, thread: Thread, getters: Getters) {
-        if self.doubts.covers_getters(thread) {
+        if self.unverifiable.covers_getters(thread) {
             return;
         }
         let state = self.contract.thread(thread);
@@ -207,7 +218,7 @@ impl Judge {
             );
         }
         let Some(seen) = getters.stream else { return };
-        self.run.tally.stream_sightings += 1;
+        self.run.tally.stream_observations += 1;
         let agrees = match (seen, stream) {
             (Some(handle), Some(chosen)) => self.handles.is_stream(handle, chosen.stream),
             (seen, expected) => seen.is_none() && expected.is_none(),
@@ -218,7 +229,7 @@ impl Judge {
         }
     }
 
-    /// A getter shows a fault late, so the blame goes to the thread's last choice or restore.
+    /// A getter shows a bug late, so the blame goes to the thread's last choice or restore.
     fn blame(&self, change: Option<Change>) -> Option<String> {
         change.map(|change| self.operation_at(change.step))
     }
@@ -263,7 +274,7 @@ impl Judge {
 
     pub(super) fn compare_route(&mut self, step: &Step, seen: &Observation) {
         let current = self.contract.thread(step.thread).stream();
-        let current = current.filter(|_| !self.doubts.covers_getters(step.thread));
+        let current = current.filter(|_| !self.unverifiable.covers_getters(step.thread));
         let current = current.map(|chosen| (chosen.context, Some(chosen.stream)));
         let (expected, must_queue) = match &step.action {
             Action::Work(Some(name)) => (Some(self.contract.resolve(Target::Named(*name))), true),
@@ -278,23 +289,23 @@ impl Judge {
         let (Some((context, Some(stream))), Some(effects)) = (expected, &seen.effects) else {
             return;
         };
-        let landings = effects.iter().filter_map(|effect| match *effect {
+        let queued = effects.iter().filter_map(|effect| match *effect {
             Effect::Queued(handle, owner) => Some((handle, self.handles.context(owner))),
             _ => None,
         });
-        let landings: Vec<_> = landings.collect();
-        let sighted = !landings.is_empty() && expected == current;
-        self.run.tally.stream_sightings += u64::from(sighted);
+        let queued: Vec<_> = queued.collect();
+        let is_observed = !queued.is_empty() && expected == current;
+        self.run.tally.stream_observations += u64::from(is_observed);
         let strays = |&(handle, owner): &(usize, ContextId)| {
             self.contract.distinguishes(owner, context) || !self.handles.is_stream(handle, stream)
         };
-        let stray = landings.iter().copied().find(strays);
+        let stray = queued.iter().copied().find(strays);
         // The legacy stream cannot be captured, so a script watches the other of the two.
         let expectation = match (
             stream,
             stray.and_then(|(handle, _)| self.handles.stream(handle)),
         ) {
-            (StreamId::Legacy, None | Some(StreamId::Legacy)) => Expectation::MockIsContent,
+            (StreamId::Legacy, None | Some(StreamId::Legacy)) => Expectation::MockFindsNothing,
             (StreamId::Legacy, Some(other)) => Expectation::Avoids {
                 stream: other.to_string(),
             },
@@ -302,19 +313,19 @@ impl Judge {
                 stream: stream.to_string(),
             },
         };
-        let landed = match stray {
+        let actual = match stray {
             Some((handle, owner)) if owner == context => self.handles.show_stream(handle),
             Some((handle, owner)) => format!("{} in {owner}", self.handles.show_stream(handle)),
-            None if must_queue && landings.is_empty() => "no stream".into(),
+            None if must_queue && queued.is_empty() => "no stream".into(),
             None => return,
         };
-        let message = format!("{} landed on {landed}, not on {stream}", self.doing());
+        let message = format!("{} landed on {actual}, not on {stream}", self.doing());
         let remark = format!("expected {stream}");
         let finding = Finding::new(Kind::WrongRoute, message);
         self.record_with(
             (finding, expectation),
             (step.thread, Aspect::Stream),
-            landed,
+            actual,
             remark,
         );
     }
@@ -327,7 +338,7 @@ impl Judge {
         else {
             return;
         };
-        let is_known = arguments.is_empty() && !self.doubts.covers_getters(step.thread);
+        let is_known = arguments.is_empty() && !self.unverifiable.covers_getters(step.thread);
         let current = self.contract.thread(step.thread).top().filter(|_| is_known);
         let (expected, why) = match current.map(ContextId::gpu) {
             _ if claimed != actual => (claimed, "it claims"),
@@ -339,13 +350,13 @@ impl Judge {
             self.doing()
         );
         let expectation = Expectation::MemoryIsOn { device: expected.0 };
-        self.record_breach(Finding::new(Kind::WrongObject, message), expectation);
+        self.record_expecting(Finding::new(Kind::WrongObject, message), expectation);
     }
 
     pub(super) fn compare_made(&mut self, made: &Declaration, seen: &Observation) {
         let name = made.name;
         let kind = self.contract.object(name).map(|entry| entry.kind);
-        let complaint = match (seen.made, kind) {
+        let mismatch = match (seen.made, kind) {
             (Some(Made::Context(Some(context))), Some(ObjectKind::Context(gpu))) => {
                 self.handles.name_context(context, name);
                 (context.gpu != gpu || context.primary)
@@ -380,12 +391,12 @@ impl Judge {
             (Some(_), _) => Some("gave a handle that is not alive in the driver".into()),
             (None, _) => None,
         };
-        if let Some(complaint) = complaint {
-            let finding = Finding::new(Kind::WrongObject, format!("{} {complaint}", self.doing()));
+        if let Some(mismatch) = mismatch {
+            let finding = Finding::new(Kind::WrongObject, format!("{} {mismatch}", self.doing()));
             match kind {
                 Some(ObjectKind::Stream(context)) => {
                     let context = raw_name(context);
-                    self.record_breach(finding, Expectation::StreamIsIn { context });
+                    self.record_expecting(finding, Expectation::StreamIsIn { context });
                 }
                 _ => self.record(finding),
             }
@@ -395,21 +406,21 @@ impl Judge {
     pub(super) fn compare_effects(&mut self, effects: Option<Vec<Effect>>) {
         for effect in effects.into_iter().flatten() {
             match effect {
-                Effect::ContextBorn(context)
-                    if !self.is_named(context.gpu) && !self.is_clearing_up_remotely() =>
+                Effect::ContextCreated(context)
+                    if !self.is_named(context.gpu) && !self.is_in_unjudged_end() =>
                 {
                     let (doing, gpu) = (self.doing(), context.gpu);
                     let message = format!(
                         "{doing} started a context on {gpu}, which the program never names"
                     );
                     let expectation = Expectation::NoContextOn { device: gpu.0 };
-                    self.record_breach(Finding::new(Kind::StrayContext, message), expectation);
+                    self.record_expecting(Finding::new(Kind::StrayContext, message), expectation);
                 }
-                Effect::ContextGone(context) => self.context_gone(context),
-                Effect::StreamBorn(handle, owner) => self.handles.stream_born(handle, owner),
-                Effect::StreamGone(handle) => self.stream_gone(handle),
+                Effect::ContextDestroyed(context) => self.context_destroyed(context),
+                Effect::StreamCreated(handle, owner) => self.handles.stream_created(handle, owner),
+                Effect::StreamDestroyed(handle) => self.stream_destroyed(handle),
                 Effect::Violation(finding) => self.record(*finding),
-                Effect::ContextBorn(_) | Effect::Queued(..) => {}
+                Effect::ContextCreated(_) | Effect::Queued(..) => {}
             }
         }
     }
@@ -433,7 +444,7 @@ impl Judge {
         self.named_devices.contains(&gpu) || is_default && means_current_device
     }
 
-    fn context_gone(&mut self, seen: SeenContext) {
+    fn context_destroyed(&mut self, seen: SeenContext) {
         let context = self.handles.context(seen);
         if let Some(need) = self.contract.context_need(context) {
             let message = format!(
@@ -442,13 +453,13 @@ impl Judge {
             );
             self.report(Kind::DestroyedInUse, message);
         }
-        self.handles.context_gone(seen);
+        self.handles.context_destroyed(seen);
     }
 
-    fn stream_gone(&mut self, handle: usize) {
+    fn stream_destroyed(&mut self, handle: usize) {
         if let Some(StreamId::Named(name)) = self.handles.stream(handle)
             && let Some(need) = self.contract.stream_need(name)
-            && !self.doubts.covers_any_getter()
+            && !self.unverifiable.covers_any_getter()
         {
             let message = format!(
                 "{} destroyed the stream {name}, though {need}",
@@ -456,8 +467,8 @@ impl Judge {
             );
             let stream = name.to_string();
             let finding = Finding::new(Kind::DestroyedInUse, message);
-            self.record_breach(finding, Expectation::StreamLives { stream });
+            self.record_expecting(finding, Expectation::StreamLives { stream });
         }
-        self.handles.stream_gone(handle);
+        self.handles.stream_destroyed(handle);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::contract::{ContextId, StreamId};
 use crate::driver::StreamHandle;
 use crate::program::Name;
-use crate::runner::SeenContext;
+use crate::runner::seen::SeenContext;
 
 #[derive(Default)]
 pub(super) struct Handles {
@@ -88,18 +88,18 @@ impl Handles {
             .any(|&seen| self.context(seen) == context)
     }
 
-    pub(super) fn stream_born(&mut self, handle: usize, owner: SeenContext) {
+    pub(super) fn stream_created(&mut self, handle: usize, owner: SeenContext) {
         self.owners.insert(handle, owner);
     }
 
-    pub(super) fn stream_gone(&mut self, handle: usize) {
+    pub(super) fn stream_destroyed(&mut self, handle: usize) {
         self.owners.remove(&handle);
         for name in self.names.remove(&handle).unwrap_or_default() {
             self.streams.remove(&name);
         }
     }
 
-    pub(super) fn context_gone(&mut self, seen: SeenContext) {
+    pub(super) fn context_destroyed(&mut self, seen: SeenContext) {
         self.contexts.remove(&seen.handle);
     }
 }

@@ -1,9 +1,9 @@
 //! Telling apart the library's operations behind one kind of step.
 //!
-//! A real library has separate code, and separate faults, for its device scope and its stream
+//! A real library has separate code, and separate bugs, for its device scope and its stream
 //! scope. Findings are distinct by operation, so without this one would stand for both.
 
-use super::Judge;
+use super::state::Judge;
 use crate::contract::{ObjectKind, Taken};
 use crate::program::{Action, Foreign, Step, Target};
 
@@ -31,9 +31,10 @@ impl Judge {
         }
     }
 
-    /// Counts what a subject in another process was asked to do, beyond its own operations.
+    /// Counts what a subject that lists its abilities was asked to do, beyond its own operations.
     pub(super) fn note_asked(&mut self, step: &Step, taken: Taken) {
-        if !self.profile.is_remote() || !self.profile.supports(&step.action, &self.contract) {
+        if self.profile.abilities.is_none() || !self.profile.supports(&step.action, &self.contract)
+        {
             return;
         }
         let kind = step.action.kind();

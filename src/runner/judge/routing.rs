@@ -1,34 +1,35 @@
 //! Comparing NPP contexts, routes and the order of work with the contract.
 
-use super::Judge;
+use super::state::Judge;
 use crate::ambient::NppStreamContext;
 use crate::contract::StreamId;
 use crate::contract::routing::{Origin, Route, conflict, dispatch_order, manual_event};
 use crate::finding::Kind;
 use crate::program::{Gpu, Op, Routing, Thread};
-use crate::runner::Routed;
-use crate::runner::timeline::{Call, Lane, Launch, Launches, Reach, launches};
+use crate::runner::observation::Routed;
+use crate::runner::seen::SeenStream;
+use crate::runner::timeline::{Launch, Launches, OrderingCall, Reach, launches};
 
 /// The kind of a finding, and what follows the step in its message.
-type Complaint = Option<(Kind, String)>;
+type Mismatch = Option<(Kind, String)>;
 
 impl Judge {
     pub(super) fn compare_routing(&mut self, thread: Thread, step: &Routing, seen: Routed) {
         // A plan keeps its routes even if a run of it failed.
         self.contract.take_routes(thread, step);
-        let complaint = match (step, seen) {
+        let mismatch = match (step, seen) {
             (
                 &Routing::Npp(asked),
                 Routed::Npp {
                     given,
                     attributes,
-                    lane,
+                    stream,
                 },
             ) => {
-                let wrong = self.wrong_npp_field(thread, asked, &given, attributes, lane);
+                let wrong = self.wrong_npp_field(thread, asked, &given, attributes, stream);
                 wrong.map(|what| (Kind::WrongNppContext, format!("gave {what}")))
             }
-            (Routing::Route(op), Routed::To(lane)) => self.wrong_route(op, lane),
+            (Routing::Route(op), Routed::To(stream)) => self.wrong_route(op, stream),
             (_, Routed::Waited(calls)) => (Reach::of(&calls).before != [0, 1])
                 .then(|| (Kind::MissingWait, "did not order the two streams".into())),
             (
@@ -51,14 +52,14 @@ impl Judge {
                             .map(|(kind, what)| (kind, what + bytes))
                     })
                     .or_else(|| {
-                        ran.find_map(|launch| self.wrong_route(&ops[launch.op], launch.lane))
+                        ran.find_map(|launch| self.wrong_route(&ops[launch.op], launch.stream))
                     })
                     .or_else(|| wrong_bytes.then(|| (Kind::Race, "gave wrong bytes".into())))
                     .or_else(|| whole.then(|| needless_wait(ops, &calls))?)
             }
             _ => None,
         };
-        if let Some((kind, what)) = complaint {
+        if let Some((kind, what)) = mismatch {
             let doing = match step {
                 Routing::Plan(_) => "the plan".into(),
                 Routing::Route(_) => "the library".into(),
@@ -74,10 +75,10 @@ impl Judge {
         asked: Option<Gpu>,
         given: &NppStreamContext,
         attributes: [Option<i32>; 6],
-        lane: Lane,
+        stream: SeenStream,
     ) -> Option<String> {
         let expected = self.contract.npp_stream(thread, asked)?;
-        let flags = lane.options.map_or(0, |options| options.flags());
+        let flags = stream.options.map_or(0, |options| options.flags());
         let fields = [
             (
                 "nCudaDeviceId",
@@ -116,7 +117,7 @@ impl Judge {
             let right = right.filter(|&right| right != given)?;
             Some(format!("{name} {given}, not {right}"))
         };
-        let handle = lane.handle.raw();
+        let handle = stream.handle.raw();
         let wrong_stream = || {
             let given = self.handles.show_stream(handle);
             let is_wrong = !self.handles.is_stream(handle, expected.stream);
@@ -138,44 +139,47 @@ impl Judge {
 
     /// A route's stream has no name, so it is known by its context, its priority, and by being
     /// always the same and no other route's.
-    fn wrong_route(&mut self, op: &Op, lane: Option<Lane>) -> Complaint {
+    fn wrong_route(&mut self, op: &Op, stream: Option<SeenStream>) -> Mismatch {
         let sent = |to: String| Some((Kind::WrongRoute, format!("sent `{op}` to {to}")));
-        let (route, lane) = match (Route::of(op), lane) {
-            (Some(route), Some(lane)) => (route, lane),
+        let (route, stream) = match (Route::of(op), stream) {
+            (Some(route), Some(stream)) => (route, stream),
             (None, None) => return None,
             (None, Some(_)) => return sent("a stream, not to the host".into()),
             (Some(route), None) => return sent(format!("the host, not to {route}")),
         };
         let (origin, context) = self.contract.origin(route)?;
-        let owner = lane
+        let owner = stream
             .context
             .map(|seen| self.handles.recognise(seen, Some(context)));
-        let stream = (lane.handle, context);
+        let identity = (stream.handle, context);
         let is_made = |route| matches!(self.contract.origin(route), Some((Origin::Made { .. }, _)));
         let mut routed = self.routed.iter().map(|(&route, &stream)| (route, stream));
-        let rival = routed.find(|&(other, its)| other != route && its == stream && is_made(other));
-        let priority = lane.options.map_or(0, |options| options.priority);
-        let actual = match (origin, rival, owner) {
+        let sharer =
+            routed.find(|&(other, its)| other != route && its == identity && is_made(other));
+        let priority = stream.options.map_or(0, |options| options.priority);
+        let actual = match (origin, sharer, owner) {
             (_, Some((other, _)), _) => {
                 return Some((
                     Kind::WrongRoute,
                     format!("takes {route} and {other} to be one stream"),
                 ));
             }
-            (.., None) if !lane.handle.is_default() => "a destroyed stream".into(),
+            (.., None) if !stream.handle.is_default() => "a destroyed stream".into(),
             (.., Some(owner)) if owner != context => format!("a stream in {owner}"),
             (Origin::Supplied(name), ..) => {
                 let is_right = self
                     .handles
-                    .is_stream(lane.handle.raw(), StreamId::Named(name));
-                let actual = self.handles.show_stream(lane.handle.raw());
+                    .is_stream(stream.handle.raw(), StreamId::Named(name));
+                let actual = self.handles.show_stream(stream.handle.raw());
                 return sent(format!("{actual}, not to {name}, which is {route}"))
                     .filter(|_| !is_right);
             }
             (Origin::Made { priority: asked }, ..) if asked != priority => {
                 format!("a stream of priority {priority}")
             }
-            _ if *self.routed.entry(route).or_insert(stream) != stream => "another stream".into(),
+            _ if *self.routed.entry(route).or_insert(identity) != identity => {
+                "another stream".into()
+            }
             _ => return None,
         };
         sent(format!("{actual}, not to {route}"))
@@ -183,7 +187,7 @@ impl Judge {
 }
 
 /// A run that failed must have dispatched the start of the order.
-fn wrong_dispatch(ops: &[Op], calls: &[Call], whole: bool) -> Complaint {
+fn wrong_dispatch(ops: &[Op], calls: &[OrderingCall], whole: bool) -> Mismatch {
     let order = dispatch_order(ops);
     let show = |order: &[usize]| format!("{:?}", Vec::from_iter(order.iter().map(|op| op + 1)));
     (0..Routing::RUNS).find_map(|run| {
@@ -230,7 +234,7 @@ fn first_gap(needed: &[Launches], reach: &Reach) -> Option<(usize, usize)> {
     Some((missing.trailing_zeros() as usize, later))
 }
 
-fn unordered(ops: &[Op], calls: &[Call], whole: bool) -> Complaint {
+fn unordered(ops: &[Op], calls: &[OrderingCall], whole: bool) -> Mismatch {
     let (ran, reach): (Vec<_>, _) = (launches(calls).collect(), Reach::of(calls));
     let show = |index: usize| format!("`{}` in run {}", ops[ran[index].op], ran[index].run + 1);
     let overtakes = |kind, needed: Vec<Launches>| {
@@ -255,15 +259,15 @@ fn unordered(ops: &[Op], calls: &[Call], whole: bool) -> Complaint {
 }
 
 /// A wait without which every conflict is still ordered, and that no manual event asked for.
-fn needless_wait(ops: &[Op], calls: &[Call]) -> Complaint {
+fn needless_wait(ops: &[Op], calls: &[OrderingCall]) -> Mismatch {
     let ran: Vec<_> = launches(calls).collect();
     let needed = conflicts(ops, &ran);
     calls.iter().enumerate().find_map(|(index, call)| {
-        let &Call::Wait(lane, event) = call else {
+        let &OrderingCall::Wait(stream, event) = call else {
             return None;
         };
         let (earlier, later) = (&calls[..index], &calls[index + 1..]);
-        let waiter = launches(later).find(|launch| launch.lane == lane)?;
+        let waiter = launches(later).find(|launch| launch.stream == stream)?;
         let recorder = recorder_of(event, earlier).filter(|recorder| recorder.run == waiter.run);
         let is_manual =
             recorder.is_some_and(|it| manual_event(&ops[it.op], &ops[waiter.op]).is_some());
@@ -281,15 +285,17 @@ fn needless_wait(ops: &[Op], calls: &[Call]) -> Complaint {
 }
 
 /// The launch behind which the event was last recorded.
-fn recorder_of(event: usize, calls: &[Call]) -> Option<Launch> {
+fn recorder_of(event: usize, calls: &[OrderingCall]) -> Option<Launch> {
     calls
         .iter()
         .enumerate()
         .rev()
         .find_map(|(index, call)| match *call {
-            Call::Record(lane, recorded) if recorded == event => launches(&calls[..index])
-                .filter(|launch| launch.lane == Some(lane))
-                .last(),
+            OrderingCall::Record(stream, recorded) if recorded == event => {
+                launches(&calls[..index])
+                    .filter(|launch| launch.stream == Some(stream))
+                    .last()
+            }
             _ => None,
         })
 }

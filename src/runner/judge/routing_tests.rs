@@ -7,23 +7,23 @@ use crate::program::{Action, Program};
 /// Calls as words: `0a` launches operation 0 on stream a, `a>1` records event 1, `b<1` waits for
 /// it, `a!` synchronizes, and `|` starts the next run. `h` is the host, `l` the legacy stream,
 /// and `k` a blocking stream.
-fn calls(text: &str) -> Vec<Call> {
-    let lane = |name: u8| Lane {
+fn calls(text: &str) -> Vec<OrderingCall> {
+    let stream = |name: u8| SeenStream {
         handle: StreamHandle::from_raw(if name == b'l' { 1 } else { name.into() }),
         context: None,
         options: (name != b'l').then(|| StreamOptions::default().blocking(name == b'k')),
     };
-    let place = |name| (name != b'h').then(|| lane(name));
+    let place = |name| (name != b'h').then(|| stream(name));
     let runs = text.split('|').enumerate();
     let words = runs.flat_map(|(run, words)| words.split_whitespace().map(move |word| (run, word)));
     let call = |(run, word): (usize, &str)| match *word.as_bytes() {
-        [on, b'!'] => Call::SynchronizeStream(lane(on)),
-        [on, b'>', event] => Call::Record(lane(on), event.into()),
-        [on, b'<', event] => Call::Wait(place(on), event.into()),
-        [op, on] => Call::Launch(Launch {
+        [on, b'!'] => OrderingCall::SynchronizeStream(stream(on)),
+        [on, b'>', event] => OrderingCall::Record(stream(on), event.into()),
+        [on, b'<', event] => OrderingCall::Wait(place(on), event.into()),
+        [op, on] => OrderingCall::Launch(Launch {
             run,
             op: (op - b'0').into(),
-            lane: place(on),
+            stream: place(on),
         }),
         _ => panic!("{word}"),
     };
@@ -36,10 +36,10 @@ fn verdict(plan: &str, text: &str) -> Option<Kind> {
         panic!()
     };
     let calls = calls(text);
-    let complaint = wrong_dispatch(ops, &calls, true)
+    let mismatch = wrong_dispatch(ops, &calls, true)
         .or_else(|| unordered(ops, &calls, true))
         .or_else(|| needless_wait(ops, &calls));
-    complaint.map(|(kind, _)| kind)
+    mismatch.map(|(kind, _)| kind)
 }
 
 #[test]

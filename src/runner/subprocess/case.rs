@@ -1,26 +1,22 @@
-//! One program's conversation with a host.
+//! One program's conversation with an adapter process.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
 
 use super::request::request;
-use super::{Remote, Seat};
+use super::worker::{Limitation, StepRecords, Worker};
 use crate::driver::StreamHandle;
-use crate::finding::Finding;
 use crate::program::{Action, Gpu};
-use crate::runner::{
-    Effect, Error, Getters, Judge, Made, Observation, Order, Outcome, Run, SeenContext, Stack,
-};
+use crate::runner::error::Error;
+use crate::runner::interface::Run;
+use crate::runner::judge::{Judge, Order};
+use crate::runner::observation::{Effect, Getters, Made, Observation, Outcome, Stack};
+use crate::runner::profile::Profile;
+use crate::runner::seen::SeenContext;
+use crate::runner::watchdog::{StepTimer, Watchdog};
 use crate::subject::process::protocol::{
-    self, ContextLine, Expectation, Landing, Reply, Request, Verb, View,
+    self, ContextLine, Expectation, Reply, Request, Verb, View,
 };
-use crate::subject::process::{Silence, describe_exit};
-use crate::sync::lock;
-
-/// The least that a step which is known to hang is waited for.
-const SHORTEST_WAIT: Duration = Duration::from_millis(500);
-
-const STATIC_RUNTIME: &str = "the subject links the CUDA runtime statically, which cannot run on \
-    the mock; check it on a GPU with --backend cuda";
+use crate::subject::process::{ReceiveError, describe_exit};
 
 /// What a script is written from.
 #[derive(Default)]
@@ -28,28 +24,41 @@ pub(super) struct Transcript {
     /// The steps that the subject took.
     pub(super) requests: Vec<Request>,
     /// For each finding: how many of them lead to it, and what should have held.
-    pub(super) breaches: Vec<(usize, Expectation)>,
+    pub(super) expectations: Vec<(usize, Expectation)>,
 }
 
 pub(super) struct Case<'a> {
-    remote: &'a Remote,
-    seat: &'a mut Seat,
+    worker: &'a mut Worker,
+    profile: &'a Profile,
+    /// Whether the adapter process outlives the case.
+    forks: bool,
+    watchdog: &'a Watchdog,
+    interrupted: &'a AtomicBool,
     transcript: Transcript,
     /// Whether the case's process is there to be told to finish.
     is_running: bool,
-    slowest_step: Duration,
+    timer: StepTimer,
     live_contexts: Vec<SeenContext>,
     live_streams: Vec<usize>,
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn new(remote: &'a Remote, seat: &'a mut Seat) -> Self {
+    pub(super) fn new(
+        worker: &'a mut Worker,
+        profile: &'a Profile,
+        forks: bool,
+        watchdog: &'a Watchdog,
+        interrupted: &'a AtomicBool,
+    ) -> Self {
         Self {
-            remote,
-            seat,
+            worker,
+            profile,
+            forks,
+            watchdog,
+            interrupted,
             transcript: Transcript::default(),
             is_running: false,
-            slowest_step: Duration::ZERO,
+            timer: StepTimer::default(),
             live_contexts: Vec::new(),
             live_streams: Vec::new(),
         }
@@ -59,11 +68,11 @@ impl<'a> Case<'a> {
         loop {
             let order = judge.next();
             let seen = match &order {
-                Order::Start => self.begin(),
+                Order::Start => self.begin(&judge),
                 Order::Declare(made) => self.take(&Action::Make(*made), None, &judge),
                 Order::Step(step) => self.take(&step.action, Some(step.thread.0), &judge),
                 Order::Finish => {
-                    self.finish();
+                    self.finish(&judge);
                     return Ok((judge.finish()?, self.transcript));
                 }
             };
@@ -72,40 +81,45 @@ impl<'a> Case<'a> {
             let new = judge
                 .expectations()
                 .iter()
-                .skip(self.transcript.breaches.len());
+                .skip(self.transcript.expectations.len());
             self.transcript
-                .breaches
+                .expectations
                 .extend(new.map(|one| (steps, one.clone())));
         }
     }
 
-    fn begin(&mut self) -> Observation {
+    fn begin(&mut self, judge: &Judge) -> Observation {
         // Trying a script leaves records too.
-        self.violations().ok();
+        self.worker.take_records().ok();
         self.is_running = true;
-        self.seat.host.iter().for_each(|host| host.forget_output());
-        match self.ask(&Request::default()) {
+        self.worker
+            .process
+            .iter()
+            .for_each(|process| process.clear_output());
+        match self.ask(&Request::default(), judge) {
             Ok(_) => Observation::default(),
             Err(Outcome::Crashed { cause, .. }) => Outcome::Failed(cause).into(),
-            Err(Outcome::Hung) => Outcome::Failed("its host did not answer".into()).into(),
+            Err(Outcome::Hung) => {
+                Outcome::Failed("its adapter process did not answer".into()).into()
+            }
             Err(other) => other.into(),
         }
     }
 
-    fn finish(&mut self) {
+    fn finish(&mut self, judge: &Judge) {
         let request = Request {
             verb: Verb::Finish,
             ..Request::default()
         };
         // The answer is that the process has ended.
-        if self.is_running && self.ask(&request).is_ok() || !self.remote.hello.forks {
-            self.seat.host = None;
+        if self.is_running && self.ask(&request, judge).is_ok() || !self.forks {
+            self.worker.process = None;
         }
     }
 
     fn take(&mut self, action: &Action, thread: Option<u32>, judge: &Judge) -> Observation {
         let contract = judge.contract();
-        let request = match self.remote.profile.supports(action, contract) {
+        let request = match self.profile.supports(action, contract) {
             true => request(action, contract),
             // The last look at a thread still asks the driver.
             false if judge.is_taking_last_look() => Some(Request {
@@ -118,7 +132,7 @@ impl<'a> Case<'a> {
             return Outcome::Unsupported.into();
         };
         request.thread = thread;
-        let seen = match self.ask(&request) {
+        let seen = match self.ask(&request, judge) {
             Ok(reply) => self.observation(&request, reply),
             Err(outcome) => Err(outcome),
         };
@@ -130,52 +144,46 @@ impl<'a> Case<'a> {
         seen
     }
 
-    fn ask(&mut self, request: &Request) -> Result<Reply, Outcome> {
-        let kind = format!("{:?} {:?}", request.verb, request.operation);
-        let mut patience = self.remote.settings.timeout;
-        if lock(&self.remote.hanging).contains(&kind) {
-            patience = patience.min(SHORTEST_WAIT.max(patience / 10) + 10 * self.slowest_step);
-        }
-        let gone = || Outcome::Broken("the host has ended".into());
-        let host = self.seat.host.as_mut().ok_or_else(gone)?;
-        let started = Instant::now();
-        host.send(request);
-        let answer = host.receive(Reply::parse, patience, &self.remote.interrupted);
-        self.slowest_step = self.slowest_step.max(started.elapsed());
-        let host_lives = answer.is_ok();
+    fn ask(&mut self, request: &Request, judge: &Judge) -> Result<Reply, Outcome> {
+        let gone = || Outcome::Broken("the adapter process has ended".into());
+        let process = self.worker.process.as_mut().ok_or_else(gone)?;
+        process.send(request);
+        let has_hung = || self.watchdog.poll(&mut self.timer, judge.operation());
+        let answer = process.receive(Reply::parse, has_hung, self.interrupted);
+        self.timer.next_step();
+        let is_alive = answer.is_ok();
         let outcome = match answer {
             Ok(Reply {
                 exited: Some(code), ..
             })
-            | Err(Silence::Exited(code)) => Outcome::Crashed {
+            | Err(ReceiveError::Exited(code)) => Outcome::Crashed {
                 cause: format!("its process {}", describe_exit(code)),
-                printed: host.last_words(),
+                printed: process.output_tail(),
             },
             Ok(reply) => return Ok(reply),
-            Err(Silence::TimedOut) => {
-                lock(&self.remote.hanging).insert(kind);
-                Outcome::Hung
-            }
-            Err(Silence::Interrupted) => Outcome::Broken("interrupted".into()),
-            Err(Silence::Garbled(cause)) => {
-                Outcome::Broken(format!("the host broke the protocol: {cause}"))
+            Err(ReceiveError::TimedOut) => Outcome::Hung,
+            Err(ReceiveError::Interrupted) => Outcome::Broken("interrupted".into()),
+            Err(ReceiveError::Malformed(cause)) => {
+                Outcome::Broken(format!("the adapter process broke the protocol: {cause}"))
             }
         };
         self.is_running = false;
-        if !host_lives {
-            self.seat.host = None;
+        if !is_alive {
+            self.worker.process = None;
         }
-        self.violations()?;
-        match outcome {
-            Outcome::Crashed { .. } if self.seat.met_static_runtime => {
-                Err(Outcome::Broken(STATIC_RUNTIME.into()))
+        match (self.worker.take_records()?.limitation, outcome) {
+            (Some(limitation @ Limitation::StaticRuntime), Outcome::Crashed { cause, .. }) => {
+                Err(limitation.explain(&cause))
             }
-            outcome => Err(outcome),
+            (_, outcome) => Err(outcome),
         }
     }
 
     fn observation(&mut self, request: &Request, reply: Reply) -> Result<Observation, Outcome> {
-        let violations = self.violations()?;
+        let StepRecords {
+            violations,
+            limitation,
+        } = self.worker.take_records()?;
         let outcome = match (reply.outcome, reply.error.or(reply.reported)) {
             (Some(protocol::Outcome::Unsupported), _) => Outcome::Unsupported,
             (Some(protocol::Outcome::Done), None) => Outcome::Done,
@@ -183,10 +191,15 @@ impl<'a> Case<'a> {
                 "the adapter is wrong, or its library is not fully installed: {}",
                 error.unwrap_or_default()
             )),
-            (_, error) => self.failure(error.unwrap_or_default()),
+            (_, error) => {
+                let error = error.unwrap_or_default();
+                limitation.map_or_else(|| Outcome::Failed(error.clone()), |it| it.explain(&error))
+            }
         };
         let view = reply.driver.ok_or_else(|| {
-            Outcome::Broken("the host broke the protocol: a step's reply has no `driver`".into())
+            Outcome::Broken(
+                "the adapter process broke the protocol: a step's reply has no `driver`".into(),
+            )
         })?;
         let made = reply.handle.map(|handle| match request.verb {
             Verb::MakeForeignContext => Made::Context(Some(SeenContext {
@@ -205,11 +218,7 @@ impl<'a> Case<'a> {
             actual: Gpu(line.device),
         });
         let mut effects = self.effects(&view, made);
-        effects.extend(
-            violations
-                .into_iter()
-                .map(|one| Effect::Violation(one.into())),
-        );
+        effects.extend(violations.into_iter().map(Effect::from));
         let stack = view.stack.iter().filter_map(|&handle| view.context(handle));
         let stack: Vec<_> = stack.map(seen_context).collect();
         let stream = |handle| StreamHandle::from_raw(handle).raw();
@@ -229,75 +238,26 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// What the mock cannot do is no fault of the subject's.
-    fn failure(&self, error: String) -> Outcome {
-        let is_refusal = error.to_lowercase().contains("support") || error.contains("801");
-        if is_refusal && self.seat.met_static_runtime {
-            return Outcome::Broken(STATIC_RUNTIME.into());
-        }
-        let mock = self.seat.mock.as_ref().filter(|_| is_refusal);
-        let usage = mock.and_then(|mock| mock.records().ok()).map(|it| it.usage);
-        let refused = usage
-            .into_iter()
-            .flatten()
-            .filter(|usage| usage.refusals > 0);
-        let mut calls = refused.map(|usage| usage.symbol.call());
-        match calls.find(|&call| call != "cuGetExportTable") {
-            Some(call) => Outcome::Broken(format!(
-                "the mock does not model {call} ({error}); check on a GPU with --backend cuda"
-            )),
-            None => Outcome::Failed(error),
-        }
-    }
-
-    /// The errors that the mock has noted since it was last asked.
-    fn violations(&mut self) -> Result<Vec<Finding>, Outcome> {
-        let Some(mock) = &self.seat.mock else {
-            return Ok(Vec::new());
-        };
-        let news = mock
-            .take_new()
-            .map_err(|error| Outcome::Broken(error.to_string()))?;
-        let Some(news) = news else {
-            return Ok(Vec::new());
-        };
-        self.seat.met_static_runtime |= !news.static_runtimes.is_empty();
-        if let Some(cause) = news.panics.first() {
-            let cause = format!("the mock failed, which is a bug in ctxcheck: {cause}");
-            return Err(Outcome::Broken(cause));
-        }
-        if news.lost > 0 {
-            let cause = "the mock could not write down what it saw; is the disk of TMPDIR full?";
-            return Err(Outcome::Broken(cause.into()));
-        }
-        let findings = news
-            .violations
-            .iter()
-            .map(|one| Finding::from(&one.violation));
-        Ok(findings.filter(Finding::is_error).collect())
-    }
-
     /// Works out what happened from how the view differs from the last.
     fn effects(&mut self, view: &View, made: Option<Made>) -> Vec<Effect> {
         let mut effects = Vec::new();
         let alive = view.contexts.iter().copied().filter(|line| line.alive);
         let alive: Vec<_> = alive.map(seen_context).collect();
-        let born = alive.iter().filter(|one| !self.live_contexts.contains(one));
-        effects.extend(born.copied().map(Effect::ContextBorn));
+        let created = alive.iter().filter(|one| !self.live_contexts.contains(one));
+        effects.extend(created.copied().map(Effect::ContextCreated));
 
         // Libraries record and wait for events on other streams to order the work that they queue.
-        let landed = view.landed.as_deref().unwrap_or_default();
-        let is_work = |landing: &&Landing| !landing.call.contains("Event");
-        let has_work = landed.iter().any(|landing| is_work(&landing));
-        for landing in landed.iter().filter(|one| is_work(one) || !has_work) {
-            let owner = view.context(landing.context).map(seen_context);
-            effects.extend(owner.map(|owner| Effect::Queued(landing.stream, owner)));
+        let queued = view.landed.as_deref().unwrap_or_default();
+        let has_work = queued.iter().any(|one| !one.only_orders());
+        for work in queued.iter().filter(|one| !one.only_orders() || !has_work) {
+            let owner = view.context(work.context).map(seen_context);
+            effects.extend(owner.map(|owner| Effect::Queued(work.stream, owner)));
         }
 
-        let dead = self
+        let destroyed = self
             .live_streams
             .extract_if(.., |one| view.dead_streams.contains(one));
-        effects.extend(dead.map(Effect::StreamGone));
+        effects.extend(destroyed.map(Effect::StreamDestroyed));
         if let Some(Made::Stream {
             handle,
             context: Some(owner),
@@ -305,10 +265,10 @@ impl<'a> Case<'a> {
         }) = made
         {
             self.live_streams.push(handle);
-            effects.push(Effect::StreamBorn(handle, owner));
+            effects.push(Effect::StreamCreated(handle, owner));
         }
         let gone = self.live_contexts.iter().filter(|one| !alive.contains(one));
-        effects.extend(gone.copied().map(Effect::ContextGone));
+        effects.extend(gone.copied().map(Effect::ContextDestroyed));
         self.live_contexts = alive;
         effects
     }

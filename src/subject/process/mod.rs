@@ -1,8 +1,8 @@
-//! Subjects in another process. A host loads the library there and speaks the [`protocol`].
+//! Subjects in another process. An adapter process loads the library there and speaks the [`protocol`].
 
+mod child;
 #[cfg(feature = "cli")]
 pub(crate) mod cudarc;
-mod host;
 pub(crate) mod protocol;
 
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use std::{fs, io};
 
 use tempfile::TempDir;
 
-pub(crate) use host::{Host, Silence, describe_exit};
+pub(crate) use child::{AdapterProcess, POLL_INTERVAL, ReceiveError, deadline, describe_exit};
 use protocol::Hello;
 
 use crate::dropin::DropIn;
@@ -27,7 +27,7 @@ macro_rules! python_file {
     };
 }
 
-const PYTHON_HOST: &[(&str, &str)] = &[
+const PYTHON_PACKAGE: &[(&str, &str)] = &[
     python_file!("__main__.py"),
     python_file!("ctxcheck_host.py"),
     python_file!("ctxcheck/__init__.py"),
@@ -43,7 +43,7 @@ const PYTHON_HOST: &[(&str, &str)] = &[
     python_file!("ctxcheck/adapter_process/driver_state.py"),
 ];
 
-/// A library whose adapter is carried in the binary.
+/// A library whose adapter is built into the binary.
 pub(crate) struct Library {
     pub(crate) name: &'static str,
     #[cfg_attr(
@@ -100,10 +100,10 @@ pub(crate) const LIBRARIES: &[Library] = &[
     },
 ];
 
-/// What stands between a host and its library.
+/// What stands between an adapter process and its library.
 #[derive(Clone)]
 pub(crate) enum Adapter {
-    Carried(&'static Library),
+    BuiltIn(&'static Library),
     /// A Python adapter, or any other program that speaks the protocol.
     File(PathBuf),
 }
@@ -120,26 +120,26 @@ fn is_python(path: &Path) -> bool {
         .is_some_and(|it| it.eq_ignore_ascii_case("py"))
 }
 
-/// Starts hosts for one adapter.
-pub(crate) struct Launcher {
+/// Starts adapter processes for one adapter.
+pub(crate) struct Spawner {
     program: PathBuf,
     arguments: Vec<PathBuf>,
     /// The package to suggest when an import fails.
     package: Option<&'static str>,
-    python_host: Option<TempDir>,
+    python_package: Option<TempDir>,
 }
 
-impl Launcher {
+impl Spawner {
     pub(crate) fn new(adapter: &Adapter, python: &Path) -> Result<Self, String> {
         let plain = |program, arguments| Self {
             program,
             arguments,
             package: None,
-            python_host: None,
+            python_package: None,
         };
         let unpack = |extra| {
-            let failed = "cannot unpack the Python host into a temporary folder (see TMPDIR)";
-            unpack_python_host(extra).map_err(|error| format!("{failed}: {error}"))
+            let failed = "cannot unpack the Python package into a temporary folder (see TMPDIR)";
+            unpack_python_package(extra).map_err(|error| format!("{failed}: {error}"))
         };
         let (folder, file, package) = match adapter {
             Adapter::File(path) if !path.is_file() => {
@@ -148,17 +148,17 @@ impl Launcher {
             Adapter::File(path) if is_python(path) => (unpack(None)?, path.clone(), None),
             Adapter::File(path) => return Ok(plain(path.clone(), Vec::new())),
             #[cfg(not(feature = "cli"))]
-            Adapter::Carried(Library { python: None, .. }) => {
+            Adapter::BuiltIn(Library { python: None, .. }) => {
                 return Err(
-                    "only the ctxcheck binary can host cudarc: run `ctxcheck check cudarc`".into(),
+                    "only the ctxcheck binary can run cudarc: run `ctxcheck check cudarc`".into(),
                 );
             }
             #[cfg(feature = "cli")]
-            Adapter::Carried(Library { python: None, .. }) => {
+            Adapter::BuiltIn(Library { python: None, .. }) => {
                 let ourselves = std::env::current_exe().map_err(|error| error.to_string())?;
                 return Ok(plain(ourselves, vec![cudarc::COMMAND.into()]));
             }
-            Adapter::Carried(Library {
+            Adapter::BuiltIn(Library {
                 python: Some((package, file)),
                 ..
             }) => {
@@ -171,16 +171,16 @@ impl Launcher {
             program: python.into(),
             arguments: vec![folder.path().into(), file],
             package,
-            python_host: Some(folder),
+            python_package: Some(folder),
         })
     }
 
-    /// Starts a host on the mock, or else on the real driver. The error says what to try next.
-    pub(crate) fn launch(
+    /// Starts an adapter process on the mock, or else on the real driver. The error says what to try next.
+    pub(crate) fn spawn(
         &self,
         mock: Option<&DropIn>,
         interrupted: &AtomicBool,
-    ) -> Result<(Host, Hello), String> {
+    ) -> Result<(AdapterProcess, Hello), String> {
         let mut command = match mock {
             Some(mock) => mock.command(&self.program),
             None => Command::new(&self.program),
@@ -194,12 +194,13 @@ impl Launcher {
             .env("OMP_NUM_THREADS", "1");
         command.args(&self.arguments);
         let program = self.program.display();
-        let mut host = Host::start(command).map_err(|error| match self.python_host {
-            Some(_) => format!("cannot run `{program}`: {error}; name a Python with --python"),
-            None => format!("cannot run `{program}`: {error}"),
-        })?;
-        let cause = match host.receive(Hello::parse, TIME_TO_START, interrupted) {
-            Ok(hello) if hello.error.is_none() => return Ok((host, hello)),
+        let mut process =
+            AdapterProcess::start(command).map_err(|error| match self.python_package {
+                Some(_) => format!("cannot run `{program}`: {error}; name a Python with --python"),
+                None => format!("cannot run `{program}`: {error}"),
+            })?;
+        let cause = match process.receive(Hello::parse, deadline(TIME_TO_START), interrupted) {
+            Ok(hello) if hello.error.is_none() => return Ok((process, hello)),
             Ok(Hello {
                 missing: Some(module),
                 ..
@@ -216,15 +217,15 @@ impl Launcher {
                 ..
             }) => return Err(format!("the adapter is wrong: {cause}")),
             Ok(hello) => hello.error.unwrap_or_default(),
-            Err(Silence::Exited(code)) => format!("its process {}", describe_exit(code)),
-            Err(Silence::TimedOut) => format!("it said nothing in {TIME_TO_START:?}"),
-            Err(Silence::Interrupted) => return Err("interrupted".into()),
-            Err(Silence::Garbled(cause)) => {
+            Err(ReceiveError::Exited(code)) => format!("its process {}", describe_exit(code)),
+            Err(ReceiveError::TimedOut) => format!("it said nothing in {TIME_TO_START:?}"),
+            Err(ReceiveError::Interrupted) => return Err("interrupted".into()),
+            Err(ReceiveError::Malformed(cause)) => {
                 return Err(format!("the subject would not start: {cause}"));
             }
         };
         let mut lines = vec![format!("the subject would not start: {}", cause.trim())];
-        let printed = host.last_words();
+        let printed = process.output_tail();
         // A traceback's last lines only repeat a long cause.
         if !printed.is_empty() && !cause.contains('\n') {
             lines.push(printed);
@@ -236,10 +237,10 @@ impl Launcher {
     }
 }
 
-fn unpack_python_host(adapter: Option<(&str, &str)>) -> io::Result<TempDir> {
+fn unpack_python_package(adapter: Option<(&str, &str)>) -> io::Result<TempDir> {
     let temporary = std::path::absolute(std::env::temp_dir())?;
-    let folder = TempDir::with_prefix_in("ctxcheck-host-", temporary)?;
-    for (name, text) in PYTHON_HOST.iter().copied().chain(adapter) {
+    let folder = TempDir::with_prefix_in("ctxcheck-python-", temporary)?;
+    for (name, text) in PYTHON_PACKAGE.iter().copied().chain(adapter) {
         let path = folder.path().join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
         fs::write(path, text)?;

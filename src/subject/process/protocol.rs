@@ -1,26 +1,26 @@
-//! The lines that pass between ctxcheck and a host. `docs/protocol.md` describes them.
+//! The lines that pass between ctxcheck and an adapter process. `docs/protocol.md` describes them.
 
 use serde::{Deserialize, Serialize};
 
 /// Fields are added without changing it.
 pub(crate) const VERSION: u32 = 1;
 
-/// A host's first line.
+/// An adapter process's first line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Hello {
     pub(crate) protocol: u32,
-    /// Why the host cannot serve.
+    /// Why the adapter process cannot serve.
     pub(crate) error: Option<String>,
     /// The module that could not be imported, if that is why.
     pub(crate) missing: Option<String>,
-    /// Whether the error is the adapter's own, which no other backend would mend.
+    /// Whether the error is the adapter's own, which no other backend would fix.
     pub(crate) in_adapter: bool,
     pub(crate) library: String,
-    /// Whether the host outlives a case. If not, it is started again for each.
+    /// Whether the adapter process outlives a case. If not, it is started again for each.
     pub(crate) forks: bool,
     pub(crate) scripts: bool,
-    /// Whether the driver that the host loaded is the mock.
+    /// Whether the driver that the adapter process loaded is the mock.
     pub(crate) mock: bool,
     /// How many programs a search should run, where the usual number would take too long.
     pub(crate) cases: Option<u64>,
@@ -159,7 +159,8 @@ pub(crate) enum Expectation {
     Survives,
     Returns,
     /// Only the mock can tell.
-    MockIsContent,
+    #[serde(rename = "mock_is_content")]
+    MockFindsNothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,7 +169,7 @@ pub(crate) enum Outcome {
     Done,
     Failed,
     Unsupported,
-    /// The adapter or the installation is at fault, so nothing is learnt of the library.
+    /// The adapter or the installation is wrong, so nothing is learnt of the library.
     Broken,
 }
 
@@ -189,7 +190,7 @@ pub(crate) struct Reply {
     pub(crate) getters: GettersLine,
     pub(crate) driver: Option<View>,
     pub(crate) script: Option<String>,
-    /// Whether the host saw the script fail as reported.
+    /// Whether the adapter process saw the script fail as reported.
     pub(crate) confirmed: bool,
 }
 
@@ -235,16 +236,31 @@ pub(crate) struct View {
     /// Those on the stack; on the mock, all live ones too.
     pub(crate) contexts: Vec<ContextLine>,
     /// On the mock only.
-    pub(crate) landed: Option<Vec<Landing>>,
+    pub(crate) landed: Option<Vec<QueuedWork>>,
     #[serde(default)]
     pub(crate) dead_streams: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Landing {
+pub(crate) struct QueuedWork {
     pub(crate) call: String,
     pub(crate) context: usize,
     pub(crate) stream: usize,
+}
+
+impl QueuedWork {
+    /// Whether it records or waits for an event, and does nothing else.
+    pub(crate) fn only_orders(&self) -> bool {
+        matches!(
+            self.call.as_str(),
+            "cuEventRecord"
+                | "cuEventRecordWithFlags"
+                | "cuStreamWaitEvent"
+                | "cudaEventRecord"
+                | "cudaEventRecordWithFlags"
+                | "cudaStreamWaitEvent"
+        )
+    }
 }
 
 impl Hello {

@@ -2,261 +2,197 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Recorder, Result};
+use super::state::{Purpose, Recorder, Result};
 use crate::driver::{
-    Address, Attribute, ContextHandle, Device, Driver, DriverError, EventHandle, HostFunction,
-    Status, StreamHandle, StreamOptions, sealed,
+    Address, Attribute, ContextHandle, Device, Driver, EventHandle, HostFunction, StreamHandle,
+    StreamOptions, sealed,
 };
-use crate::finding::Kind;
-use crate::program::Gpu;
-use crate::runner::in_process::books::{Resource, ResourceEntry};
-use crate::runner::timeline::Call;
+use crate::runner::in_process::backend::{Resource, unmatched_release};
+use crate::runner::timeline::OrderingCall;
+
+impl Recorder {
+    fn make<T: Copy>(
+        &self,
+        name: &'static str,
+        resource: fn(T) -> Resource,
+        call: impl FnOnce(&dyn Driver) -> Result<T>,
+    ) -> Result<T> {
+        let made = self.call(name, Purpose::Other, call)?;
+        self.state()
+            .ownership
+            .set_owned(resource(made), self.by_subject);
+        Ok(made)
+    }
+
+    /// Reports a release that the driver will accept at the cost of foreign code's retain.
+    fn match_release(&self, device: Device) {
+        let mut state = self.state();
+        let foreign = state.ownership.retains(device).foreign;
+        if (1..=foreign).contains(&self.backend.retain_count(device)) {
+            self.collect_events(&mut state);
+            state.effects.push(unmatched_release(device));
+        }
+    }
+}
+
+/// The calls of which nothing is noted unless they fail.
+macro_rules! forward {
+    ($($name:literal $method:ident($($parameter:ident: $type:ty),*) -> $result:ty, $purpose:expr;)*) => {$(
+        fn $method(&self, $($parameter: $type),*) -> Result<$result> {
+            use Purpose::*;
+            self.call($name, $purpose, |driver| driver.$method($($parameter),*))
+        }
+    )*};
+}
 
 impl sealed::Sealed for Recorder {}
 
 impl Driver for Recorder {
-    fn init(&self) -> Result {
-        self.enter("cuInit")?.init()
-    }
-
-    fn device_count(&self) -> Result<u32> {
-        self.enter("cuDeviceGetCount")?.device_count()
-    }
-
-    fn device_attribute(&self, device: Device, attribute: Attribute) -> Result<i32> {
-        self.enter("cuDeviceGetAttribute")?
-            .device_attribute(device, attribute)
+    forward! {
+        "cuInit" init() -> (), Other;
+        "cuDeviceGetCount" device_count() -> u32, Query;
+        "cuDeviceGetAttribute" device_attribute(device: Device, attribute: Attribute) -> i32, Query;
+        "cuCtxPushCurrent" push_context(context: ContextHandle) -> (), Other;
+        "cuCtxPopCurrent" pop_context() -> (), PopContext;
+        "cuCtxSetCurrent" set_context(context: Option<ContextHandle>) -> (), SetContext(context);
+        "cuCtxGetCurrent" current_context() -> Option<ContextHandle>, GetContext;
+        "cuCtxGetDevice" current_device() -> Device, Query;
+        "cuCtxGetStreamPriorityRange" priority_range() -> RangeInclusive<i32>, Query;
+        "cuStreamDestroy" destroy_stream(it: StreamHandle) -> (), Release(Resource::Stream(it));
+        "cuStreamGetFlags" stream_flags(stream: StreamHandle) -> u32, Query;
+        "cuStreamGetPriority" stream_priority(stream: StreamHandle) -> i32, Query;
+        "cuStreamGetCtx" stream_context(stream: StreamHandle) -> ContextHandle, Query;
+        "cuStreamQuery" query_stream(stream: StreamHandle) -> (), Query;
+        "cuEventDestroy" destroy_event(event: EventHandle) -> (), Release(Resource::Event(event));
+        "cuEventQuery" query_event(event: EventHandle) -> (), Query;
+        "cuMemFree" free(memory: Address) -> (), Release(Resource::Memory(memory));
+        "cuMemFreeAsync" free_async(memory: Address, stream: StreamHandle) -> (),
+            Release(Resource::Memory(memory));
+        "cuMemFreeHost" free_pinned(memory: Address) -> (), Release(Resource::Pinned(memory));
     }
 
     fn retain_primary(&self, device: Device) -> Result<ContextHandle> {
-        let context = self
-            .enter("cuDevicePrimaryCtxRetain")?
-            .retain_primary(device)?;
-        Ok(self.note_context(context, device, true))
+        let retain = |driver: &dyn Driver| driver.retain_primary(device);
+        let context = self.call("cuDevicePrimaryCtxRetain", Purpose::Other, retain)?;
+        self.state().ownership.retains(device).foreign += u32::from(!self.by_subject);
+        Ok(context)
     }
 
     fn release_primary(&self, device: Device) -> Result {
-        const CALL: &str = "cuDevicePrimaryCtxRelease";
-        let retained = self
-            .state()
-            .books
-            .primary(Gpu(device.0))
-            .and_then(|(context, entry)| {
-                let own = if self.by_subject {
-                    entry.subjects
+        self.call(
+            "cuDevicePrimaryCtxRelease",
+            Purpose::ReleasePrimary(device),
+            |driver| {
+                if self.by_subject {
+                    self.match_release(device);
                 } else {
-                    entry.references
-                };
-                (own > 0).then_some(context)
-            });
-        self.enter_to_give_back(CALL, retained)?;
-        // The driver would accept it at the cost of someone else's retain.
-        let Some(context) = retained else {
-            let message =
-                format!("the library released primary({device}), which it had not retained");
-            self.state()
-                .books
-                .violation(Kind::UnmatchedRelease, message);
-            return Err(DriverError::new(CALL, Status::INVALID_CONTEXT));
-        };
-        self.backend().release_primary(device)?;
-        self.gave_back(context);
+                    let mut state = self.state();
+                    let retains = state.ownership.retains(device);
+                    retains.foreign = retains.foreign.saturating_sub(1);
+                }
+                driver.release_primary(device)
+            },
+        )?;
+        let mut state = self.state();
+        self.collect_events(&mut state);
+        // A release that failed may have been tried again.
+        let retains = state.ownership.retains(device);
+        let subjects = self
+            .backend
+            .retain_count(device)
+            .saturating_sub(retains.foreign);
+        retains.release_failed = retains.release_failed.min(subjects);
         Ok(())
     }
 
     fn create_context(&self, device: Device) -> Result<ContextHandle> {
-        let context = self.enter("cuCtxCreate")?.create_context(device)?;
-        Ok(self.note_context(context, device, false))
+        self.make("cuCtxCreate", Resource::Context, |driver| {
+            driver.create_context(device)
+        })
     }
 
     fn destroy_context(&self, context: ContextHandle) -> Result {
-        const CALL: &str = "cuCtxDestroy";
-        self.enter_to_give_back(CALL, Some(context))?;
-        self.require_context(CALL, context)?;
-        self.backend().destroy_context(context)?;
-        self.gave_back(context);
+        let purpose = Purpose::Release(Resource::Context(context));
+        self.call("cuCtxDestroy", purpose, |driver| {
+            driver.destroy_context(context)
+        })?;
+        self.collect_events(&mut self.state());
         Ok(())
-    }
-
-    fn push_context(&self, context: ContextHandle) -> Result {
-        const CALL: &str = "cuCtxPushCurrent";
-        let backend = self.enter(CALL)?;
-        self.require_context(CALL, context)?;
-        backend.push_context(context)
-    }
-
-    fn pop_context(&self) -> Result {
-        self.enter("cuCtxPopCurrent")?.pop_context()
-    }
-
-    fn set_context(&self, context: Option<ContextHandle>) -> Result {
-        const CALL: &str = "cuCtxSetCurrent";
-        let backend = self.enter(CALL)?;
-        context.map_or(Ok(()), |context| self.require_context(CALL, context))?;
-        backend.set_context(context)
-    }
-
-    fn current_context(&self) -> Result<Option<ContextHandle>> {
-        self.enter("cuCtxGetCurrent")?.current_context()
-    }
-
-    fn current_device(&self) -> Result<Device> {
-        self.enter("cuCtxGetDevice")?.current_device()
     }
 
     fn synchronize_context(&self) -> Result {
-        self.on_stream("cuCtxSynchronize", StreamHandle::LEGACY)?
-            .synchronize_context()?;
-        self.note(|| Call::SynchronizeContext(self.see(self.top()).pop()));
+        self.call("cuCtxSynchronize", Purpose::Other, |driver| {
+            driver.synchronize_context()
+        })?;
+        self.note(|| OrderingCall::SynchronizeContext(self.backend.top()));
         Ok(())
-    }
-
-    fn priority_range(&self) -> Result<RangeInclusive<i32>> {
-        self.on_stream("cuCtxGetStreamPriorityRange", StreamHandle::LEGACY)?
-            .priority_range()
     }
 
     fn create_stream(&self, options: StreamOptions) -> Result<StreamHandle> {
-        let create = |backend: &dyn Driver| backend.create_stream(options);
-        self.make(
-            "cuStreamCreateWithPriority",
-            Some(options),
-            create,
-            Resource::Stream,
-        )
-    }
-
-    fn destroy_stream(&self, stream: StreamHandle) -> Result {
-        self.destroy("cuStreamDestroy", Resource::Stream(stream))
-    }
-
-    fn stream_flags(&self, stream: StreamHandle) -> Result<u32> {
-        self.on_stream("cuStreamGetFlags", stream)?
-            .stream_flags(stream)
-    }
-
-    fn stream_priority(&self, stream: StreamHandle) -> Result<i32> {
-        self.on_stream("cuStreamGetPriority", stream)?
-            .stream_priority(stream)
-    }
-
-    fn stream_context(&self, stream: StreamHandle) -> Result<ContextHandle> {
-        self.on_stream("cuStreamGetCtx", stream)?
-            .stream_context(stream)
+        let create = |driver: &dyn Driver| driver.create_stream(options);
+        let stream = self.make("cuStreamCreateWithPriority", Resource::Stream, create)?;
+        self.state().stream_options.insert(stream.raw(), options);
+        Ok(stream)
     }
 
     fn synchronize_stream(&self, stream: StreamHandle) -> Result {
-        self.on_stream("cuStreamSynchronize", stream)?
-            .synchronize_stream(stream)?;
-        self.note(|| Call::SynchronizeStream(self.lane(stream, true)));
+        let synchronize = |driver: &dyn Driver| driver.synchronize_stream(stream);
+        self.call("cuStreamSynchronize", Purpose::Other, synchronize)?;
+        self.note(|| OrderingCall::SynchronizeStream(self.see_stream(stream, true)));
         Ok(())
     }
 
-    fn query_stream(&self, stream: StreamHandle) -> Result {
-        self.on_stream("cuStreamQuery", stream)?
-            .query_stream(stream)
-    }
-
     fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result {
-        const CALL: &str = "cuStreamWaitEvent";
-        let backend = self.on_stream(CALL, stream)?;
-        self.require_event(CALL, event)?;
-        backend.wait_event(stream, event)?;
-        self.note(|| Call::Wait(Some(self.lane(stream, true)), event.raw()));
+        let wait = |driver: &dyn Driver| driver.wait_event(stream, event);
+        self.call("cuStreamWaitEvent", Purpose::Other, wait)?;
+        self.note(|| OrderingCall::Wait(Some(self.see_stream(stream, true)), event.raw()));
         Ok(())
     }
 
     fn launch_host_function(&self, stream: StreamHandle, function: HostFunction) -> Result {
-        self.queue("cuLaunchHostFunc", stream)?;
-        self.backend().launch_host_function(stream, function)
+        let launch = |driver: &dyn Driver| driver.launch_host_function(stream, function);
+        self.queue("cuLaunchHostFunc", stream, launch)
     }
 
     fn create_event(&self) -> Result<EventHandle> {
-        self.make(
-            "cuEventCreate",
-            None,
-            |backend| backend.create_event(),
-            Resource::Event,
-        )
-    }
-
-    fn destroy_event(&self, event: EventHandle) -> Result {
-        self.destroy("cuEventDestroy", Resource::Event(event))
+        self.make("cuEventCreate", Resource::Event, |driver| {
+            driver.create_event()
+        })
     }
 
     fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result {
-        const CALL: &str = "cuEventRecord";
-        let backend = self.on_stream(CALL, stream)?;
-        self.require_event(CALL, event)?;
-        backend.record_event(event, stream)?;
-        self.note(|| Call::Record(self.lane(stream, true), event.raw()));
+        let record = |driver: &dyn Driver| driver.record_event(event, stream);
+        self.call("cuEventRecord", Purpose::Other, record)?;
+        self.note(|| OrderingCall::Record(self.see_stream(stream, true), event.raw()));
         Ok(())
     }
 
     fn synchronize_event(&self, event: EventHandle) -> Result {
-        const CALL: &str = "cuEventSynchronize";
-        let backend = self.enter(CALL)?;
-        self.require_event(CALL, event)?;
-        backend.synchronize_event(event)?;
-        self.note(|| Call::Wait(None, event.raw()));
+        let synchronize = |driver: &dyn Driver| driver.synchronize_event(event);
+        self.call("cuEventSynchronize", Purpose::Other, synchronize)?;
+        self.note(|| OrderingCall::Wait(None, event.raw()));
         Ok(())
-    }
-
-    fn query_event(&self, event: EventHandle) -> Result {
-        const CALL: &str = "cuEventQuery";
-        let backend = self.enter(CALL)?;
-        self.require_event(CALL, event)?;
-        backend.query_event(event)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
-        let allocate = |backend: &dyn Driver| backend.allocate(bytes);
-        let memory = self.make("cuMemAlloc", None, allocate, Resource::Memory)?;
-        self.allocated(memory, bytes)
-    }
-
-    fn free(&self, memory: Address) -> Result {
-        self.destroy("cuMemFree", Resource::Memory(memory))
+        self.make("cuMemAlloc", Resource::Memory, |driver| {
+            driver.allocate(bytes)
+        })
     }
 
     fn allocate_async(&self, bytes: usize, stream: StreamHandle) -> Result<Address> {
-        let entry = ResourceEntry {
-            context: self.enter_on("cuMemAllocAsync", stream)?,
-            owed: self.by_subject && bytes > 0,
-            outlives_context: true,
-            options: None,
-        };
-        let memory = self.backend().allocate_async(bytes, stream)?;
-        self.state().books.add(Resource::Memory(memory), entry);
-        Ok(memory)
-    }
-
-    fn free_async(&self, memory: Address, stream: StreamHandle) -> Result {
-        const CALL: &str = "cuMemFreeAsync";
-        let resource = Resource::Memory(memory);
-        self.enter_to_destroy(CALL, resource)?;
-        self.owner(CALL, stream)?;
-        if let Some(mut experiment) = self.experiment() {
-            experiment.freeing(self.backend(), resource)?;
-        }
-        self.backend().free_async(memory, stream)?;
-        self.state().books.remove(resource);
-        Ok(())
+        let allocate = |driver: &dyn Driver| driver.allocate_async(bytes, stream);
+        self.make("cuMemAllocAsync", Resource::Memory, allocate)
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Address> {
-        let allocate = |backend: &dyn Driver| backend.allocate_pinned(bytes);
-        let memory = self.make("cuMemAllocHost", None, allocate, Resource::Pinned)?;
-        self.allocated(memory, bytes)
-    }
-
-    fn free_pinned(&self, memory: Address) -> Result {
-        self.destroy("cuMemFreeHost", Resource::Pinned(memory))
+        let allocate = |driver: &dyn Driver| driver.allocate_pinned(bytes);
+        self.make("cuMemAllocHost", Resource::Pinned, allocate)
     }
 
     fn fill(&self, memory: Address, value: u8, bytes: usize, stream: StreamHandle) -> Result {
-        let fill = || self.backend().fill(memory, value, bytes, stream);
-        self.transfer("cuMemsetD8Async", stream, fill)
+        let fill = |driver: &dyn Driver| driver.fill(memory, value, bytes, stream);
+        self.queue("cuMemsetD8Async", stream, fill)
     }
 
     unsafe fn copy(
@@ -267,7 +203,7 @@ impl Driver for Recorder {
         stream: StreamHandle,
     ) -> Result {
         // SAFETY: the caller's promise is passed on.
-        let copy = || unsafe { self.backend().copy(to, from, bytes, stream) };
-        self.transfer("cuMemcpyAsync", stream, copy)
+        let copy = |driver: &dyn Driver| unsafe { driver.copy(to, from, bytes, stream) };
+        self.queue("cuMemcpyAsync", stream, copy)
     }
 }

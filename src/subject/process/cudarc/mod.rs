@@ -1,8 +1,8 @@
-//! The host for cudarc: this same binary, started once for each case, as cudarc loads the driver
+//! The adapter process for cudarc: this same binary, started once for each case, as cudarc loads the driver
 //! once in a process.
 
 mod adapter;
-mod witness;
+mod driver_state;
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
@@ -67,7 +67,7 @@ fn take_steps(
 ) {
     let serve = || -> Result {
         // The mock notes where a thread's work lands from its first look on.
-        witness::look(driver, &[], false)?;
+        driver_state::look(driver, &[], false)?;
         for request in &requests {
             let mut case = lock(case);
             let mut reply = case.take(driver, &request).unwrap_or_else(|error| Reply {
@@ -77,7 +77,7 @@ fn take_steps(
             });
             reply.reported = case.library.take_saved_error();
             let last = request.verb == Verb::Exit;
-            reply.driver = Some(witness::look(driver, &case.streams, last)?);
+            reply.driver = Some(driver_state::look(driver, &case.streams, last)?);
             send(to, &reply)?;
         }
         Ok(())
@@ -125,7 +125,7 @@ impl Case {
                 self.streams.push(handle);
                 let owner = driver.stream_context(StreamHandle::from_raw(handle))?;
                 reply.handle = Some(handle);
-                reply.owner = Some(witness::describe(driver, owner)?);
+                reply.owner = Some(driver_state::describe(driver, owner)?);
             }
             Verb::Work => self
                 .library

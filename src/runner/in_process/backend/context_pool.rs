@@ -1,7 +1,7 @@
 //! One GPU standing in for several.
 //!
 //! A device that the machine lacks is a context on one that it has. Making a context takes about
-//! 170 ms, so they are kept from one program to the next; the recorder counts retains, and
+//! 170 ms, so they are kept from one program to the next; the hardware backend counts retains, and
 //! empties a context when it would have died. Only the harness ever remaps devices.
 
 use std::collections::BTreeMap;
@@ -12,7 +12,8 @@ use crate::driver::{
     Address, Attribute, ContextHandle, Cuda, Device, Driver, DriverError, EventHandle,
     HostFunction, Status, StreamHandle, StreamOptions, sealed,
 };
-use crate::runner::{Error, plural};
+use crate::runner::error::Error;
+use crate::runner::tally::plural;
 use crate::sync::lock;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;
@@ -21,24 +22,24 @@ type Result<T = ()> = std::result::Result<T, DriverError>;
 struct Contexts {
     primaries: BTreeMap<Device, ContextHandle>,
     /// Private contexts in use, with the device that each passes for.
-    lent: BTreeMap<ContextHandle, Device>,
-    /// Private contexts to lend again, with their real device.
+    in_use: BTreeMap<ContextHandle, Device>,
+    /// Private contexts to use again, with their real device.
     idle: Vec<(ContextHandle, Device)>,
 }
 
-pub(super) struct Pool {
+pub(crate) struct ContextPool {
     cuda: Cuda,
     real_devices: u32,
     description: String,
     contexts: Mutex<Contexts>,
 }
 
-impl Pool {
-    pub(super) fn load() -> std::result::Result<Self, Error> {
+impl ContextPool {
+    pub(crate) fn load() -> std::result::Result<Self, Error> {
         let advise = |cause: &dyn std::fmt::Display| {
             Error(format!("{cause}; `--backend model` needs no GPU"))
         };
-        // SAFETY: all calls come through the recorder, which refuses handles that are not alive.
+        // SAFETY: all calls come through `HardwareBackend`, which refuses destroyed handles.
         let cuda = unsafe { Cuda::load() }.map_err(|error| advise(&error))?;
         let ask = || {
             cuda.init()?;
@@ -62,11 +63,11 @@ impl Pool {
     }
 
     /// Which driver answered.
-    pub(super) fn description(&self) -> &str {
+    pub(crate) fn description(&self) -> &str {
         &self.description
     }
 
-    pub(super) fn emulation(&self, devices: u32) -> String {
+    pub(crate) fn emulation(&self, devices: u32) -> String {
         let kept = "contexts are pooled, so their destruction and retain counts are emulated";
         if devices <= self.real_devices {
             return kept.into();
@@ -75,9 +76,9 @@ impl Pool {
         format!("{devices} devices on {real}, each as a context of its own;\n{kept}")
     }
 
-    pub(super) fn with_devices(self: &Arc<Self>, devices: u32) -> Arc<dyn Driver> {
+    pub(crate) fn with_devices(self: &Arc<Self>, devices: u32) -> Box<dyn Driver> {
         let pool = self.clone();
-        Arc::new(Emulated { pool, devices })
+        Box::new(Emulated { pool, devices })
     }
 
     fn contexts(&self) -> MutexGuard<'_, Contexts> {
@@ -89,7 +90,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for ContextPool {
     fn drop(&mut self) {
         let contexts = std::mem::take(&mut *self.contexts());
         for (device, context) in contexts.primaries {
@@ -99,14 +100,14 @@ impl Drop for Pool {
             };
         }
         let idle = contexts.idle.into_iter().map(|(context, _)| context);
-        for context in idle.chain(contexts.lent.into_keys()) {
+        for context in idle.chain(contexts.in_use.into_keys()) {
             let _ = self.cuda.destroy_context(context);
         }
     }
 }
 
 struct Emulated {
-    pool: Arc<Pool>,
+    pool: Arc<ContextPool>,
     devices: u32,
 }
 
@@ -168,14 +169,14 @@ impl Driver for Emulated {
             }
             None => cuda.create_context(real)?,
         };
-        contexts.lent.insert(context, device);
+        contexts.in_use.insert(context, device);
         Ok(context)
     }
 
     fn destroy_context(&self, context: ContextHandle) -> Result {
         let (cuda, mut contexts) = (&self.pool.cuda, self.pool.contexts());
         let not_private = DriverError::new("cuCtxDestroy", Status::INVALID_CONTEXT);
-        let device = contexts.lent.remove(&context).ok_or(not_private)?;
+        let device = contexts.in_use.remove(&context).ok_or(not_private)?;
         contexts.idle.push((context, self.pool.real(device)));
         if cuda.current_context()? == Some(context) {
             cuda.pop_context()?;
@@ -191,7 +192,7 @@ impl Driver for Emulated {
             .primaries
             .iter()
             .map(|(device, context)| (context, device));
-        let mut known = primaries.chain(&contexts.lent);
+        let mut known = primaries.chain(&contexts.in_use);
         let found = known.find(|(context, _)| Some(**context) == top);
         Ok(found.map_or(real, |(_, device)| *device))
     }

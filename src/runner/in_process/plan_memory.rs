@@ -3,22 +3,21 @@
 //! An operation copies each buffer that it reads to a byte of its own, and its own number to each
 //! buffer that it writes. Copies need no peer access, so one allocation serves every device.
 
-use super::Recorder;
+use super::recorder::Recorder;
 use crate::driver::{Address, ContextHandle, Device, Driver, DriverError, StreamHandle};
 use crate::program::{Name, Op, Verb};
-use crate::runner::Made;
-use crate::runner::timeline::Lane;
+use crate::runner::seen::SeenStream;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;
 
-/// One byte to copy, by its places in the slab.
+/// One byte to copy, by its places in the memory.
 #[derive(Clone, Copy)]
 struct ByteCopy {
     to: usize,
     from: usize,
 }
 
-pub(super) struct Slab<'a> {
+pub(super) struct PlanMemory<'a> {
     driver: &'a Recorder,
     /// For each run and each operation.
     copies: Vec<Vec<Vec<ByteCopy>>>,
@@ -61,10 +60,10 @@ fn lay_out(ops: &[Op], runs: usize) -> (Vec<Vec<Vec<ByteCopy>>>, Vec<u8>) {
     (copies, bytes)
 }
 
-impl<'a> Slab<'a> {
+impl<'a> PlanMemory<'a> {
     pub(super) fn new(driver: &'a Recorder, ops: &[Op], runs: usize) -> Result<Self> {
         let (copies, first_bytes) = lay_out(ops, runs);
-        let mut slab = Self {
+        let mut made = Self {
             driver,
             copies,
             first_bytes,
@@ -74,37 +73,37 @@ impl<'a> Slab<'a> {
             busy_contexts: Vec::new(),
         };
         let Some(device) = ops.iter().find_map(|op| Some(Device(op.gpu?.0))) else {
-            return Ok(slab);
+            return Ok(made);
         };
         let context = driver.retain_primary(device)?;
-        slab.device = Some(device);
+        made.device = Some(device);
         driver.push_context(context)?;
         let stream = driver.create_stream(Default::default());
-        let memory = driver.allocate(2 * slab.first_bytes.len());
-        (slab.stream, slab.memory) = (stream.ok(), memory.ok());
+        let memory = driver.allocate(2 * made.first_bytes.len());
+        (made.stream, made.memory) = (stream.ok(), memory.ok());
         driver.pop_context()?;
-        let source = Address(slab.first_bytes.as_ptr() as u64);
+        let source = Address(made.first_bytes.as_ptr() as u64);
         // SAFETY: both sides have this length, and the copy is over before the bytes can go.
-        unsafe { driver.copy(memory?, source, slab.first_bytes.len(), stream?) }?;
+        unsafe { driver.copy(memory?, source, made.first_bytes.len(), stream?) }?;
         driver.synchronize_stream(stream?)?;
-        Ok(slab)
+        Ok(made)
     }
 
     /// Queues an operation's copies on a stream. The host makes them and waits for them.
-    pub(super) fn launch(&mut self, run: usize, op: usize, lane: Option<Lane>) -> Result {
+    pub(super) fn launch(&mut self, run: usize, op: usize, stream: Option<SeenStream>) -> Result {
         let (Some(memory), Some(own_stream)) = (self.memory, self.stream) else {
             return Ok(());
         };
-        let context = lane.and_then(|lane| ContextHandle::from_raw(lane.context?.handle));
+        let context = stream.and_then(|stream| ContextHandle::from_raw(stream.context?.handle));
         self.busy_contexts
             .extend(context.filter(|it| !self.busy_contexts.contains(it)));
-        let stream = lane.map_or(own_stream, |lane| lane.handle);
+        let handle = stream.map_or(own_stream, |stream| stream.handle);
         let at = |place: usize| Address(memory.0 + place as u64);
         for copy in &self.copies[run][op] {
-            // SAFETY: both bytes are in the slab.
-            unsafe { self.driver.copy(at(copy.to), at(copy.from), 1, stream) }?;
+            // SAFETY: both bytes are in the memory.
+            unsafe { self.driver.copy(at(copy.to), at(copy.from), 1, handle) }?;
         }
-        lane.map_or_else(|| self.driver.synchronize_stream(own_stream), |_| Ok(()))
+        stream.map_or_else(|| self.driver.synchronize_stream(own_stream), |_| Ok(()))
     }
 
     /// Whether the bytes are now what the operations give when taken one by one, as listed.
@@ -113,7 +112,7 @@ impl<'a> Slab<'a> {
             return Ok(true);
         };
         let mut seen = vec![0_u8; self.first_bytes.len()];
-        // By way of the slab's second half, where a race that is being confirmed can be seen.
+        // By way of the memory's second half, where a race that is being confirmed can be seen.
         let snapshot = Address(memory.0 + seen.len() as u64);
         for (to, from) in [
             (snapshot, memory),
@@ -131,13 +130,13 @@ impl<'a> Slab<'a> {
     }
 }
 
-impl Drop for Slab<'_> {
+impl Drop for PlanMemory<'_> {
     /// What fails here is cleared away with the rest when the program ends.
     fn drop(&mut self) {
         let driver = self.driver;
         // Freeing waits only for the memory's own context.
         for &context in &self.busy_contexts {
-            let is_alive = matches!(driver.describe_context(context), Made::Context(Some(_)));
+            let is_alive = driver.live_context(context).is_some();
             if is_alive && driver.push_context(context).is_ok() {
                 let _ = driver.synchronize_context();
                 let _ = driver.pop_context();

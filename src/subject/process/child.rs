@@ -1,4 +1,4 @@
-//! A running host, and the channel to it.
+//! A running adapter process, and the channel to it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
@@ -16,32 +16,32 @@ use serde::Serialize;
 use crate::dropin::end_with_this_thread;
 
 const LONGEST_LINE: u64 = 16 << 20;
-/// How often a wait checks that the host is alive and the user still wants an answer.
-const GLANCE: Duration = Duration::from_millis(100);
+/// How often a wait checks that the subject is alive and in time, and has not been interrupted.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why no line came.
 #[derive(Debug)]
-pub(crate) enum Silence {
+pub(crate) enum ReceiveError {
     /// With this exit code, or minus the signal.
     Exited(i32),
     TimedOut,
     Interrupted,
-    Garbled(String),
+    Malformed(String),
 }
 
-/// Dropping it ends the host and every process that it started.
-pub(crate) struct Host {
+/// Dropping it ends the process and all that it started.
+pub(crate) struct AdapterProcess {
     child: Child,
     ended: Option<i32>,
     channel: BufReader<UnixStream>,
-    /// All that the host prints.
+    /// All that the adapter process prints.
     output: File,
 }
 
-impl Host {
+impl AdapterProcess {
     pub(super) fn start(mut command: Command) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(GLANCE))?;
+        ours.set_read_timeout(Some(POLL_INTERVAL))?;
         let (output, _) = tempfile::Builder::new()
             .append(true)
             .tempfile()?
@@ -58,20 +58,20 @@ impl Host {
         })
     }
 
-    /// A host that is gone shows in the next [`receive`](Self::receive).
+    /// An adapter process that is gone shows in the next [`receive`](Self::receive).
     pub(crate) fn send(&mut self, message: &impl Serialize) {
         let mut line = serde_json::to_vec(message).expect("every key is a string");
         line.push(b'\n');
         let _ = self.channel.get_mut().write_all(&line);
     }
 
+    /// `is_overdue` is asked after each [`POLL_INTERVAL`].
     pub(crate) fn receive<T>(
         &mut self,
         parse: fn(&[u8]) -> Result<T, String>,
-        patience: Duration,
+        mut is_overdue: impl FnMut() -> bool,
         interrupted: &AtomicBool,
-    ) -> Result<T, Silence> {
-        let started = Instant::now();
+    ) -> Result<T, ReceiveError> {
         let mut line = Vec::new();
         loop {
             let room = LONGEST_LINE - line.len() as u64;
@@ -82,25 +82,29 @@ impl Host {
                 .read_until(b'\n', &mut line);
             let waits = [ErrorKind::WouldBlock, ErrorKind::TimedOut];
             match read {
-                Ok(_) if line.ends_with(b"\n") => return parse(&line).map_err(Silence::Garbled),
-                Ok(_) if line.len() as u64 == LONGEST_LINE => {
-                    return Err(Silence::Garbled("a line is longer than 16 MiB".into()));
+                Ok(_) if line.ends_with(b"\n") => {
+                    return parse(&line).map_err(ReceiveError::Malformed);
                 }
-                // A process that the host started may hold the channel open after its death.
+                Ok(_) if line.len() as u64 == LONGEST_LINE => {
+                    return Err(ReceiveError::Malformed(
+                        "a line is longer than 16 MiB".into(),
+                    ));
+                }
+                // A process that the adapter process started may hold the channel open after its death.
                 Err(error) if waits.contains(&error.kind()) && !self.has_exited() => {}
-                _ => return Err(Silence::Exited(self.end())),
+                _ => return Err(ReceiveError::Exited(self.end())),
             }
             if interrupted.load(Ordering::Relaxed) {
-                return Err(Silence::Interrupted);
+                return Err(ReceiveError::Interrupted);
             }
-            if started.elapsed() > patience {
-                return Err(Silence::TimedOut);
+            if is_overdue() {
+                return Err(ReceiveError::TimedOut);
             }
         }
     }
 
-    /// The last lines that the host printed.
-    pub(crate) fn last_words(&self) -> String {
+    /// The last lines that the adapter process printed.
+    pub(crate) fn output_tail(&self) -> String {
         let length = self.output.metadata().map_or(0, |file| file.len());
         let mut tail = vec![0; length.min(4096) as usize];
         let start = length - tail.len() as u64;
@@ -113,11 +117,11 @@ impl Host {
         lines[lines.len().saturating_sub(12)..].join("\n")
     }
 
-    pub(crate) fn forget_output(&self) {
+    pub(crate) fn clear_output(&self) {
         let _ = self.output.set_len(0);
     }
 
-    /// Does not reap the host, so that its process group's id stays its own.
+    /// Does not reap the adapter process, so that its process group's id stays its own.
     fn has_exited(&self) -> bool {
         let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
         // SAFETY: all zeros is a valid `siginfo_t`, and the call writes only to it.
@@ -138,7 +142,7 @@ impl Host {
     }
 }
 
-impl Drop for Host {
+impl Drop for AdapterProcess {
     fn drop(&mut self) {
         self.end();
     }
@@ -161,6 +165,12 @@ fn spawn_bound_to_us(mut command: Command) -> io::Result<Child> {
     let (answer, child) = mpsc::channel();
     let _ = SPAWNER.send((command, answer));
     child.recv().map_err(io::Error::other)?
+}
+
+/// The `is_overdue` of a wait that is no step, and so has a fixed limit.
+pub(crate) fn deadline(limit: Duration) -> impl FnMut() -> bool {
+    let started = Instant::now();
+    move || started.elapsed() > limit
 }
 
 /// An exit code, or minus a signal, as the end of "the process ...".

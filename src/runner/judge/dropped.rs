@@ -2,39 +2,34 @@
 
 use std::collections::BTreeSet;
 
-use super::Judge;
+use super::state::{DroppedObjects, Judge};
 use crate::contract::{ContextId, ObjectKind};
 use crate::finding::Kind;
-use crate::program::{Action, Name, Routing, Step};
-use crate::runner::{Effect, Observation};
-
-#[derive(Default)]
-pub(super) struct Lingering {
-    /// The subject's streams and contexts that the program has dropped, until they are destroyed.
-    dropped: BTreeSet<Name>,
-    /// Those that the subject may rightly keep, as it cannot know that they are unused.
-    excused: BTreeSet<Name>,
-}
+use crate::program::{Action, Routing, Step};
+use crate::runner::observation::{Effect, Observation};
 
 impl Judge {
     /// Call it before the step is applied. `failed` says that a driver call was made to fail.
-    pub(super) fn note_lingering(&mut self, step: &Step, failed: bool) {
+    pub(super) fn note_dropped(&mut self, step: &Step, failed: bool) {
         if !self.profile.options.frees_promptly {
             return;
         }
-        let Lingering { dropped, excused } = &mut self.lingering;
+        let DroppedObjects {
+            alive: dropped,
+            exempt,
+        } = &mut self.dropped;
         match step.action {
             Action::Drop(name) if self.contract.object(name).is_some_and(|it| !it.foreign) => {
                 dropped.insert(name);
             }
-            Action::Routing(Routing::Supply { stream, .. }) => drop(excused.insert(stream)),
+            Action::Routing(Routing::Supply { stream, .. }) => drop(exempt.insert(stream)),
             _ => {}
         }
         if failed {
-            excused.append(dropped);
+            exempt.append(dropped);
         }
         if failed || matches!(step.action, Action::Foreign(_)) {
-            excused.extend(self.contract.contexts_known_to(step.thread));
+            exempt.extend(self.contract.contexts_known_to(step.thread));
         }
     }
 
@@ -51,8 +46,8 @@ impl Judge {
         let mut alive = BTreeSet::new();
         for effect in seen.effects.iter().flatten() {
             match *effect {
-                Effect::StreamBorn(handle, _) => alive.insert(handle),
-                Effect::StreamGone(handle) => alive.remove(&handle),
+                Effect::StreamCreated(handle, _) => alive.insert(handle),
+                Effect::StreamDestroyed(handle) => alive.remove(&handle),
                 _ => continue,
             };
         }
@@ -62,11 +57,11 @@ impl Judge {
         }
     }
 
-    pub(super) fn compare_lingering(&mut self) {
-        let mut dropped = std::mem::take(&mut self.lingering.dropped);
+    pub(super) fn compare_dropped(&mut self) {
+        let mut dropped = std::mem::take(&mut self.dropped.alive);
         dropped.retain(|&name| {
             let is_unused = match self.contract.object(name).map(|entry| entry.kind) {
-                _ if self.lingering.excused.contains(&name) => return false,
+                _ if self.dropped.exempt.contains(&name) => return false,
                 Some(ObjectKind::Stream(_)) if self.handles.has_stream(name) => {
                     self.contract.is_stream_unused(name)
                 }
@@ -87,6 +82,6 @@ impl Judge {
             }
             !is_unused
         });
-        self.lingering.dropped = dropped;
+        self.dropped.alive = dropped;
     }
 }

@@ -7,21 +7,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::books::Resource;
+use super::tracked::Resource;
 use crate::driver::{Address, ContextHandle, Driver, DriverError, StreamHandle, StreamOptions};
-use crate::runner::Error;
+use crate::runner::error::Error;
 
-const HOLD: Duration = Duration::from_millis(50);
+const DELAY: Duration = Duration::from_millis(50);
 /// A step may queue many transfers, and each try takes a run.
 const MOST_TRIES: usize = 32;
 const MOST_BYTES: usize = 1 << 20;
 
 /// How a run's fills and copies are timed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Timing {
+pub(crate) enum Timing {
     OneAtATime,
     /// Holds up the stream of the transfer with this index.
-    Held(usize),
+    Delayed(usize),
 }
 
 struct Watched {
@@ -31,8 +31,10 @@ struct Watched {
 }
 
 /// One run's timing, and what its memory came to hold.
-pub(super) struct Experiment {
+pub(crate) struct Experiment {
     timing: Timing,
+    /// The number of the step that is being taken, from 1, or 0 outside the steps.
+    pub(super) step: u64,
     /// The step of each transfer so far.
     transfers: Vec<u64>,
     live: BTreeMap<Address, Watched>,
@@ -43,7 +45,7 @@ pub(super) struct Experiment {
 type Result<T = ()> = std::result::Result<T, DriverError>;
 
 /// Runs `call` with a stream of its own, which nothing holds up, and waits for it.
-fn aside(
+fn on_own_stream(
     driver: &dyn Driver,
     context: ContextHandle,
     call: impl FnOnce(StreamHandle) -> Result,
@@ -62,6 +64,7 @@ impl Experiment {
     pub(super) fn new(timing: Timing) -> Self {
         Self {
             timing,
+            step: 0,
             transfers: Vec::new(),
             live: BTreeMap::new(),
             contents: Vec::new(),
@@ -84,7 +87,7 @@ impl Experiment {
             bytes,
         };
         self.live.insert(memory, watched);
-        aside(driver, context, |stream| {
+        on_own_stream(driver, context, |stream| {
             driver.fill(memory, 0, bytes, stream)
         })
     }
@@ -98,11 +101,11 @@ impl Experiment {
             return Ok(());
         };
         let mut bytes = vec![0; watched.bytes];
-        aside(driver, watched.context, |stream| {
+        on_own_stream(driver, watched.context, |stream| {
             // The free would wait for this too.
             driver.synchronize_context()?;
             let into = Address(bytes.as_mut_ptr() as u64);
-            // SAFETY: the vector is as long as the copy, which `aside` waits for.
+            // SAFETY: the vector is as long as the copy, which `on_own_stream` waits for.
             unsafe { driver.copy(into, memory, watched.bytes, stream) }
         })?;
         self.contents[watched.number] = bytes;
@@ -112,29 +115,29 @@ impl Experiment {
     pub(super) fn transfer(
         &mut self,
         driver: &dyn Driver,
-        (step, stream): (u64, StreamHandle),
+        stream: StreamHandle,
         queue: impl FnOnce() -> Result,
     ) -> Result {
-        if self.timing == Timing::Held(self.transfers.len()) {
-            driver.launch_host_function(stream, Box::new(|| std::thread::sleep(HOLD)))?;
+        if self.timing == Timing::Delayed(self.transfers.len()) {
+            driver.launch_host_function(stream, Box::new(|| std::thread::sleep(DELAY)))?;
         }
-        self.transfers.push(step);
+        self.transfers.push(self.step);
         queue()?;
         match self.timing {
             Timing::OneAtATime => driver.synchronize_stream(stream),
-            Timing::Held(_) => Ok(()),
+            Timing::Delayed(_) => Ok(()),
         }
     }
 
     fn difference(&self, right: &Self) -> Option<String> {
         let mut pairs = (1..).zip(self.contents.iter().zip(&right.contents));
-        pairs.find_map(|(number, (held, right))| {
-            let bytes = held.iter().zip(right).enumerate();
-            let mut wrong = bytes.filter(|(_, (held, right))| held != right);
-            let (offset, (held_byte, right_byte)) = wrong.next()?;
+        pairs.find_map(|(number, (seen, right))| {
+            let bytes = seen.iter().zip(right).enumerate();
+            let mut wrong = bytes.filter(|(_, (seen, right))| seen != right);
+            let (offset, (wrong_byte, right_byte)) = wrong.next()?;
             Some(format!(
                 "{} of the {} bytes of allocation {number} are wrong:\n\
-                 byte {offset} is {held_byte:#04x}, not {right_byte:#04x}",
+                 byte {offset} is {wrong_byte:#04x}, not {right_byte:#04x}",
                 wrong.count() + 1,
                 right.len(),
             ))
@@ -143,7 +146,7 @@ impl Experiment {
 }
 
 /// Says how the bytes went wrong, if they do. The first access is one of `step`'s transfers.
-pub(super) fn confirm(
+pub(crate) fn confirm(
     step: u64,
     run: impl Fn(Timing) -> std::result::Result<Experiment, Error>,
 ) -> std::result::Result<Option<String>, Error> {
@@ -154,10 +157,10 @@ pub(super) fn confirm(
     }
     let suspects = (0..right.transfers.len()).filter(|&index| right.transfers[index] == step);
     for index in suspects.take(MOST_TRIES) {
-        if let Some(difference) = run(Timing::Held(index))?.difference(&right) {
-            let held = HOLD.as_millis();
+        if let Some(difference) = run(Timing::Delayed(index))?.difference(&right) {
+            let delay = DELAY.as_millis();
             return Ok(Some(format!(
-                "with a stream held up for {held} ms, {difference}"
+                "with a stream held up for {delay} ms, {difference}"
             )));
         }
     }

@@ -1,78 +1,29 @@
 //! Turning steps into calls of the subject, or of the driver for foreign code.
 
-use std::any::Any;
-use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, OnceLock, Weak};
 
-use super::lent::{Lent, Loan};
-use super::{Recorder, Start};
+use super::objects::{ForeignObject, Objects, SubjectObject};
+use super::recorder::Recorder;
+use super::routing::RoutingSteps;
+use super::unwind::attempt;
 use crate::driver::{ContextHandle, Device, Driver, DriverError, StreamHandle, StreamOptions};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Foreign, Gpu, Name, Object, Place, Target};
-use crate::runner::{Effect, Getters, Made, Observation, Outcome, Stack};
+use crate::runner::observation::{Effect, Getters, Made, Observation, Outcome, Stack};
 use crate::subject::{self, Error, Subject, Work};
-use crate::sync::lock;
 
-/// The subject's side of a named object.
-pub(super) enum Held {
-    Stream(subject::Stream),
-    Context(subject::Context),
-    Object(subject::Object),
-}
-
-impl Held {
-    pub(super) fn stream(&self) -> subject::Result<&subject::Stream> {
-        match self {
-            Self::Stream(stream) => Ok(stream),
-            _ => Err(Error::Unsupported),
-        }
-    }
-}
-
-/// Foreign code's side of a named object.
-#[derive(Clone, Copy)]
-enum Raw {
-    Stream(StreamHandle),
-    Context(ContextHandle),
-}
-
-#[derive(Default)]
-struct Things {
-    subject: Option<Arc<dyn Subject>>,
-    held: BTreeMap<Name, Arc<Held>>,
-    raw: BTreeMap<Name, Raw>,
-    primaries: BTreeMap<Gpu, ContextHandle>,
-    /// Names in the order of their making, to drop them in reverse.
-    order: Vec<Name>,
-}
+/// Starts a fresh instance of a subject.
+pub(crate) type Start =
+    Arc<dyn Fn(Arc<dyn Driver>) -> subject::Result<Box<dyn Subject>> + Send + Sync>;
 
 /// The subject, the driver and the objects of one program.
-pub(super) struct World {
+pub(super) struct Executor {
     pub(super) recorder: Recorder,
-    pub(super) foreign: Recorder,
+    foreign: Recorder,
     start: Start,
-    things: Mutex<Things>,
-    pub(super) loan: Loan,
-}
-
-pub(super) fn panic_message(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<&str>().copied();
-    let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    text.unwrap_or("(no message)").into()
-}
-
-pub(super) fn outcome(result: std::thread::Result<subject::Result>) -> Outcome {
-    match result {
-        Ok(Ok(())) => Outcome::Done,
-        Ok(Err(Error::Unsupported)) => Outcome::Unsupported,
-        Ok(Err(error)) => Outcome::Failed(error.to_string()),
-        Err(panic) => Outcome::Panicked(panic_message(&*panic)),
-    }
-}
-
-pub(super) fn attempt(call: impl FnOnce() -> subject::Result) -> Outcome {
-    outcome(catch_unwind(AssertUnwindSafe(call)))
+    objects: Objects,
+    /// It lives for as long as any thread of the subject's can still make a call.
+    subjects_driver: OnceLock<Weak<Recorder>>,
 }
 
 fn broken(error: DriverError) -> Outcome {
@@ -89,55 +40,32 @@ fn stream_options(priority: i32, blocking: bool) -> StreamOptions {
         .blocking(blocking)
 }
 
-impl World {
+impl Executor {
     pub(super) fn new(recorder: Recorder, start: Start) -> Self {
         Self {
             foreign: recorder.for_foreign_code(),
             recorder,
             start,
-            things: Mutex::default(),
-            loan: Loan::default(),
+            objects: Objects::default(),
+            subjects_driver: OnceLock::new(),
         }
     }
 
-    fn things(&self) -> MutexGuard<'_, Things> {
-        lock(&self.things)
-    }
-
-    pub(super) fn subject(&self) -> subject::Result<Arc<dyn Subject>> {
-        self.things().subject.clone().ok_or(Error::Unsupported)
-    }
-
-    /// A foreign object that the subject could not adopt has no side of the subject's.
-    pub(super) fn held(&self, name: Name) -> subject::Result<Arc<Held>> {
-        self.things()
-            .held
-            .get(&name)
-            .cloned()
-            .ok_or(Error::Unsupported)
-    }
-
-    fn keep(&self, name: Name, held: Held) {
-        let mut things = self.things();
-        things.held.insert(name, Arc::new(held));
-        things.order.push(name);
-    }
-
     /// Adds the driver's view, and any error that the subject reported on the side.
-    pub(super) fn witness(&self, mut outcome: Outcome) -> Observation {
-        let settled = attempt(|| self.subject().map(|subject| subject.settle()));
+    pub(super) fn observe(&self, mut outcome: Outcome) -> Observation {
+        let settled = attempt(|| self.objects.subject().map(|subject| subject.settle()));
         if let (Outcome::Done, Outcome::Panicked(_)) = (&outcome, &settled) {
             outcome = settled;
         }
         let (fault, mut effects) = self.recorder.end_step();
         let reported = self
+            .objects
             .subject()
             .ok()
             .and_then(|subject| subject.take_reported_error());
         // A step may let go of an object's last reference. If destroying that is what failed, the
         // step itself has still succeeded, and is held to its full effect.
-        let is_a_destructors = self.recorder.take_failure_to_give_back();
-        let reported = reported.filter(|_| !is_a_destructors);
+        let reported = reported.filter(|_| !fault.is_some_and(|fault| fault.is_release));
         if let (Outcome::Done, Some(error)) = (&outcome, reported) {
             outcome = Outcome::Failed(error);
         }
@@ -145,7 +73,7 @@ impl World {
         Observation {
             fault,
             effects: Some(effects),
-            stack: self.recorder.stack(),
+            stack: self.recorder.backend.stack(),
             ..outcome.into()
         }
     }
@@ -154,24 +82,23 @@ impl World {
     fn swallowed_error(&self, outcome: &Outcome) -> Option<Effect> {
         let error = self
             .recorder
-            .take_refusal()
+            .take_first_error()
             .filter(|_| *outcome == Outcome::Done)?;
         let message = format!("{error}, and the library reported nothing");
-        Some(Effect::Violation(Box::new(Finding::new(
-            Kind::DriverError,
-            message,
-        ))))
+        Some(Finding::new(Kind::DriverError, message).into())
     }
 
-    pub(super) fn witness_exit(&self, stack: Stack) -> Observation {
-        let seen = self.witness(Outcome::Done);
+    pub(super) fn observe_exit(&self, stack: Stack) -> Observation {
+        let seen = self.observe(Outcome::Done);
         Observation { stack, ..seen }
     }
 
     pub(super) fn start(&self) -> Observation {
-        self.witness(attempt(|| {
-            let subject = (self.start)(Arc::new(Lent::new(self.recorder.clone(), &self.loan)))?;
-            self.things().subject = Some(subject.into());
+        self.observe(attempt(|| {
+            let driver = Arc::new(self.recorder.clone());
+            self.subjects_driver.get_or_init(|| Arc::downgrade(&driver));
+            let subject = (self.start)(driver)?;
+            self.objects.table().subject = Some(subject.into());
             Ok(())
         }))
     }
@@ -188,19 +115,25 @@ impl World {
             Action::Drop(name) => self.drop_object(*name),
             Action::Foreign(call) => self.call_raw(*call).map_or_else(broken, |()| Outcome::Done),
             Action::Start(_) => Outcome::Done,
-            Action::Routing(step) => self.take_routing(step, &mut routed),
+            Action::Routing(step) => {
+                let (objects, recorder, foreign) = (&self.objects, &self.recorder, &self.foreign);
+                RoutingSteps {
+                    objects,
+                    recorder,
+                    foreign,
+                }
+                .take(step, &mut routed)
+            }
             _ => attempt(|| self.call_subject(action, &mut getters)),
         };
-        let mut seen = self.witness(outcome);
+        let mut seen = self.observe(outcome);
         (seen.getters, seen.routed) = (getters, routed);
-        seen.made = action
-            .makes()
-            .and_then(|name| self.as_the_driver_knows(name));
+        seen.made = action.makes().and_then(|name| self.describe(name));
         seen
     }
 
     fn call_subject(&self, action: &Action, getters: &mut Getters) -> subject::Result {
-        let subject = self.subject()?;
+        let subject = self.objects.subject()?;
         let launch = |stream| self.foreign.launch(stream);
         match action {
             Action::Init(gpu) => subject.init(device(*gpu)),
@@ -209,7 +142,9 @@ impl World {
             Action::Pop => subject.pop(),
             Action::Make(made) => self.make(&*subject, made),
             Action::Work(None) => subject.work(Work(&launch)),
-            Action::Work(Some(name)) => subject.work_on(self.held(*name)?.stream()?, Work(&launch)),
+            Action::Work(Some(name)) => {
+                subject.work_on(self.objects.held(*name)?.stream()?, Work(&launch))
+            }
             Action::Look => look(&*subject, getters),
             Action::Call {
                 operation,
@@ -227,16 +162,17 @@ impl World {
         arguments: &[Name],
         result: Option<Name>,
     ) -> subject::Result {
-        let held = arguments.iter().map(|&name| self.held(name));
+        let held = arguments.iter().map(|&name| self.objects.held(name));
         let held = held.collect::<subject::Result<Vec<_>>>()?;
         let objects = held.iter().filter_map(|held| match &**held {
-            Held::Object(object) => Some(object),
+            SubjectObject::Object(object) => Some(object),
             _ => None,
         });
         let made = subject.call(operation.as_str(), &objects.collect::<Vec<_>>())?;
         if let Some(name) = result {
             let missing = || Error::Failed("it returned no object".into());
-            self.keep(name, Held::Object(made.ok_or_else(missing)?));
+            self.objects
+                .keep(name, SubjectObject::Object(made.ok_or_else(missing)?));
         }
         Ok(())
     }
@@ -246,14 +182,14 @@ impl World {
         target: Target,
         call: impl FnOnce(&dyn Subject, subject::Target<'_>) -> subject::Result,
     ) -> subject::Result {
-        let subject = self.subject()?;
+        let subject = self.objects.subject()?;
         let call = |target: subject::Target<'_>| call(&*subject, target);
         match target {
             Target::Device(gpu) => call(subject::Target::Device(device(gpu))),
-            Target::Named(name) => match &*self.held(name)? {
-                Held::Stream(stream) => call(subject::Target::Stream(stream)),
-                Held::Context(context) => call(subject::Target::Context(context)),
-                Held::Object(_) => Err(Error::Unsupported),
+            Target::Named(name) => match &*self.objects.held(name)? {
+                SubjectObject::Stream(stream) => call(subject::Target::Stream(stream)),
+                SubjectObject::Context(context) => call(subject::Target::Context(context)),
+                SubjectObject::Object(_) => Err(Error::Unsupported),
             },
             Target::Legacy(place) => self.at(place, |at| call(subject::Target::Legacy(at))),
             Target::PerThread(place) => self.at(place, |at| call(subject::Target::PerThread(at))),
@@ -267,8 +203,8 @@ impl World {
     ) -> subject::Result<T> {
         match place {
             Place::Device(gpu) => call(subject::Place::Device(device(gpu))),
-            Place::Context(name) => match &*self.held(name)? {
-                Held::Context(context) => call(subject::Place::Context(context)),
+            Place::Context(name) => match &*self.objects.held(name)? {
+                SubjectObject::Context(context) => call(subject::Place::Context(context)),
                 _ => Err(Error::Unsupported),
             },
         }
@@ -277,36 +213,45 @@ impl World {
     fn make(&self, subject: &dyn Subject, made: &Declaration) -> subject::Result {
         let held = match made.object {
             Object::Scope(_) => return Err(subject::Error::Unsupported),
-            Object::Context(gpu) => Held::Context(subject.make_context(device(gpu))?),
+            Object::Context(gpu) => SubjectObject::Context(subject.make_context(device(gpu))?),
             Object::Stream {
                 place: Place::Device(gpu),
                 priority: 0,
                 blocking: false,
-            } => Held::Stream(subject.make_stream(device(gpu))?),
+            } => SubjectObject::Stream(subject.make_stream(device(gpu))?),
             Object::Stream {
                 place,
                 priority,
                 blocking,
             } => {
                 let options = stream_options(priority, blocking);
-                Held::Stream(self.at(place, |at| subject.make_stream_with(at, options))?)
+                SubjectObject::Stream(self.at(place, |at| subject.make_stream_with(at, options))?)
             }
         };
-        self.keep(made.name, held);
+        self.objects.keep(made.name, held);
         Ok(())
     }
 
-    fn as_the_driver_knows(&self, name: Name) -> Option<Made> {
-        let raw = self.things().raw.get(&name).copied();
-        let handle = match self.held(name).as_deref() {
-            Ok(Held::Stream(stream)) => Raw::Stream(stream.handle()),
-            Ok(Held::Context(context)) => Raw::Context(context.handle()),
-            Ok(Held::Object(object)) => return self.recorder.describe_memory(object.memory?),
+    fn describe(&self, name: Name) -> Option<Made> {
+        let raw = self.objects.table().raw.get(&name).copied();
+        let handle = match self.objects.held(name).as_deref() {
+            Ok(SubjectObject::Stream(stream)) => ForeignObject::Stream(stream.handle()),
+            Ok(SubjectObject::Context(context)) => ForeignObject::Context(context.handle()),
+            Ok(SubjectObject::Object(object)) => {
+                return self.recorder.describe_memory(object.memory?);
+            }
             _ => raw?,
         };
         Some(match handle {
-            Raw::Stream(stream) => self.recorder.describe_stream(stream),
-            Raw::Context(context) => self.recorder.describe_context(context),
+            ForeignObject::Stream(stream) => {
+                let seen = self.recorder.see_stream(stream, false);
+                Made::Stream {
+                    handle: stream.raw(),
+                    context: seen.context,
+                    options: seen.options,
+                }
+            }
+            ForeignObject::Context(context) => Made::Context(self.recorder.live_context(context)),
         })
     }
 
@@ -314,14 +259,16 @@ impl World {
         self.foreign.init()?;
         let raw = match made.object {
             Object::Scope(_) => unreachable!("foreign code makes no scope objects"),
-            Object::Context(gpu) => Raw::Context(self.foreign.create_context(device(gpu))?),
+            Object::Context(gpu) => {
+                ForeignObject::Context(self.foreign.create_context(device(gpu))?)
+            }
             Object::Stream {
                 place,
                 priority,
                 blocking,
             } => {
                 self.foreign.push_context(self.raw_context(place)?)?;
-                Raw::Stream(
+                ForeignObject::Stream(
                     self.foreign
                         .create_stream(stream_options(priority, blocking))?,
                 )
@@ -329,55 +276,63 @@ impl World {
         };
         self.foreign.pop_context()?;
         let adopted = attempt(|| {
-            let subject = self.subject()?;
+            let subject = self.objects.subject()?;
             let held = match raw {
-                Raw::Stream(stream) => Held::Stream(subject.adopt_stream(stream)?),
-                Raw::Context(context) => Held::Context(subject.adopt_context(context)?),
+                ForeignObject::Stream(stream) => {
+                    SubjectObject::Stream(subject.adopt_stream(stream)?)
+                }
+                ForeignObject::Context(context) => {
+                    SubjectObject::Context(subject.adopt_context(context)?)
+                }
             };
-            self.keep(made.name, held);
+            self.objects.keep(made.name, held);
             Ok(())
         });
         if !matches!(adopted, Outcome::Done | Outcome::Unsupported) {
             return self.destroy_raw(raw).map(|()| adopted);
         }
         // Foreign steps can use it even if the subject cannot.
-        self.things().raw.insert(made.name, raw);
+        self.objects.table().raw.insert(made.name, raw);
         Ok(Outcome::Done)
     }
 
-    fn destroy_raw(&self, raw: Raw) -> Result<(), DriverError> {
+    fn destroy_raw(&self, raw: ForeignObject) -> Result<(), DriverError> {
         match raw {
-            Raw::Stream(stream) => self.foreign.destroy_stream(stream),
+            ForeignObject::Stream(stream) => self.foreign.destroy_stream(stream),
             // The subject cannot keep a foreign context alive, so it lasts until the program ends.
-            Raw::Context(context) if self.recorder.would_take_subjects_along(context) => Ok(()),
-            Raw::Context(context) => self.foreign.destroy_context(context),
+            ForeignObject::Context(context)
+                if self.recorder.would_destroy_subjects_resources(context) =>
+            {
+                Ok(())
+            }
+            ForeignObject::Context(context) => self.foreign.destroy_context(context),
         }
     }
 
     fn drop_object(&self, name: Name) -> Outcome {
-        let held = self.things().held.remove(&name);
+        let held = self.objects.table().held.remove(&name);
         let dropped = attempt(|| {
             drop(held);
             Ok(())
         });
-        let raw = self.things().raw.remove(&name);
-        // If the subject has destroyed it already, the recorder has seen that.
+        let raw = self.objects.table().raw.remove(&name);
+        // If the subject has destroyed it already, the backend has seen that.
         let _ = raw.map(|raw| self.destroy_raw(raw));
         dropped
     }
 
     fn raw_context(&self, place: Place) -> Result<ContextHandle, DriverError> {
-        let mut things = self.things();
+        let mut table = self.objects.table();
         match place {
-            Place::Context(name) => match things.raw.get(&name) {
-                Some(Raw::Context(context)) => Ok(*context),
+            Place::Context(name) => match table.raw.get(&name) {
+                Some(ForeignObject::Context(context)) => Ok(*context),
                 _ => unreachable!("the judge admits only foreign contexts here"),
             },
-            Place::Device(gpu) => match things.primaries.get(&gpu) {
+            Place::Device(gpu) => match table.primaries.get(&gpu) {
                 Some(context) => Ok(*context),
                 None => {
                     let context = self.foreign.retain_primary(device(gpu))?;
-                    Ok(*things.primaries.entry(gpu).or_insert(context))
+                    Ok(*table.primaries.entry(gpu).or_insert(context))
                 }
             },
         }
@@ -392,10 +347,10 @@ impl World {
             Foreign::Release(gpu) => {
                 // What the subject made in the caller's context is the caller's to outlast.
                 let context = self.raw_context(Place::Device(gpu))?;
-                if self.recorder.would_take_subjects_along(context) {
+                if self.recorder.would_destroy_subjects_resources(context) {
                     return Ok(());
                 }
-                self.things().primaries.remove(&gpu);
+                self.objects.table().primaries.remove(&gpu);
                 self.foreign.release_primary(device(gpu))
             }
         }
@@ -404,17 +359,23 @@ impl World {
     /// Drops the subject's objects, newest first, and then the subject.
     pub(super) fn shut_down(&self) -> Outcome {
         self.recorder.begin_step(None, None);
-        let mut things = std::mem::take(&mut *self.things());
+        let mut table = std::mem::take(&mut *self.objects.table());
         attempt(move || {
-            for name in things.order.iter().rev() {
-                things.held.remove(name);
+            for name in table.order.iter().rev() {
+                table.held.remove(name);
             }
-            let reported = things
+            let reported = table
                 .subject
                 .take()
                 .and_then(|subject| subject.take_reported_error());
             reported.map_or(Ok(()), |error| Err(Error::Failed(error)))
         })
+    }
+
+    /// Whether a thread of the subject's could still release something.
+    pub(super) fn may_clean_up(&self) -> bool {
+        let driver = self.subjects_driver.get();
+        driver.is_some_and(|it| it.strong_count() > 0) && self.recorder.subject_owns_anything()
     }
 
     /// Says what the subject left behind, and clears it away along with all that is foreign.

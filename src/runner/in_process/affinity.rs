@@ -29,7 +29,7 @@ pub(super) fn on_this_core<T>(spawn: impl FnOnce() -> T) -> T {
 
 /// Has the calling thread, and those that it starts, wait when woken until their waker has parked.
 #[cfg(target_os = "linux")]
-pub(super) fn never_displace() {
+pub(super) fn never_preempt() {
     // SAFETY: all zeros is the priority that this policy needs.
     unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }
@@ -40,4 +40,4 @@ pub(super) fn on_this_core<T>(spawn: impl FnOnce() -> T) -> T {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn never_displace() {}
+pub(super) fn never_preempt() {}

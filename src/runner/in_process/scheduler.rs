@@ -10,22 +10,23 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
-use super::cores;
-use super::crew::Crew;
-use super::perform::{World, outcome, panic_message};
-use super::{Patience, Recorder, Start};
+use super::executor::{Executor, Start};
+use super::leftover_threads::LeftoverThreads;
+use super::recorder::Recorder;
+use super::spawn::{spawn, spawn_for_steps, spawn_on_this_core};
+use super::thread_pool::ThreadPool;
+use super::unwind::{outcome, panic_message};
 use crate::program::{Action, Exit, Step, Target, Thread};
-use crate::runner::{Error, Judge, Observation, Order, Outcome, Run, Stack};
+use crate::runner::error::Error;
+use crate::runner::interface::Run;
+use crate::runner::judge::{Judge, Order};
+use crate::runner::observation::{Observation, Outcome, Stack};
+use crate::runner::watchdog::{StepTimer, Watchdog};
+use crate::subject::process::POLL_INTERVAL;
 use crate::subject::{self, Body};
 use crate::sync::lock;
 
-/// A thread's stack, for a program that cannot nest deeper than this and for one that can. The C
-/// library keeps a few small stacks for the next thread, and maps a large one afresh each time.
-const SHALLOW: usize = 100;
-const SMALL_STACK: usize = 2 << 20;
-const LARGE_STACK: usize = 16 << 20;
-
-/// One of the threads under test, or `None` for the one that sets up and clears away.
+/// One of the threads under test, or `None` for the one that sets up and cleans up.
 type Who = Option<Thread>;
 
 enum Message {
@@ -48,97 +49,71 @@ struct PlannedPanic;
 
 struct Turns {
     judge: Judge,
-    /// How many orders have been carried out.
-    headway: u64,
-    baton: Option<(Who, Message)>,
+    timer: StepTimer,
+    /// The message for the thread whose turn it is.
+    pending: Option<(Who, Message)>,
     set_up: Option<thread::Thread>,
-    workers: BTreeMap<Thread, Worker>,
-    /// Where workers come from, unless they are fresh threads.
-    crew: Option<Crew>,
+    workers: BTreeMap<Thread, ThreadUnderTest>,
+    /// Where threads come from, unless they are fresh threads.
+    pool: Option<ThreadPool>,
 }
 
-struct Worker {
+struct ThreadUnderTest {
     thread: thread::Thread,
-    /// `None` for one of a crew.
+    /// `None` for one from the pool.
     fresh: Option<JoinHandle<driver_mock::ThreadId>>,
 }
 
-struct Stage {
+struct Scheduler {
     turns: Mutex<Turns>,
-    world: World,
-}
-
-pub(super) fn spawn<T: Send + 'static>(
-    body: impl FnOnce() -> T + Send + 'static,
-) -> Result<JoinHandle<T>, String> {
-    spawn_with(SMALL_STACK, body)
-}
-
-fn spawn_on_this_core<T: Send + 'static>(
-    body: impl FnOnce() -> T + Send + 'static,
-) -> Result<JoinHandle<T>, String> {
-    cores::on_this_core(|| {
-        spawn(|| {
-            cores::never_displace();
-            body()
-        })
-    })
-}
-
-fn spawn_with<T: Send + 'static>(
-    stack: usize,
-    body: impl FnOnce() -> T + Send + 'static,
-) -> Result<JoinHandle<T>, String> {
-    let spawned = thread::Builder::new().stack_size(stack).spawn(body);
-    spawned.map_err(|error| format!("cannot start a thread: {error}"))
+    executor: Executor,
 }
 
 pub(super) fn run(
     judge: Judge,
     recorder: Recorder,
     start: Start,
-    patience: &Patience,
+    (watchdog, leftovers): (&Watchdog, &LeftoverThreads),
     on_one_core: bool,
 ) -> Result<Run, Error> {
-    patience.allows_another_program()?;
-    let stage = Stage::new(judge, recorder, start, None);
-    let (shared, (running, ended)) = (stage.clone(), mpsc::sync_channel(0));
+    leftovers.allow_another_program()?;
+    let scheduler = Scheduler::new(judge, recorder, start, None);
+    let (shared, (running, ended)) = (scheduler.clone(), mpsc::sync_channel(0));
     let body = move || {
         let _running = running;
-        shared.set_up_and_clear_away()
+        shared.set_up_and_clean_up()
     };
     let set_up = match on_one_core {
         true => spawn_on_this_core(body),
         false => spawn(body),
     };
     let set_up = set_up.map_err(Error)?;
-    if let Some(mut turns) = stage.await_end_or_hang(&ended, patience) {
-        stage.world.recorder.shut_out_subject();
+    if let Some(mut turns) = scheduler.await_end_or_hang(&ended, watchdog) {
+        leftovers.note_hang();
+        scheduler.executor.recorder.shut_out_subject();
         turns.judge.observe(Outcome::Hung.into());
         return turns.judge.finish();
     }
     let joined = set_up.join();
     let outcome = joined.unwrap_or_else(|panic| Outcome::Broken(panic_message(&*panic)));
     // Only now have the set-up thread's own thread-locals let go.
-    if stage.world.recorder.subject_owes_anything() {
-        patience.await_return(&stage.world.loan);
-    }
-    stage.close(outcome)
+    leftovers.wait_while(|| scheduler.executor.may_clean_up());
+    scheduler.close(outcome)
 }
 
-/// Runs short programs one after another on one [`Crew`]. What they leave behind is judged once
+/// Runs short programs one after another on one [`ThreadPool`]. What they leave behind is judged once
 /// its threads have gone.
-pub(super) fn run_with_crew(
+pub(super) fn run_on_thread_pool(
     programs: Vec<(Judge, Recorder)>,
     start: Start,
 ) -> Result<Vec<Result<Run, Error>>, Error> {
     let run_all = move || {
-        let mut crew = Some(Crew::default());
+        let mut pool = Some(ThreadPool::default());
         let run_one = |(judge, recorder)| {
-            let stage = Stage::new(judge, recorder, start.clone(), crew.take());
-            let outcome = stage.set_up_and_clear_away();
-            crew = stage.turns().crew.take();
-            (stage, outcome)
+            let scheduler = Scheduler::new(judge, recorder, start.clone(), pool.take());
+            let outcome = scheduler.set_up_and_clean_up();
+            pool = scheduler.turns().pool.take();
+            (scheduler, outcome)
         };
         programs.into_iter().map(run_one).collect::<Vec<_>>()
     };
@@ -146,27 +121,27 @@ pub(super) fn run_with_crew(
     let ran = ran.map_err(|panic| Error(panic_message(&*panic)))?;
     Ok(ran
         .into_iter()
-        .map(|(stage, outcome)| stage.close(outcome))
+        .map(|(scheduler, outcome)| scheduler.close(outcome))
         .collect())
 }
 
-impl Stage {
-    fn new(judge: Judge, recorder: Recorder, start: Start, crew: Option<Crew>) -> Arc<Self> {
+impl Scheduler {
+    fn new(judge: Judge, recorder: Recorder, start: Start, pool: Option<ThreadPool>) -> Arc<Self> {
         Arc::new(Self {
             turns: Mutex::new(Turns {
                 judge,
-                headway: 0,
-                baton: None,
+                timer: StepTimer::default(),
+                pending: None,
                 set_up: None,
                 workers: BTreeMap::new(),
-                crew,
+                pool,
             }),
-            world: World::new(recorder, start),
+            executor: Executor::new(recorder, start),
         })
     }
 
     fn close(&self, outcome: Outcome) -> Result<Run, Error> {
-        let seen = self.world.close(outcome);
+        let seen = self.executor.close(outcome);
         let mut turns = self.turns();
         turns.judge.observe(seen);
         turns.judge.finish()
@@ -180,32 +155,30 @@ impl Stage {
     fn await_end_or_hang(
         &self,
         ended: &Receiver<()>,
-        patience: &Patience,
+        watchdog: &Watchdog,
     ) -> Option<MutexGuard<'_, Turns>> {
-        let (mut headway, mut glances) = (None, 0);
-        while ended.recv_timeout(patience.glance()) == Err(RecvTimeoutError::Timeout) {
-            let turns = self.turns();
-            let is_stuck = headway.replace(turns.headway) == Some(turns.headway);
-            glances = if is_stuck { glances + 1 } else { 0 };
-            if is_stuck && patience.gives_up(turns.judge.operation(), glances) {
+        while ended.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let mut turns = self.turns();
+            let operation = turns.judge.operation();
+            if watchdog.poll(&mut turns.timer, operation) {
                 return Some(turns);
             }
         }
         None
     }
 
-    fn set_up_and_clear_away(self: &Arc<Self>) -> Outcome {
+    fn set_up_and_clean_up(self: &Arc<Self>) -> Outcome {
         let mut turns = self.turns();
         turns.set_up = Some(thread::current());
         let first = turns.judge.next();
         self.hand_over(turns, None, Message::Order(first));
         loop {
             let seen = match self.await_turn(None) {
-                Message::Order(Order::Start) => self.world.start(),
-                Message::Order(Order::Declare(made)) => self.world.declare(&made),
+                Message::Order(Order::Start) => self.executor.start(),
+                Message::Order(Order::Declare(made)) => self.executor.declare(&made),
                 Message::Reap(thread, stack) => {
                     self.join(thread);
-                    self.world.witness_exit(stack)
+                    self.executor.observe_exit(stack)
                 }
                 _ => break,
             };
@@ -216,24 +189,24 @@ impl Stage {
             self.hand_over(self.turns(), Some(thread), Message::Abandon);
             self.join(thread);
         }
-        self.world.shut_down()
+        self.executor.shut_down()
     }
 
     fn join(&self, thread: Thread) {
         let worker = self.turns().workers.remove(&thread);
         if let Some(Ok(id)) = worker.and_then(|worker| worker.fresh).map(JoinHandle::join) {
-            self.world.recorder.thread_exited(id);
+            self.executor.recorder.backend.thread_exited(id);
         }
-        let crew = self.turns().crew.take();
-        if let Some(mut crew) = crew {
-            crew.dismiss(thread);
-            self.turns().crew = Some(crew);
+        let pool = self.turns().pool.take();
+        if let Some(mut pool) = pool {
+            pool.join(thread);
+            self.turns().pool = Some(pool);
         }
     }
 
     fn await_turn(&self, me: Who) -> Message {
         loop {
-            if let Some((_, message)) = self.turns().baton.take_if(|(who, _)| *who == me) {
+            if let Some((_, message)) = self.turns().pending.take_if(|(who, _)| *who == me) {
                 return message;
             }
             thread::park();
@@ -243,7 +216,7 @@ impl Stage {
     /// Tells the judge what was seen, and passes on its next order.
     fn submit(self: &Arc<Self>, seen: Observation) {
         let mut turns = self.turns();
-        turns.headway += 1;
+        turns.timer.next_step();
         turns.judge.observe(seen);
         let order = turns.judge.next();
         let who = match &order {
@@ -264,7 +237,7 @@ impl Stage {
                 }
             },
         };
-        turns.baton = Some((who, message));
+        turns.pending = Some((who, message));
         drop(turns);
         sleeper.iter().for_each(thread::Thread::unpark);
     }
@@ -277,20 +250,18 @@ impl Stage {
         if let Some(worker) = turns.workers.get(&thread) {
             return Ok(worker.thread.clone());
         }
-        let stage = self.clone();
-        let (started, fresh) = match &mut turns.crew {
-            Some(crew) => (
-                crew.assign(thread, Box::new(move || _ = stage.work(thread)))?,
+        let scheduler = self.clone();
+        let (started, fresh) = match &mut turns.pool {
+            Some(pool) => (
+                pool.assign(thread, Box::new(move || _ = scheduler.work(thread)))?,
                 None,
             ),
             None => {
-                let is_shallow = turns.judge.length() <= SHALLOW;
-                let stack = if is_shallow { SMALL_STACK } else { LARGE_STACK };
-                let fresh = spawn_with(stack, move || stage.work(thread))?;
+                let fresh = spawn_for_steps(turns.judge.length(), move || scheduler.work(thread))?;
                 (fresh.thread().clone(), Some(fresh))
             }
         };
-        let worker = Worker {
+        let worker = ThreadUnderTest {
             thread: started.clone(),
             fresh,
         };
@@ -316,16 +287,16 @@ impl Stage {
             };
             let number = self.turns().judge.step_number();
             let numbered = number.map(|number| (number, me));
-            self.world.recorder.begin_step(numbered, step.fault);
+            self.executor.recorder.begin_step(numbered, step.fault);
             let seen = match step.action {
                 Action::End(exit) => return Leave::Scope(exit),
                 Action::Exit => {
-                    let stack = self.world.recorder.last_stack();
+                    let stack = self.executor.recorder.backend.last_stack();
                     let mut turns = self.turns();
-                    if turns.crew.is_some() {
+                    if turns.pool.is_some() {
                         turns.workers.remove(&me);
                         drop(turns);
-                        self.submit(self.world.witness_exit(stack));
+                        self.submit(self.executor.observe_exit(stack));
                     } else {
                         self.hand_over(turns, None, Message::Reap(me, stack));
                     }
@@ -347,7 +318,7 @@ impl Stage {
         {
             return Outcome::Broken(cause).into();
         }
-        self.world.perform(&step.action)
+        self.executor.perform(&step.action)
     }
 
     /// Runs a `with` and the steps inside it. Returns what was seen of its `end`, or of the `with`
@@ -355,7 +326,7 @@ impl Stage {
     fn scope(self: &Arc<Self>, me: Thread, target: Target) -> Option<Observation> {
         let mut left = None;
         let mut body = || {
-            self.submit(self.world.witness(Outcome::Done));
+            self.submit(self.executor.observe(Outcome::Done));
             match *left.insert(self.serve(me)) {
                 Leave::Scope(Exit::Error) => Err(subject::Error::Body),
                 // Unlike `panic!`, this does not run the panic hook.
@@ -367,7 +338,7 @@ impl Stage {
             let with = |subject: &dyn subject::Subject, target: subject::Target<'_>| {
                 subject.with(target, Body(&mut body))
             };
-            self.world.on_target(target, with)
+            self.executor.on_target(target, with)
         }));
         let outcome = match (left, result) {
             (Some(Leave::Thread), _) => return None,
@@ -379,6 +350,6 @@ impl Stage {
             (Some(_), Err(panic)) if panic.is::<PlannedPanic>() => Outcome::Done,
             (_, result) => outcome(result),
         };
-        Some(self.world.witness(outcome))
+        Some(self.executor.observe(outcome))
     }
 }
