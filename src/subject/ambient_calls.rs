@@ -27,16 +27,6 @@ struct Saved(Context, Stream);
 
 impl AmbientSubject {
     pub(super) fn operate(&self, operation: &str, arguments: &[&Object]) -> Result<Option<Object>> {
-        let found = self.driver.current_context()?;
-        let made = self.attempt(operation, arguments);
-        // These are made of scopes, whose failed end leaves the caller to put the context back.
-        if (made.is_err() || self.has_reported()) && self.driver.current_context()? != found {
-            self.driver.set_context(found)?;
-        }
-        made
-    }
-
-    fn attempt(&self, operation: &str, arguments: &[&Object]) -> Result<Option<Object>> {
         let ambient = &self.ambient;
         if let [saved] = arguments {
             let Saved(context, stream) = saved.get()?;
@@ -131,5 +121,77 @@ impl AmbientSubject {
             return Ok(());
         }
         Ok(self.driver.launch_host_function(stream, Box::new(|| ()))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use super::AmbientSubject;
+    use crate::Check;
+    use crate::driver::{Driver, MockDriver};
+    use crate::finding::Kind;
+    use crate::subject::ambient::Variant;
+
+    /// Gives `ambient` a bug: after `cuCtxCreate` fails, the scope around it is not restored.
+    fn skipping_a_restore(below: Arc<dyn Driver>) -> MockDriver {
+        let mut driver = MockDriver::new();
+        macro_rules! forward {
+            ($($expect:ident $method:ident($($argument:ident)?)),*) => {$(
+                let to = below.clone();
+                driver.$expect().returning(move |$($argument)?| to.$method($($argument)?));
+            )*};
+        }
+        forward!(
+            expect_init init(), expect_device_count device_count(),
+            expect_retain_primary retain_primary(it), expect_release_primary release_primary(it),
+            expect_push_context push_context(it), expect_pop_context pop_context(),
+            expect_current_context current_context(), expect_current_device current_device(),
+            expect_create_stream create_stream(it), expect_destroy_stream destroy_stream(it),
+            expect_stream_context stream_context(it), expect_destroy_context destroy_context(it)
+        );
+        let to = below.clone();
+        let launch = move |stream, function| to.launch_host_function(stream, function);
+        driver.expect_launch_host_function().returning(launch);
+        let has_failed = Arc::new(AtomicBool::new(false));
+        let (to, failed) = (below.clone(), has_failed.clone());
+        let create = move |on| {
+            to.create_context(on)
+                .inspect_err(|_| failed.store(true, Relaxed))
+        };
+        driver.expect_create_context().returning(create);
+        driver.expect_set_context().returning(move |context| {
+            match has_failed.swap(false, Relaxed) {
+                true => Ok(()),
+                false => below.set_context(context),
+            }
+        });
+        driver
+    }
+
+    #[test]
+    fn a_restore_that_an_error_skips_is_found() {
+        let check = Check::new("skips a restore", |driver| {
+            AmbientSubject::start(
+                Arc::new(skipping_a_restore(driver)),
+                Variant::WithOperations,
+            )
+        });
+        let mut found = Vec::new();
+        for nth in 1..=20 {
+            let text = format!(
+                "ctxcheck 1\nforeign context f on gpu0\nt0: foreign set f\n\
+                 t0: call drop-guards-out-of-order, call {nth} fails"
+            );
+            let report = check.replay(&text.parse().unwrap()).unwrap();
+            let call = report
+                .counts
+                .get("faults")
+                .and_then(|it| it.keys().next().cloned());
+            found.extend(report.findings.iter().map(|it| (it.kind, call.clone())));
+        }
+        assert_eq!(found, [(Kind::ContextChanged, Some("cuCtxCreate".into()))]);
     }
 }
