@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ambient::{AmbientSubject, Variant};
-use super::specimen::{DecodeNotAwaited, Fault, InitLeavesContext, UseLost};
+use super::specimen::{Bug, DecodeNotAwaited, InitLeavesContext, UseLost};
 use super::{Result, Subject};
 use crate::driver::Driver;
 
@@ -71,31 +71,31 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
         name: "specimen:npp-shared-across-devices",
         summary: "One cache of NPP's device fields serves every device",
-        start: |driver| Fault::NppSharedAcrossDevices.start(driver),
+        start: |driver| Bug::NppSharedAcrossDevices.start(driver),
         is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:npp-stale-stream",
         summary: "An NPP context keeps the stream that was current when it was first built",
-        start: |driver| Fault::NppStaleStream.start(driver),
+        start: |driver| Bug::NppStaleStream.start(driver),
         is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:copy-not-routed",
-        summary: "Copies stay on the compute stream, as in Paddle before its routing was mended",
-        start: |driver| Fault::CopyNotRouted.start(driver),
+        summary: "Copies stay on the compute stream, as in Paddle before its routing was fixed",
+        start: |driver| Bug::CopyNotRouted.start(driver),
         is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:inplace-allreduce-not-routed",
         summary: "An in-place all-reduce misses its communicator's stream, likewise",
-        start: |driver| Fault::InPlaceAllReduceNotRouted.start(driver),
+        start: |driver| Bug::InPlaceAllReduceNotRouted.start(driver),
         is_self_contained: false,
     },
     BuiltIn {
         name: "specimen:launch-before-routing",
         summary: "Events follow the routed stream while the work runs on the default one, likewise",
-        start: |driver| Fault::LaunchBeforeRouting.start(driver),
+        start: |driver| Bug::LaunchBeforeRouting.start(driver),
         is_self_contained: false,
     },
 ];

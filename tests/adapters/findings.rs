@@ -40,17 +40,17 @@ fn a_sound_library_passes_and_the_report_says_what_ran() {
 }
 
 #[test]
-fn the_tutorials_adapter_finds_its_librarys_fault() {
+fn the_tutorials_adapter_finds_its_librarys_bug() {
     let toy = Toy::with("");
     toy.write("toy.py", include_str!("../../examples/adapter.py"));
     toy.write("tinygpu.py", include_str!("../../examples/tinygpu.py"));
     let report = toy.check("--cases 20");
     assert_eq!(signatures(&report), ["context-changed at clear"]);
 
-    let faulty = "        set_device(self.device)\n";
-    let mended = include_str!("../../examples/tinygpu.py")
-        .replace(faulty, "        with OnDevice(self.device):\n    ");
-    toy.write("tinygpu.py", &mended);
+    let buggy = "        set_device(self.device)\n";
+    let fixed = include_str!("../../examples/tinygpu.py")
+        .replace(buggy, "        with OnDevice(self.device):\n    ");
+    toy.write("tinygpu.py", &fixed);
     assert_eq!(toy.check("--cases 20")["verdict"], "passed");
 }
 
@@ -86,7 +86,7 @@ def stream_scope(stream):
 }
 
 #[test]
-fn a_fault_in_every_case_does_not_hide_the_next() {
+fn a_bug_in_every_case_does_not_hide_the_next() {
     // Nothing can be allocated but after a start-up, which leaves its context current.
     let toy = Toy::with(
         "
@@ -223,7 +223,7 @@ def locate(memory):
 }
 
 #[test]
-fn a_suppressed_fault_does_not_hide_another_in_the_same_operation() {
+fn a_suppressed_bug_does_not_hide_another_in_the_same_operation() {
     let toy = Toy::with(
         "
 def flush():
@@ -255,7 +255,7 @@ def init(device):
 }
 
 #[test]
-fn a_fault_that_fails_to_repeat_once_is_still_shrunk_later() {
+fn a_bug_that_fails_to_repeat_once_is_still_shrunk_later() {
     let misses_its_second_run = "
 def init(device):
     note_pid(os.getpid())

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::{PYTHON, Toy, detail, findings, signatures, steps, text};
 
-/// Notes the ids of the host, of each case's process and of a process that the library starts.
+/// Notes the ids of the adapter process, of each case's and of one that the library starts.
 const SPAWNS: &str = "
 import subprocess, time
 note_pid(os.getpid())
@@ -186,10 +186,10 @@ fn a_program_cannot_choose_the_adapter_file() {
 }
 
 #[test]
-fn any_program_can_be_a_host() {
+fn any_program_can_be_an_adapter_process() {
     let toy = Toy::with("");
     toy.write(
-        "host",
+        "adapter",
         r#"#!/bin/sh
 echo '{"protocol":1,"library":"sh","mock":true,"abilities":["use device"]}' >&0
 while read -r request; do
@@ -197,9 +197,9 @@ while read -r request; do
     echo '{"outcome":"done","driver":{"stack":[],"whole":true,"contexts":[]}}' >&0
 done"#,
     );
-    fs::set_permissions(toy.path("host"), fs::Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(toy.path("adapter"), fs::Permissions::from_mode(0o755)).unwrap();
     toy.write_program("1.ctx", "", "use gpu0");
-    let report = toy.report("replay 1.ctx --subject ./host");
+    let report = toy.report("replay 1.ctx --subject ./adapter");
     assert_eq!(signatures(&report), ["wrong-context at use device"]);
 }
 
@@ -230,7 +230,7 @@ fn on_a_driver_with_one_device_larger_programs_are_skipped_and_counted() {
 }
 
 #[test]
-fn the_witness_for_real_gpus_sees_the_top_at_once_and_the_rest_at_exit() {
+fn the_view_for_real_gpus_has_the_top_at_once_and_the_rest_at_exit() {
     let toy = Toy::with(
         "
 from ctxcheck_host import witness

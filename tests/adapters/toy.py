@@ -1,4 +1,4 @@
-"""A library that keeps the default contract, and its adapter. Tests append faults to it."""
+"""A library that keeps the default contract, and its adapter. Tests append bugs to it."""
 
 import ctypes
 import functools

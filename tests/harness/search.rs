@@ -130,7 +130,7 @@ fn each_specimen_is_found_and_shrunk_for_every_seed() {
 }
 
 #[test]
-fn the_ways_in_which_one_fault_shows_fold_into_one_finding() {
+fn the_ways_in_which_one_bug_shows_fold_into_one_finding() {
     let report = named("specimen:use-lost").cases(500).run().unwrap();
     assert_eq!(kinds(only_program(&report)), ["use", "with", "end"]);
     assert!(report.findings[0].count > 5, "{report}");
@@ -166,7 +166,7 @@ fn shards_add_up_to_one_run() {
 }
 
 #[test]
-fn the_enumeration_finds_a_fault_at_its_depth_and_not_before() {
+fn the_enumeration_finds_a_bug_at_its_depth_and_not_before() {
     let search = |depth| {
         let check = named("specimen:use-lost").devices(1).threads(1);
         check.exhaustive(depth).run().unwrap()

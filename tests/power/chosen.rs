@@ -11,32 +11,32 @@ use ctxcheck::dropin::DropIn;
 use ctxcheck::finding::Kind;
 use ctxcheck::subject::{Error, Operation};
 
-use crate::operations::{Call, Made, Operations, made};
+use crate::operations::{CallStep, Made, Operations, made};
 use crate::parts::{BYTES, Buffer, Event, Owned, Stream, lock, retry};
-use crate::scopes::{Fault, with_fault};
+use crate::scopes::{Bug, with_bug};
 use crate::verdict::{assert_clean, assert_finds};
 
 #[test]
 fn cupy_7466() {
     assert_finds(
-        with_fault(Fault::RestoresFromItsOwnList),
+        with_bug(Bug::RestoresFromItsOwnList),
         Kind::ContextNotRestored,
     );
 }
 
 #[test]
 fn cupy_3980() {
-    assert_finds(with_fault(Fault::OneStreamForAllDevices), Kind::WrongStream);
+    assert_finds(with_bug(Bug::OneStreamForAllDevices), Kind::WrongStream);
 }
 
 #[test]
 fn cv_cuda_274() {
-    assert_finds(with_fault(Fault::OneStateForAllThreads), Kind::WrongStream);
+    assert_finds(with_bug(Bug::OneStateForAllThreads), Kind::WrongStream);
 }
 
 #[test]
 fn pytorch_176560() {
-    assert_finds(with_fault(Fault::OneSlotInTheStream), Kind::UnexpectedError);
+    assert_finds(with_bug(Bug::OneSlotInTheStream), Kind::UnexpectedError);
 }
 
 /// Only loading a kernel sees to it that there is a context.
@@ -51,7 +51,7 @@ impl Operations for CachedKernel {
         ]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         if call.operation == "load" {
             return made(call.scopes.current()?.context.buffer()?);
         }
@@ -59,7 +59,7 @@ impl Operations for CachedKernel {
         let launch = |driver: &dyn Driver| {
             driver.launch_host_function(StreamHandle::LEGACY, Box::new(|| ()))
         };
-        if call.mended && call.scopes.driver.current_context()?.is_none() {
+        if call.fixed && call.scopes.driver.current_context()?.is_none() {
             code.context.call(launch)?;
         } else {
             launch(&*call.scopes.driver)?;
@@ -85,7 +85,7 @@ impl Operations for EventQuery {
         ]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let (driver, current) = (&call.scopes.driver, call.scopes.current()?);
         if call.operation == "record" {
             let event = current.context.event()?;
@@ -95,7 +95,7 @@ impl Operations for EventQuery {
         let event = call.arguments[0].get::<Event>()?;
         driver.set_context(Some(event.context.handle))?;
         let answer = driver.query_event(event.handle);
-        if call.mended || answer.is_ok() {
+        if call.fixed || answer.is_ok() {
             retry(|| driver.set_context(Some(current.context.handle)))?;
         }
         Ok(answer.map(|()| None)?)
@@ -121,7 +121,7 @@ impl Operations for MigratingTask {
         ]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         if call.operation == "spawn" {
             let buffer = call.scopes.current()?.context.buffer()?;
             return made(Task(Mutex::new(Some(buffer))));
@@ -129,7 +129,7 @@ impl Operations for MigratingTask {
         let Some(buffer) = lock(&call.arguments[0].get::<Task>()?.0).take() else {
             return Ok(None);
         };
-        let freeing_under = match call.mended {
+        let freeing_under = match call.fixed {
             true => buffer.context.call(|driver| driver.current_context())?,
             false => call.scopes.driver.current_context()?,
         };
@@ -155,8 +155,8 @@ impl Operations for Teardown {
         vec![Operation::new("start").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
-        *lock(&self.0) = Some((call.scopes.current()?.context.buffer()?, call.mended));
+    fn call(&self, call: CallStep<'_>) -> Made {
+        *lock(&self.0) = Some((call.scopes.current()?.context.buffer()?, call.fixed));
         Ok(None)
     }
 }
@@ -187,10 +187,10 @@ impl Operations for Attention {
         vec![Operation::new("attention").on_current_stream()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let current = call.scopes.current()?;
         let output = current.context.buffer()?;
-        let stream = if call.mended {
+        let stream = if call.fixed {
             current
         } else {
             current.context.default_stream()
@@ -214,12 +214,12 @@ impl Operations for Decoder {
         vec![Operation::new("decode").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let callers = call.scopes.current()?;
         let context = &callers.context;
         let (decoder, frame, pixels) = (context.stream()?, context.buffer()?, context.buffer()?);
         decoder.fill(frame.handle)?;
-        if call.mended {
+        if call.fixed {
             callers.wait_for(&decoder)?;
         }
         callers.copy(&pixels, &frame)?;
@@ -240,12 +240,12 @@ struct StreamOrdered {
     memory: Address,
     home: Stream,
     last_used_on: Mutex<Stream>,
-    mended: bool,
+    fixed: bool,
 }
 
 impl Drop for StreamOrdered {
     fn drop(&mut self) {
-        if self.mended {
+        if self.fixed {
             let _ = self.home.wait_for(&lock(&self.last_used_on));
         }
         let _ = self
@@ -262,14 +262,14 @@ impl Operations for FreeAtHome {
         ]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let current = call.scopes.current()?;
         if call.operation == "allocate" {
             return made(StreamOrdered {
                 memory: current.call(|driver, stream| driver.allocate_async(BYTES, stream))?,
                 last_used_on: Mutex::new(current.clone()),
                 home: current,
-                mended: call.mended,
+                fixed: call.fixed,
             });
         }
         let buffer = call.arguments[0].get::<StreamOrdered>()?;
@@ -297,14 +297,14 @@ impl Operations for BriefRetain {
         vec![Operation::new("allocate").makes("buffer").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let device = call.scopes.driver.current_device()?;
         let primary = call
             .scopes
             .context(call.scopes.driver.retain_primary(device)?);
         let retain: Owned<Device> =
             primary.own(device, |driver, device| driver.release_primary(device));
-        made((primary.buffer()?, call.mended.then_some(retain)))
+        made((primary.buffer()?, call.fixed.then_some(retain)))
     }
 }
 
@@ -322,9 +322,9 @@ impl Operations for EventsByHandle {
         vec![Operation::new("allocate-and-free").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let stream = call.scopes.current()?;
-        let context = (call.mended || stream.handle.is_default()).then_some(stream.context.handle);
+        let context = (call.fixed || stream.handle.is_default()).then_some(stream.context.handle);
         match lock(&self.0).entry((context, stream.handle)) {
             Entry::Occupied(known) => stream.record(known.get())?,
             Entry::Vacant(new) => stream.record(new.insert(stream.context.event()?))?,
@@ -340,18 +340,18 @@ fn rmm_2251() {
 
 #[test]
 #[ignore = "needs a driver; run on the mock by another test"]
-fn twins_on_the_cuda_backend() {
-    for twin in [EventQuery::check(true), FreeAtHome::check(true)] {
-        assert_clean(twin.backend(Backend::Cuda));
+fn fixes_on_the_cuda_backend() {
+    for fix in [EventQuery::check(true), FreeAtHome::check(true)] {
+        assert_clean(fix.backend(Backend::Cuda));
     }
 }
 
 #[test]
-fn twins_are_clean_through_the_c_interface_too() {
+fn fixes_are_clean_through_the_c_interface_too() {
     let mock = DropIn::new(4).unwrap();
     let mut tests = mock.command(std::env::current_exe().unwrap());
     let output = tests
-        .args(["--ignored", "twins_on_the_cuda_backend"])
+        .args(["--ignored", "fixes_on_the_cuda_backend"])
         .output()
         .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);

@@ -1,4 +1,4 @@
-/* Public bugs as whole programs: `clients NAME faulty|mended`. None looks at a call's status. */
+/* Public bugs as whole programs: `clients NAME buggy|fixed`. None looks at a call's status. */
 
 #include "../dropin/programs/calls.h"
 
@@ -8,7 +8,7 @@ int nvmlInit_v2(void), nvmlDeviceGetCount_v2(unsigned *), nvmlDeviceGetHandleByI
 int nvmlDeviceGetUUID(P, char *, unsigned);
 
 enum { BYTES = 256, NON_BLOCKING = 1 };
-static int mended;
+static int fixed;
 
 static P open_device(int device) {
     P context;
@@ -37,7 +37,7 @@ static void guard_goes_back_to_device_0(void) {
     cudaGetDevice(&found);
     cudaSetDevice(1);
     use_some_memory();
-    if (!mended || is_started(found)) cudaSetDevice(found);
+    if (!fixed || is_started(found)) cudaSetDevice(found);
 }
 
 static void dropped_device_stays_current(void) {
@@ -47,12 +47,12 @@ static void dropped_device_stays_current(void) {
     P other;
     cuMemAlloc_v2(&other, BYTES), cuMemFree_v2(other);
     cuDevicePrimaryCtxRelease_v2(1);
-    if (mended) cuCtxSetCurrent(first);
+    if (fixed) cuCtxSetCurrent(first);
     cuMemFreeAsync(buffer, NULL);
 }
 
 static void capture_on_another_device(void) {
-    const int of_data = 0, of_capture = mended ? of_data : 1;
+    const int of_data = 0, of_capture = fixed ? of_data : 1;
     P current_stream[2] = {NULL, NULL}, x, y, graph, executable;
     cudaSetDevice(of_data);
     cudaMalloc(&x, BYTES), cudaMalloc(&y, BYTES);
@@ -83,7 +83,7 @@ static int physical_count(void) {
 
 static void probe_before_fork(void) {
     int count;
-    if (mended) count = physical_count(); else cudaGetDeviceCount(&count);
+    if (fixed) count = physical_count(); else cudaGetDeviceCount(&count);
     if (fork() == 0) {
         cudaSetDevice(count - 1);
         use_some_memory();
@@ -95,7 +95,7 @@ static void probe_before_fork(void) {
 static int device_count(void) {
     static int count;
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    if (count && !mended) return count;
+    if (count && !fixed) return count;
     /* Ordinals of one digit, with commas between them. */
     return count = visible ? (int)(strlen(visible) + 1) / 2 : physical_count();
 }
@@ -115,7 +115,7 @@ static void green_context(void) {
 
 static void *launch_for_session(void *stream) {
     P module, kernel;
-    open_device(mended ? 1 : 0);
+    open_device(fixed ? 1 : 0);
     cuModuleLoadData(&module, NOP_PTX);
     cuModuleGetFunction(&kernel, module, "nop");
     cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL);
@@ -139,7 +139,7 @@ static void tracking_event_is_captured(void) {
     cuMemAllocAsync(&buffer, BYTES, stream);
     cuStreamBeginCapture_v2(stream, 0);
     cuMemsetD8Async(buffer, 1, BYTES, stream);
-    if (!mended) cuEventRecord(last_use, stream);
+    if (!fixed) cuEventRecord(last_use, stream);
     cuStreamEndCapture(stream, &graph);
     cuGraphDestroy(graph);
 
@@ -154,7 +154,7 @@ static void ordinal_taken_for_index(void) {
     char uuid[96];
     setenv("CUDA_VISIBLE_DEVICES", "1", 1);
     nvmlInit_v2();
-    nvmlDeviceGetHandleByIndex_v2(mended ? atoi(getenv("CUDA_VISIBLE_DEVICES")) : 0, &device);
+    nvmlDeviceGetHandleByIndex_v2(fixed ? atoi(getenv("CUDA_VISIBLE_DEVICES")) : 0, &device);
     nvmlDeviceGetUUID(device, uuid, sizeof uuid);
     puts(uuid);
     use_some_memory();
@@ -162,7 +162,7 @@ static void ordinal_taken_for_index(void) {
 
 int main(int count, char **words) {
     if (count != 3) return 64;
-    mended = !strcmp(words[2], "mended");
+    fixed = !strcmp(words[2], "fixed");
 #define CLIENT(name) if (!strcmp(words[1], #name)) return name(), 0
     CLIENT(guard_goes_back_to_device_0);
     CLIENT(dropped_device_stays_current);

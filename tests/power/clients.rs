@@ -49,30 +49,30 @@ fn run(client: &str, version: &str) -> Outcome {
 }
 
 #[track_caller]
-fn clean_twin(client: &str) -> Outcome {
-    let twin = run(client, "mended");
+fn clean_fix(client: &str) -> Outcome {
+    let fix = run(client, "fixed");
     assert!(
-        twin.code == Some(0) && twin.kinds.is_empty(),
+        fix.code == Some(0) && fix.kinds.is_empty(),
         "{}",
-        twin.report
+        fix.report
     );
-    twin
+    fix
 }
 
 #[track_caller]
 fn assert_caught(client: &str, kind: Kind) {
-    let faulty = run(client, "faulty");
-    println!("{}", faulty.report);
-    assert!(faulty.kinds.contains(&kind), "no {kind}");
-    clean_twin(client);
+    let buggy = run(client, "buggy");
+    println!("{}", buggy.report);
+    assert!(buggy.kinds.contains(&kind), "no {kind}");
+    clean_fix(client);
 }
 
-/// The fault is there, as the two print different answers, and nothing is reported.
+/// The bug is there, as the two print different answers, and nothing is reported.
 #[track_caller]
 fn assert_missed(client: &str) {
-    let faulty = run(client, "faulty");
-    assert_ne!(faulty.printed, clean_twin(client).printed);
-    assert_eq!(faulty.kinds, []);
+    let buggy = run(client, "buggy");
+    assert_ne!(buggy.printed, clean_fix(client).printed);
+    assert_eq!(buggy.kinds, []);
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn pytorch_95073_is_missed() {
 
 #[test]
 fn cccl_11090_is_missed_as_no_green_context_can_be_made() {
-    let outcome = run("green_context", "faulty");
+    let outcome = run("green_context", "buggy");
     assert_eq!((&*outcome.printed, &*outcome.kinds), ("801\n", &[][..]));
     assert!(
         outcome.report.contains("cuGreenCtxCreate"),

@@ -9,12 +9,12 @@ use ctxcheck::driver::Device;
 use ctxcheck::finding::Kind;
 use ctxcheck::subject::{Body, Error, Object, Operation, Result, Stream, Subject, Target};
 
-use crate::operations::{Call, Made, Operations};
+use crate::operations::{CallStep, Made, Operations};
 use crate::parts::{BYTES, Buffer, lock};
 use crate::scopes::{Scopes, hand_out};
 use crate::verdict::assert_finds;
 
-/// The mended library, but for the one mistake that should draw `kind`.
+/// The fixed library, but for the one mistake that should draw `kind`.
 struct Careless {
     scopes: Scopes,
     kind: Kind,
@@ -83,7 +83,7 @@ fn each_careless_library_draws_its_kind() {
         Kind::ContextLeaked,
     ] {
         let check = Check::new(kind.name(), move |driver| {
-            let (scopes, last_used) = (Scopes::mended(driver)?, Mutex::default());
+            let (scopes, last_used) = (Scopes::fixed(driver)?, Mutex::default());
             Ok(Careless {
                 scopes,
                 kind,
@@ -111,10 +111,10 @@ impl Operations for Swallowing {
         vec![Operation::new("clear").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let stream = call.scopes.current()?;
         let buffer = stream.context.buffer()?;
-        let bytes = if call.mended { BYTES } else { BYTES << 20 };
+        let bytes = if call.fixed { BYTES } else { BYTES << 20 };
         let _ = stream.call(|driver, stream| driver.fill(buffer.handle, 0, bytes, stream));
         Ok(None)
     }
@@ -134,9 +134,9 @@ impl Operations for StaleStream {
         vec![Operation::new("finish").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let stream = call.scopes.current()?.context.stream()?;
-        let (handle, _held) = (stream.handle, call.mended.then_some(stream));
+        let (handle, _held) = (stream.handle, call.fixed.then_some(stream));
         Ok(call.scopes.driver.query_stream(handle).map(|()| None)?)
     }
 }
@@ -155,7 +155,7 @@ impl Operations for FirstContext {
         vec![Operation::new("allocate").makes("buffer").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let (current, device) = (
             call.scopes.current()?.context,
             call.scopes.driver.current_device()?,
@@ -164,7 +164,7 @@ impl Operations for FirstContext {
             .get_or_insert(current.buffer()?)
             .context
             .clone();
-        let buffer = if call.mended { current } else { first }.buffer()?;
+        let buffer = if call.fixed { current } else { first }.buffer()?;
         let address = buffer.handle;
         Ok(Some(Object::new((), buffer).with_memory(address, device)))
     }

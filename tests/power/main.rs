@@ -1,4 +1,4 @@
-//! Public bugs, rebuilt small, and what ctxcheck says of each and of its mended twin.
+//! Public bugs, rebuilt small, and what ctxcheck says of each and of its fixed version.
 //! `docs/power.md` has the list and the score.
 
 #![cfg(feature = "cli")]

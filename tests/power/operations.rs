@@ -9,10 +9,10 @@ use crate::scopes::Scopes;
 use crate::verdict::{assert_clean, assert_finds};
 
 /// One `call` step.
-pub struct Call<'a> {
+pub struct CallStep<'a> {
     pub scopes: &'a Scopes,
-    /// All that tells a twin from its bug.
-    pub mended: bool,
+    /// All that tells a fix from its bug.
+    pub fixed: bool,
     pub operation: &'a str,
     pub arguments: &'a [&'a Object],
 }
@@ -26,22 +26,22 @@ pub fn made(value: impl Send + Sync + 'static) -> Made {
 pub trait Operations: Default + Send + Sync + 'static {
     fn list() -> Vec<Operation>;
 
-    fn call(&self, call: Call<'_>) -> Made;
+    fn call(&self, call: CallStep<'_>) -> Made;
 
     fn settle(&self) {}
 
-    fn check(mended: bool) -> Check {
+    fn check(fixed: bool) -> Check {
         Check::new(std::any::type_name::<Self>(), move |driver| {
-            let (operations, scopes) = (Self::default(), Scopes::mended(driver)?);
+            let (operations, scopes) = (Self::default(), Scopes::fixed(driver)?);
             Ok(Library {
                 operations,
                 scopes,
-                mended,
+                fixed,
             })
         })
     }
 
-    /// The bug draws this kind, and its twin draws nothing.
+    /// The bug draws this kind, and its fix draws nothing.
     #[track_caller]
     fn assert_caught(kind: Kind) {
         assert_finds(Self::check(false), kind);
@@ -53,7 +53,7 @@ struct Library<O> {
     /// Dropped first, while its contexts are still retained.
     operations: O,
     scopes: Scopes,
-    mended: bool,
+    fixed: bool,
 }
 
 impl<O: Operations> Subject for Library<O> {
@@ -78,10 +78,10 @@ impl<O: Operations> Subject for Library<O> {
     }
 
     fn call(&self, operation: &str, arguments: &[&Object]) -> Made {
-        let (scopes, mended) = (&self.scopes, self.mended);
-        self.operations.call(Call {
+        let (scopes, fixed) = (&self.scopes, self.fixed);
+        self.operations.call(CallStep {
             scopes,
-            mended,
+            fixed,
             operation,
             arguments,
         })

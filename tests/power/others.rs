@@ -9,49 +9,40 @@ use ctxcheck::driver::{Address, ContextHandle, StreamHandle};
 use ctxcheck::finding::Kind;
 use ctxcheck::subject::Operation;
 
-use crate::operations::{Call, Made, Operations, made};
+use crate::operations::{CallStep, Made, Operations, made};
 use crate::parts::{BYTES, Buffer, Event, Stream, lock, retry};
-use crate::scopes::{Fault, with_fault};
+use crate::scopes::{Bug, with_bug};
 use crate::verdict::{assert_clean, assert_finds};
 
 #[test]
 fn numba_cuda_855() {
-    assert_finds(with_fault(Fault::StartBindsFirst), Kind::ContextNotRestored);
+    assert_finds(with_bug(Bug::StartBindsFirst), Kind::ContextNotRestored);
 }
 
 #[test]
 fn dali_882() {
-    assert_finds(
-        with_fault(Fault::RemembersTheNumber),
-        Kind::ContextNotRestored,
-    );
+    assert_finds(with_bug(Bug::RemembersTheNumber), Kind::ContextNotRestored);
 }
 
 #[test]
 fn paddle_78902() {
-    assert_finds(with_fault(Fault::GetterReadsAGlobal), Kind::WrongStream);
+    assert_finds(with_bug(Bug::GetterReadsAGlobal), Kind::WrongStream);
 }
 
 #[test]
 fn tvm_17113() {
-    assert_finds(
-        with_fault(Fault::ErrorKeepsTheStream),
-        Kind::StreamNotRestored,
-    );
+    assert_finds(with_bug(Bug::ErrorKeepsTheStream), Kind::StreamNotRestored);
 }
 
 #[test]
 fn cupy_5251() {
-    assert_finds(
-        with_fault(Fault::CurrentStreamIsNotHeld),
-        Kind::DestroyedInUse,
-    );
+    assert_finds(with_bug(Bug::CurrentStreamIsNotHeld), Kind::DestroyedInUse);
 }
 
 #[test]
 fn numba_5558() {
     assert_finds(
-        with_fault(Fault::ReleasesWhatItNeverRetained),
+        with_bug(Bug::ReleasesWhatItNeverRetained),
         Kind::UnmatchedRelease,
     );
 }
@@ -74,7 +65,7 @@ impl Operations for PeerCopy {
         ]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let [to, from] = call.arguments else {
             let stream = call.scopes.current()?;
             let (buffer, event) = (stream.context.buffer()?, stream.context.event()?);
@@ -87,7 +78,7 @@ impl Operations for PeerCopy {
         let (to, from) = (to.get::<Tracked>()?, from.get::<Tracked>()?);
         to.stream.wait_for(&from.stream)?;
         to.stream.copy(&to.buffer, &from.buffer)?;
-        let copied = if call.mended { &to.event } else { &from.event };
+        let copied = if call.fixed { &to.event } else { &from.event };
         to.stream.record(copied)?;
         from.stream.wait(copied)?;
         Ok(None)
@@ -108,11 +99,11 @@ impl Operations for SharedHandle {
         vec![Operation::new("multiply").on_current_stream()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let current = call.scopes.current()?;
         let handle = (
             current.context.handle,
-            call.mended.then(|| thread::current().id()),
+            call.fixed.then(|| thread::current().id()),
         );
         lock(&self.0).insert(handle, current.clone());
         let product = current.context.buffer()?;
@@ -137,12 +128,12 @@ struct Future {
     memory: Address,
     running_on: Stream,
     freeing_on: Stream,
-    mended: bool,
+    fixed: bool,
 }
 
 impl Drop for Future {
     fn drop(&mut self) {
-        if self.mended {
+        if self.fixed {
             let _ = self.freeing_on.wait_for(&self.running_on);
         }
         let _ = self
@@ -156,7 +147,7 @@ impl Operations for Cancel {
         vec![Operation::new("poll-once").makes("future").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let running_on = call.scopes.current()?;
         let freeing_on = running_on.context.stream()?;
         let memory = freeing_on.call(|driver, stream| driver.allocate_async(BYTES, stream))?;
@@ -166,7 +157,7 @@ impl Operations for Cancel {
             memory,
             running_on,
             freeing_on,
-            mended: call.mended,
+            fixed: call.fixed,
         })
     }
 }
@@ -185,10 +176,10 @@ impl Operations for LateDrop {
         vec![Operation::new("allocate").makes("buffer").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let mut buffer = call.scopes.current()?.context.buffer()?;
-        if !call.mended {
-            buffer.give_back = |driver, memory| match retry(|| driver.current_context())? {
+        if !call.fixed {
+            buffer.release = |driver, memory| match retry(|| driver.current_context())? {
                 Some(_) => driver.free(memory),
                 None => Ok(()),
             };
@@ -221,7 +212,7 @@ impl Operations for PinnedUpload {
         ]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         if call.operation == "pin" {
             let stream = call.scopes.current()?;
             let (pinned, device) = (stream.context.pinned()?, stream.context.buffer()?);
@@ -239,7 +230,7 @@ impl Operations for PinnedUpload {
         if call.operation == "upload" {
             return Ok(stream.copy(device, pinned).map(|()| None)?);
         }
-        if call.mended {
+        if call.fixed {
             stream.synchronize()?;
         }
         // SAFETY: the allocation is alive, and the model reads it only during driver calls.
@@ -267,7 +258,7 @@ impl Operations for FramePool {
         vec![Operation::new("next-frame").makes("pixels").needs_context()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let converter = call.scopes.current()?;
         let context = &converter.context;
         let pool = match lock(&self.0).entry(context.handle) {
@@ -284,7 +275,7 @@ impl Operations for FramePool {
         pool.decoder.fill(frame.handle)?;
         converter.wait_for(&pool.decoder)?;
         converter.copy(&pixels, &frame)?;
-        if call.mended {
+        if call.fixed {
             pool.decoder.wait_for(&converter)?;
         }
         lock(&pool.idle).push(frame);
@@ -308,9 +299,9 @@ impl Operations for PlanCache {
         vec![Operation::new("fft").on_current_stream()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
+    fn call(&self, call: CallStep<'_>) -> Made {
         let stream = call.scopes.current()?;
-        let key = (stream.context.handle, call.mended.then_some(stream.handle));
+        let key = (stream.context.handle, call.fixed.then_some(stream.handle));
         let scratch = match lock(&self.0).entry(key) {
             Entry::Occupied(known) => known.get().0.handle,
             // The plan holds its stream, so that no other gets the same handle.

@@ -10,7 +10,7 @@ use ctxcheck::driver::{Device, StreamHandle};
 use ctxcheck::finding::Kind;
 use ctxcheck::subject::{Body, Error, Operation, Place, Result, Subject, Target, Work};
 
-use crate::operations::{Call, Made, Operations};
+use crate::operations::{CallStep, Made, Operations};
 use crate::parts::{BYTES, lock};
 use crate::scopes::Scopes;
 use crate::verdict::{FEW, assert_clean};
@@ -24,11 +24,11 @@ impl Operations for Background {
         vec![Operation::new("submit").on_current_stream()]
     }
 
-    fn call(&self, call: Call<'_>) -> Made {
-        let (stream, mended) = (call.scopes.current()?, call.mended);
+    fn call(&self, call: CallStep<'_>) -> Made {
+        let (stream, fixed) = (call.scopes.current()?, call.fixed);
         let buffer = stream.context.buffer()?;
         *lock(&self.0) = Some(thread::spawn(move || {
-            let _ = match mended {
+            let _ = match fixed {
                 true => stream.fill(buffer.handle),
                 false => stream
                     .context
@@ -90,7 +90,7 @@ fn another_threads_per_thread_stream_is_not_the_callers() {
         .unwrap();
     for (delegates, kinds) in [(false, &[][..]), (true, &[Kind::WrongRoute])] {
         let check = Check::new("per-thread", move |driver| {
-            let scopes = Scopes::mended(driver)?;
+            let scopes = Scopes::fixed(driver)?;
             Ok(PerThread { scopes, delegates })
         });
         let report = check.replay(&program).unwrap();
@@ -124,7 +124,7 @@ impl Subject for Detached {
 #[test]
 fn what_a_thread_gives_back_late_is_no_leak() {
     assert_clean(Check::new("detached", |driver| {
-        let (scopes, (_stop, stopped)) = (Arc::new(Scopes::mended(driver)?), channel());
+        let (scopes, (_stop, stopped)) = (Arc::new(Scopes::fixed(driver)?), channel());
         let held = scopes.clone();
         thread::spawn(move || {
             let _ = stopped.recv();

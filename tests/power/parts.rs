@@ -1,4 +1,4 @@
-//! Driver objects that are given back when dropped. They are right, so that a subject's one fault
+//! Driver objects that are given back when dropped. They are right, so that a subject's one bug
 //! is its own.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -65,11 +65,11 @@ impl Context {
         Ok(self.own(memory, |driver, memory| driver.free_pinned(memory)))
     }
 
-    pub fn own<H: Copy>(&self, handle: H, give_back: fn(&dyn Driver, H) -> Called) -> Owned<H> {
+    pub fn own<H: Copy>(&self, handle: H, release: fn(&dyn Driver, H) -> Called) -> Owned<H> {
         Owned {
             context: self.clone(),
             handle,
-            give_back,
+            release,
         }
     }
 }
@@ -77,7 +77,7 @@ impl Context {
 pub struct Owned<H: Copy> {
     pub context: Context,
     pub handle: H,
-    pub give_back: fn(&dyn Driver, H) -> Called,
+    pub release: fn(&dyn Driver, H) -> Called,
 }
 
 pub type Buffer = Owned<Address>;
@@ -85,7 +85,7 @@ pub type Event = Owned<EventHandle>;
 
 impl<H: Copy> Drop for Owned<H> {
     fn drop(&mut self) {
-        let _ = retry(|| (self.give_back)(&*self.context.driver, self.handle));
+        let _ = retry(|| (self.release)(&*self.context.driver, self.handle));
     }
 }
 

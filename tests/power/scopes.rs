@@ -1,5 +1,5 @@
-//! A small library of device and stream scopes, into which one fault at a time is built.
-//! With none, it is the mended twin of each.
+//! A small library of device and stream scopes, into which one bug at a time is built.
+//! With none, it is the fixed version of each.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +14,7 @@ use crate::parts::{Called, Context, Stream, lock, retry};
 use crate::verdict::assert_clean;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum Bug {
     /// A scope goes back to the enclosing scope's device, or to device 0, not to what it found.
     RestoresFromItsOwnList,
     /// A scope remembers the device's number, not the context.
@@ -53,34 +53,34 @@ struct UsersStream {
 
 pub struct Scopes {
     pub driver: Arc<dyn Driver>,
-    fault: Option<Fault>,
+    bug: Option<Bug>,
     primaries: Mutex<BTreeMap<Device, ContextHandle>>,
     threads: Mutex<HashMap<Option<ThreadId>, ThreadState>>,
     last_chosen: Mutex<HashMap<ContextHandle, StreamHandle>>,
     reported: Mutex<Option<DriverError>>,
 }
 
-pub fn with_fault(fault: Fault) -> Check {
-    Check::new(&format!("{fault:?}"), move |driver| {
-        Scopes::start(driver, Some(fault))
+pub fn with_bug(bug: Bug) -> Check {
+    Check::new(&format!("{bug:?}"), move |driver| {
+        Scopes::start(driver, Some(bug))
     })
 }
 
 #[test]
-fn with_no_fault_the_library_draws_nothing() {
-    assert_clean(Check::new("mended", Scopes::mended));
+fn with_no_bug_the_library_draws_nothing() {
+    assert_clean(Check::new("fixed", Scopes::fixed));
 }
 
 impl Scopes {
-    pub fn mended(driver: Arc<dyn Driver>) -> Result<Self> {
+    pub fn fixed(driver: Arc<dyn Driver>) -> Result<Self> {
         Self::start(driver, None)
     }
 
-    fn start(driver: Arc<dyn Driver>, fault: Option<Fault>) -> Result<Self> {
+    fn start(driver: Arc<dyn Driver>, bug: Option<Bug>) -> Result<Self> {
         driver.init()?;
         Ok(Self {
             driver,
-            fault,
+            bug,
             primaries: Mutex::default(),
             threads: Mutex::default(),
             last_chosen: Mutex::default(),
@@ -88,8 +88,8 @@ impl Scopes {
         })
     }
 
-    fn has(&self, fault: Fault) -> bool {
-        self.fault == Some(fault)
+    fn has(&self, bug: Bug) -> bool {
+        self.bug == Some(bug)
     }
 
     pub fn context(&self, handle: ContextHandle) -> Context {
@@ -108,12 +108,12 @@ impl Scopes {
     }
 
     fn on_thread<T>(&self, act: impl FnOnce(&mut ThreadState) -> T) -> T {
-        let thread = (!self.has(Fault::OneStateForAllThreads)).then(|| thread::current().id());
+        let thread = (!self.has(Bug::OneStateForAllThreads)).then(|| thread::current().id());
         act(lock(&self.threads).entry(thread).or_default())
     }
 
     fn key(&self, context: ContextHandle) -> Option<ContextHandle> {
-        (!self.has(Fault::OneStreamForAllDevices)).then_some(context)
+        (!self.has(Bug::OneStreamForAllDevices)).then_some(context)
     }
 
     fn stream_in(&self, context: ContextHandle) -> Stream {
@@ -141,7 +141,7 @@ impl Scopes {
     fn choose(&self, context: &Context, users: Option<&UsersStream>) -> Result {
         self.driver.set_context(Some(context.handle))?;
         if let Some(mut stream) = users.map(|users| users.stream.clone()) {
-            if self.has(Fault::CurrentStreamIsNotHeld) {
+            if self.has(Bug::CurrentStreamIsNotHeld) {
                 stream.owner = None;
             }
             lock(&self.last_chosen).insert(context.handle, stream.handle);
@@ -154,14 +154,14 @@ impl Scopes {
         let Some(found) = self.driver.current_context()? else {
             return Ok(None);
         };
-        Ok(Some(match self.fault {
-            Some(Fault::RestoresFromItsOwnList) => {
+        Ok(Some(match self.bug {
+            Some(Bug::RestoresFromItsOwnList) => {
                 match self.on_thread(|state| state.innermost_scope) {
                     Some(enclosing) => enclosing,
                     None => self.primary(Device(0))?.handle,
                 }
             }
-            Some(Fault::RemembersTheNumber) => self.primary(self.driver.current_device()?)?.handle,
+            Some(Bug::RemembersTheNumber) => self.primary(self.driver.current_device()?)?.handle,
             _ => found,
         }))
     }
@@ -190,7 +190,7 @@ impl Drop for Scopes {
     fn drop(&mut self) {
         lock(&self.threads).clear();
         let mut devices: Vec<_> = lock(&self.primaries).keys().copied().collect();
-        if self.has(Fault::ReleasesWhatItNeverRetained) && !devices.contains(&Device(0)) {
+        if self.has(Bug::ReleasesWhatItNeverRetained) && !devices.contains(&Device(0)) {
             devices.push(Device(0));
         }
         for device in devices {
@@ -217,10 +217,10 @@ impl Subject for Scopes {
     fn with(&self, target: Target<'_>, body: Body<'_>) -> Result {
         let is_first_use = lock(&self.primaries).is_empty();
         let (context, entered) = self.resolve(target)?;
-        if self.has(Fault::StartBindsFirst) && is_first_use {
+        if self.has(Bug::StartBindsFirst) && is_first_use {
             retry(|| self.driver.set_context(Some(context.handle)))?;
         }
-        if self.has(Fault::OneSlotInTheStream)
+        if self.has(Bug::OneSlotInTheStream)
             && entered.is_some_and(|users| users.is_entered.load(Ordering::Relaxed))
         {
             return Err(Error::Failed("the stream has already been entered".into()));
@@ -243,14 +243,14 @@ impl Subject for Scopes {
         let result = body.run();
         guard
             .state
-            .take_if(|_| self.has(Fault::ErrorKeepsTheStream) && result.is_err());
+            .take_if(|_| self.has(Bug::ErrorKeepsTheStream) && result.is_err());
         result
     }
 
     fn current_stream(&self) -> Result<Option<StreamHandle>> {
         Ok(self.driver.current_context()?.map(|context| {
             let global = lock(&self.last_chosen).get(&context).copied();
-            let global = global.filter(|_| self.has(Fault::GetterReadsAGlobal));
+            let global = global.filter(|_| self.has(Bug::GetterReadsAGlobal));
             global.unwrap_or_else(|| self.stream_in(context).handle)
         }))
     }

@@ -1,4 +1,4 @@
-//! What counts as caught, and as a clean twin.
+//! What counts as caught, and as a clean fix.
 //!
 //! A case depends only on the seed and its index, so a shorter search is the start of the default
 //! one, and what it finds, that finds too.

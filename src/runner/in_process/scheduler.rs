@@ -101,8 +101,8 @@ pub(super) fn run(
     scheduler.close(outcome)
 }
 
-/// Runs short programs one after another on one [`ThreadPool`]. What they leave behind is judged once
-/// its threads have gone.
+/// Runs short programs one after another on one [`ThreadPool`]. What they leave behind is judged
+/// once its threads have gone.
 pub(super) fn run_on_thread_pool(
     programs: Vec<(Judge, Recorder)>,
     start: Start,

@@ -90,7 +90,7 @@ impl AdapterProcess {
                         "a line is longer than 16 MiB".into(),
                     ));
                 }
-                // A process that the adapter process started may hold the channel open after its death.
+                // A child of the process may hold the channel open after its death.
                 Err(error) if waits.contains(&error.kind()) && !self.has_exited() => {}
                 _ => return Err(ReceiveError::Exited(self.end())),
             }

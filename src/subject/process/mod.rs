@@ -1,4 +1,4 @@
-//! Subjects in another process. An adapter process loads the library there and speaks the [`protocol`].
+//! Subjects in an adapter process, which loads the library and speaks the [`protocol`].
 
 mod child;
 #[cfg(feature = "cli")]
@@ -100,7 +100,7 @@ pub(crate) const LIBRARIES: &[Library] = &[
     },
 ];
 
-/// What stands between an adapter process and its library.
+/// What an adapter process runs to reach its library.
 #[derive(Clone)]
 pub(crate) enum Adapter {
     BuiltIn(&'static Library),
@@ -175,7 +175,7 @@ impl Spawner {
         })
     }
 
-    /// Starts an adapter process on the mock, or else on the real driver. The error says what to try next.
+    /// Starts one on the mock, or else on the real driver. The error says what to try next.
     pub(crate) fn spawn(
         &self,
         mock: Option<&DropIn>,

@@ -84,7 +84,7 @@ impl Subject for DecodeNotAwaited {
         let decoder = self.decoder(callers.device())?;
         let (frame, pixels) = (self.buffer()?, self.buffer()?);
         (self.driver).fill(frame.memory, DECODED, FRAME_BYTES, decoder.handle())?;
-        // The fault: the caller's stream should wait for the decoder's here.
+        // The bug: the caller's stream should wait for the decoder's here.
         // SAFETY: both are device memory.
         let converted = unsafe {
             (self.driver).copy(pixels.memory, frame.memory, FRAME_BYTES, callers.handle())

@@ -32,7 +32,7 @@ impl Subject for InitLeavesContext {
 
     fn init(&self, device: Device) -> Result {
         if !lock(&self.contexts).contains_key(&device) {
-            // The fault: creating a context pushes it, and nothing pops it.
+            // The bug: creating a context pushes it, and nothing pops it.
             let context = self.driver.create_context(device)?;
             lock(&self.contexts).insert(device, context);
         }

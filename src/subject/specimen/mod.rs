@@ -1,4 +1,4 @@
-//! Small subjects with one known fault each, which prove that the harness sees it.
+//! Small subjects with one known bug each, which prove that the harness sees it.
 
 mod decode_not_awaited;
 mod init_leaves_context;
@@ -7,7 +7,7 @@ mod use_lost;
 
 pub(super) use decode_not_awaited::DecodeNotAwaited;
 pub(super) use init_leaves_context::InitLeavesContext;
-pub(super) use routing::Fault;
+pub(super) use routing::Bug;
 pub(super) use use_lost::UseLost;
 
 use std::sync::Arc;

@@ -1,5 +1,5 @@
 //! Mistakes with NPP contexts, as torchcodec made or nearly made them, and Paddle's with routing.
-//! Each is a faulty layer over `ambient`.
+//! Each is a buggy layer over `ambient`.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use crate::subject::{Body, Launcher, Plan, Result, Router, Stream, Subject, Targ
 use crate::sync::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::subject) enum Fault {
+pub(in crate::subject) enum Bug {
     /// The first device's fields are cached for all.
     NppSharedAcrossDevices,
     /// The stream is cached along with its device's fields.
@@ -27,15 +27,15 @@ pub(in crate::subject) enum Fault {
 
 struct Layer {
     below: AmbientSubject,
-    fault: Fault,
+    bug: Bug,
     npp_cache: Mutex<HashMap<i32, NppStreamContext>>,
 }
 
-impl Fault {
+impl Bug {
     pub(in crate::subject) fn start(self, driver: Arc<dyn Driver>) -> Result<Box<dyn Subject>> {
         Ok(Box::new(Layer {
             below: AmbientSubject::start(driver, Variant::Plain)?,
-            fault: self,
+            bug: self,
             npp_cache: Mutex::default(),
         }))
     }
@@ -88,20 +88,20 @@ impl Router for Layer {
     fn npp_context(&self, device: Option<Device>) -> Result<NppStreamContext> {
         let fresh = self.below.npp_context(device)?;
         let cached = |key| *lock(&self.npp_cache).entry(key).or_insert(fresh);
-        Ok(match self.fault {
-            Fault::NppSharedAcrossDevices => NppStreamContext {
+        Ok(match self.bug {
+            Bug::NppSharedAcrossDevices => NppStreamContext {
                 stream: fresh.stream,
                 stream_flags: fresh.stream_flags,
                 device: fresh.device,
                 ..cached(0)
             },
-            Fault::NppStaleStream => cached(fresh.device),
+            Bug::NppStaleStream => cached(fresh.device),
             _ => fresh,
         })
     }
 
     fn route(&self, op: &Op) -> Result<Option<StreamHandle>> {
-        self.below.route(&self.fault.as_understood(op))
+        self.below.route(&self.bug.as_understood(op))
     }
 
     fn supply(&self, ring: u32, stream: &Stream) -> Result {
@@ -109,9 +109,9 @@ impl Router for Layer {
     }
 
     fn plan(&self, ops: &[Op]) -> Result<Box<dyn Plan + '_>> {
-        let ops: Vec<_> = ops.iter().map(|op| self.fault.as_understood(op)).collect();
+        let ops: Vec<_> = ops.iter().map(|op| self.bug.as_understood(op)).collect();
         let plan = self.below.plan(&ops)?;
-        if self.fault != Fault::LaunchBeforeRouting {
+        if self.bug != Bug::LaunchBeforeRouting {
             return Ok(plan);
         }
         let is_routed = ops

@@ -16,7 +16,7 @@ thread_local! {
     static CURRENT: RefCell<Streams> = RefCell::default();
     /// The streams that the open scopes chose, innermost last.
     static SCOPED: RefCell<Vec<Arc<OwnedStream>>> = RefCell::default();
-    /// Keeps all that `use` chose alive, so that the lost stream is the only fault.
+    /// Keeps all that `use` chose alive, so that the lost stream is the only bug.
     static USED: RefCell<Vec<Arc<OwnedStream>>> = RefCell::default();
 }
 
@@ -77,7 +77,7 @@ impl Subject for UseLost {
         let stream = self.choose(target)?;
         SCOPED.with_borrow_mut(|scoped| scoped.push(stream));
         let left = catch_unwind(AssertUnwindSafe(|| body.run()));
-        // The fault: what is put back is what outer scopes chose, not what this one found.
+        // The bug: what is put back is what outer scopes chose, not what this one found.
         CURRENT.set(SCOPED.with_borrow_mut(|scoped| {
             scoped.pop();
             let outer = scoped.iter().map(|stream| (stream.context, stream.clone()));

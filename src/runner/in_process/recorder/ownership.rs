@@ -19,7 +19,7 @@ pub(super) struct OtherRetains {
 /// Everything is the subject's, unless it is listed here.
 #[derive(Default)]
 pub(super) struct Ownership {
-    /// What foreign code made, and what the subject tried to release in a call that was made to fail.
+    /// What foreign code made, and what the subject could not release for an injected fault.
     others: BTreeSet<Resource>,
     retains: BTreeMap<Device, OtherRetains>,
 }

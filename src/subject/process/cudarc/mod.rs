@@ -1,5 +1,5 @@
-//! The adapter process for cudarc: this same binary, started once for each case, as cudarc loads the driver
-//! once in a process.
+//! The adapter process for cudarc: this same binary, started once for each case, as cudarc loads
+//! the driver once in a process.
 
 mod adapter;
 mod driver_state;
@@ -18,7 +18,7 @@ use crate::driver::{ContextHandle, Cuda, Device, Driver, StreamHandle};
 use crate::sync::lock;
 use adapter::{Cudarc, Result};
 
-/// The hidden subcommand that runs [`serve`].
+/// The hidden subcommand that runs [`serve`], as 0.1.0 named it.
 pub(crate) const COMMAND: &str = "host-cudarc";
 
 /// Serves one case on standard input.
