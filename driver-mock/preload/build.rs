@@ -28,7 +28,6 @@ struct Row {
     name: String,
     versions: String,
     per_thread: bool,
-    needs: String,
     body: Option<String>,
 }
 
@@ -61,10 +60,9 @@ fn read_table(table: &'static str) -> Vec<Row> {
     let text = fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
     let mut rows = Vec::new();
     for line in text.lines() {
-        let (name, versions, needs, body) = match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [name, versions] => (name, versions, "Nothing", None),
-            [name, versions, body] => (name, versions, "Nothing", Some(body)),
-            [name, versions, body, needs] => (name, versions, needs, Some(body)),
+        let (name, versions, body) = match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, versions] => (name, versions, None),
+            [name, versions, body] => (name, versions, Some(body)),
             _ => panic!("{path}: cannot read the row `{line}`"),
         };
         let (plain, suffix) = name.split_once('+').unzip();
@@ -74,7 +72,6 @@ fn read_table(table: &'static str) -> Vec<Row> {
             name: name.into(),
             versions: versions.into(),
             per_thread: false,
-            needs: needs.into(),
             body: body.map(String::from),
         };
         rows.push(row.clone());
@@ -101,15 +98,18 @@ fn symbols(rows: &[Row]) -> String {
             "Driver" => &row.versions,
             _ => "0",
         };
+        let release = match (row.table, row.versions.rsplit(',').next()) {
+            ("Runtime", Some(newest)) => format!("Some(Release::V{newest})"),
+            _ => "None".into(),
+        };
         let _ = writeln!(
             text,
-            "Symbol {{ name: {:?}, call: {:?}, api: Api::{}, modelled: {}, since: {since}, per_thread: {}, needs: Needs::{} }},",
+            "Symbol {{ name: {:?}, call: {:?}, api: Api::{}, modelled: {}, since: {since}, per_thread: {}, release: {release} }},",
             row.name,
             call_of(&row.name),
             row.table,
             row.body.is_some(),
             row.per_thread,
-            row.needs,
         );
     }
     text + "]"
@@ -127,7 +127,7 @@ fn shims(rows: &[Row]) -> String {
 }
 
 /// Each stub jumps to its shim with the arguments untouched. The caller's return address and the
-/// symbol's index ride along in two floating-point registers, which no modelled call uses.
+/// symbol's index ride along in two floating-point registers, which is why no body may take a float.
 fn assembly(exports: &[(usize, &str)]) -> String {
     let (load_index, jump, enter) = match var("CARGO_CFG_TARGET_ARCH").as_str() {
         "x86_64" => (

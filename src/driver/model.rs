@@ -1,11 +1,10 @@
 //! The backend that answers from the model.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use driver_mock::{self as mock, Config, DeviceSpec, HostMemory, Machine, ThreadId};
+use driver_mock::{self as mock, Buffer, Config, DeviceSpec, Machine, Memory, ThreadId};
 
 use super::{
     Address, Attribute, ContextHandle, Device, Driver, DriverError, EventHandle, HostFunction,
@@ -52,7 +51,7 @@ impl Model {
     }
 
     fn with_config(config: Config) -> Self {
-        let machine = Machine::with_host(config, Box::<Heap>::default());
+        let machine = Machine::with_memory(config, Box::new(Heap));
         Self { machine }
     }
 
@@ -96,42 +95,42 @@ impl std::fmt::Debug for Model {
 }
 
 /// This process's memory, so that pinned addresses can be used as they are on a real driver.
-#[derive(Default)]
-struct Heap(HashMap<u64, Layout>);
+struct Heap;
 
-impl HostMemory for Heap {
-    fn allocate(&mut self, size: u64) -> Option<u64> {
+impl Memory for Heap {
+    fn pinned(&mut self, size: u64) -> Option<(u64, Arc<dyn Buffer>)> {
         let layout = Layout::from_size_align(size.max(1).try_into().ok()?, 4096).ok()?;
         // SAFETY: the size is not zero.
-        let address = unsafe { alloc_zeroed(layout) } as u64;
-        (address != 0).then(|| {
-            self.0.insert(address, layout);
-            address
-        })
+        let address = Some(unsafe { alloc_zeroed(layout) } as u64).filter(|it| *it != 0)?;
+        Some((address, Arc::new(HostBytes(Some((address, layout))))))
     }
 
-    fn release(&mut self, address: u64, _size: u64) {
-        if let Some(layout) = self.0.remove(&address) {
-            // SAFETY: `allocate` made it with this layout, and it has not been released since.
-            unsafe { dealloc(address as *mut u8, layout) };
-        }
+    fn pageable(&self) -> Arc<dyn Buffer> {
+        Arc::new(HostBytes(None))
     }
+}
 
-    fn read(&self, address: u64, into: &mut [u8]) {
+/// With the allocation that it owns, if the bytes are pinned.
+struct HostBytes(Option<(u64, Layout)>);
+
+impl Buffer for HostBytes {
+    fn read(&self, address: u64, into: &mut [u8]) -> bool {
         // SAFETY: the bytes are ours, or the caller of `Driver::copy` vouched for them.
         unsafe { std::ptr::copy(address as *const u8, into.as_mut_ptr(), into.len()) };
+        true
     }
 
-    fn write(&mut self, address: u64, bytes: &[u8]) {
+    fn write(&self, address: u64, bytes: &[u8]) {
         // SAFETY: as for `read`.
         unsafe { std::ptr::copy(bytes.as_ptr(), address as *mut u8, bytes.len()) };
     }
 }
 
-impl Drop for Heap {
+impl Drop for HostBytes {
     fn drop(&mut self) {
-        for address in self.0.keys().copied().collect::<Vec<_>>() {
-            self.release(address, 0);
+        if let Some((address, layout)) = self.0 {
+            // SAFETY: `pinned` made it with this layout, and nothing else owns it.
+            unsafe { dealloc(address as *mut u8, layout) };
         }
     }
 }

@@ -3,6 +3,7 @@
 #![cfg(all(feature = "cli", target_os = "linux", target_env = "gnu"))]
 
 mod command;
+mod hazards;
 mod interface;
 mod listing;
 

@@ -4,7 +4,7 @@ use driver_mock::{
     CaptureMode, Fill, GraphExec, HostFunction, Model, Place, Result, Status, Stream, Transfer,
 };
 
-use crate::rules::{NOTHING, SIZE, Setup, T, copy, fill, found, setup};
+use crate::rules::{NOTHING, SIZE, Setup, T, copy, fill, found, run_deferred, setup};
 
 fn captured<R>(
     model: &mut Model,
@@ -35,12 +35,11 @@ fn a_graph_allocates_again_while_the_last_free_is_held_up() -> Result<()> {
     }
     model.graph_launch(T, graph, a)?;
     fill(&mut model, memory, a)?;
-    let (function, _) = model.next_host_function().unwrap();
-    model.finish_host_function(function);
+    run_deferred(&mut model);
 
     copy(&mut model, pinned, memory, SIZE, a)?;
     let mut byte = [0];
-    model.host_read(pinned, &mut byte);
+    model.peek(pinned, &mut byte);
     model.free_async(T, memory, a)?;
     assert_eq!((byte, model.memory_info(T)?), ([1], before));
     assert_eq!(found(&mut model), NOTHING);
@@ -91,9 +90,10 @@ fn a_graphs_memory_may_be_captured_between_its_launches() -> Result<()> {
     })?;
     model.graph_launch(T, allocating, a)?;
     model.graph_launch(T, using, a)?;
+    model.run_tasks();
     model.free_async(T, memory, a)?;
     let mut byte = [0];
-    model.host_read(pinned, &mut byte);
+    model.peek(pinned, &mut byte);
     assert_eq!(byte, [1]);
     assert_eq!(found(&mut model), NOTHING);
 
@@ -206,7 +206,7 @@ fn freed_host_memory_is_stale_unless_it_was_only_registered() -> Result<()> {
     model.graph_launch(T, graph, a)?;
     assert_eq!(kinds(&mut model), ["UseAfterFree"; 3]);
     let mut byte = [0];
-    model.host_read(pinned + 100, &mut byte);
+    model.peek(pinned + 100, &mut byte);
     assert_eq!(byte, [0], "the graph wrote to freed memory");
     Ok(())
 }
@@ -222,7 +222,8 @@ fn every_row_of_a_pinned_copy_is_watched_and_no_gap() -> Result<()> {
             300,
         );
         drop(model.copy_async(T, Transfer { height: 8, ..row }, a)?);
-        model.host_write(pinned + changed, &[7]);
+        model.run_tasks();
+        model.poke(pinned + changed, &[7]);
         model.stream_query(T, a)?;
         assert_eq!(
             found(&mut model),
@@ -249,8 +250,8 @@ fn the_end_of_a_run_compares_only_pinned_memory_of_the_drivers() -> Result<()> {
     for (source, size) in [(changed, 8), (kept, 16), (registered, 32)] {
         copy(&mut model, buffer, source, size, a)?;
     }
-    model.host_write(changed, &[7]);
-    model.host_write(registered, &[7]);
+    model.poke(changed, &[7]);
+    model.poke(registered, &[7]);
     model.finish_run(T);
     let mut kinds = kinds(&mut model);
     kinds.retain(|kind| kind != "Leak");

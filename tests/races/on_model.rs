@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use driver_mock::check::{Action, Race, Violation};
 use driver_mock::{
     CaptureMode, Config, Context, Device, Event, Fill, Function, Launch, Model, Place, Result,
-    Stream, ThreadId, Transfer, VirtualHost,
+    SimulatedMemory, Stream, ThreadId, Transfer,
 };
 
 use crate::program::{At, BUFFER_SIZE, EVENTS, Op, PINNED, PITCH, Program, StreamKind, Work};
@@ -31,7 +31,7 @@ impl<'a> Run<'a> {
     fn start(program: &'a Program) -> Result<Self> {
         let mut model = Model::new(
             Config::with_devices(program.devices),
-            Box::new(VirtualHost::default()),
+            Box::new(SimulatedMemory::default()),
         );
         model.init(0)?;
         for device in 0..program.devices {
@@ -167,7 +167,7 @@ impl<'a> Run<'a> {
             Op::HostWrite { ref bytes, value } => {
                 let address = self.buffers[PINNED] + bytes.start as u64;
                 self.model.declare_host_write(address, bytes.len() as u64);
-                self.model.host_write(address, &vec![value; bytes.len()]);
+                self.model.poke(address, &vec![value; bytes.len()]);
                 Ok(())
             }
             Op::Renew(index) => {
@@ -200,6 +200,7 @@ pub fn races(program: &Program) -> Vec<Race> {
         run.model.call_mut().tag = index as u64;
         run.apply(op, index % 2 == 0)
             .unwrap_or_else(|status| panic!("{status:?} at {index} of {program:#?}"));
+        run.model.run_tasks();
     }
     let race = |violation| match violation {
         Violation::Race(race) => *race,

@@ -2,8 +2,8 @@
 
 use driver_mock::check::Violation;
 use driver_mock::{
-    CaptureMode, Config, Context, Device, Fill, HostFunction, Launch, Model, Place, Result, Status,
-    Stream, ThreadId, Transfer, VirtualHost,
+    CaptureMode, Config, Context, Device, Fill, HostFunction, Launch, Model, Place, Result,
+    SimulatedMemory, Status, Stream, ThreadId, Transfer,
 };
 
 pub const T: ThreadId = ThreadId(1);
@@ -20,7 +20,10 @@ pub struct Setup {
 }
 
 pub fn setup() -> Result<Setup> {
-    let mut model = Model::new(Config::with_devices(2), Box::new(VirtualHost::default()));
+    let mut model = Model::new(
+        Config::with_devices(2),
+        Box::new(SimulatedMemory::default()),
+    );
     model.init(0)?;
     let context = model.context_create(T, Device(0), 0)?;
     let (a, b) = (
@@ -38,17 +41,24 @@ pub fn setup() -> Result<Setup> {
 }
 
 pub fn fill(model: &mut Model, address: u64, stream: Stream) -> Result<()> {
-    model.fill_async(T, Fill::u8(address, 1, SIZE), stream)
+    model.fill_async(T, Fill::u8(address, 1, SIZE), stream)?;
+    model.run_tasks();
+    Ok(())
 }
 
 pub fn copy(model: &mut Model, to: u64, from: u64, size: u64, stream: Stream) -> Result<()> {
-    model
-        .copy_async(
-            T,
-            Transfer::new(Place::any(to), Place::any(from), size),
-            stream,
-        )
-        .map(drop)
+    let copy = Transfer::new(Place::any(to), Place::any(from), size);
+    drop(model.copy_async(T, copy, stream)?);
+    model.run_tasks();
+    Ok(())
+}
+
+/// Runs the host functions, and the work that they hold up.
+pub fn run_deferred(model: &mut Model) {
+    while let Some((op, task)) = model.next_deferred_task() {
+        task.run();
+        model.finish(op);
+    }
 }
 
 fn launch_copy(model: &mut Model, to: u64, from: u64, stream: Stream) -> Result<()> {
@@ -172,7 +182,7 @@ fn pinned_memory_changed_under_a_copy_is_noticed_at_the_wait() -> Result<()> {
             if wait_first {
                 model.stream_query(T, a)?;
             }
-            model.host_write(pinned + changed, &[7]);
+            model.poke(pinned + changed, &[7]);
             model.stream_query(T, a)?;
             assert_eq!(
                 found(&mut model),
@@ -224,11 +234,30 @@ fn later_work_of_the_stream_may_change_pinned_memory() -> Result<()> {
     copy(&mut model, pinned, buffer, SIZE, a)?;
     model.launch_host_function(T, a, HostFunction::new(|| ()))?;
     copy(&mut model, buffer, pinned, SIZE, a)?;
-    let (function, _) = model.next_host_function().unwrap();
-    model.host_write(pinned, &[9]);
-    model.finish_host_function(function);
+    let (function, _) = model.next_deferred_task().unwrap();
+    model.poke(pinned, &[9]);
+    model.finish(function);
+    run_deferred(&mut model);
     model.stream_query(T, a)?;
     assert_eq!(found(&mut model), NOTHING);
+    Ok(())
+}
+
+#[test]
+fn a_copy_that_was_held_up_is_watched_once_it_has_run() -> Result<()> {
+    let Setup {
+        mut model,
+        a,
+        buffer,
+        ..
+    } = setup()?;
+    let pinned = model.alloc_pinned(T, SIZE, 0)?;
+    model.launch_host_function(T, a, HostFunction::new(|| ()))?;
+    copy(&mut model, buffer, pinned, SIZE, a)?;
+    run_deferred(&mut model);
+    model.poke(pinned, &[9]);
+    model.stream_query(T, a)?;
+    assert_eq!(found(&mut model), ["Read then Change at 0..256"]);
     Ok(())
 }
 

@@ -42,7 +42,7 @@ pub enum CaptureStatus {
 
 /// What a call makes of a stream that is capturing. Measured, call by call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InCapture {
+pub(crate) enum InCapture {
     /// It works, unless the capture is invalidated.
     Allowed,
     /// It fails, and invalidates the capture.
@@ -131,16 +131,6 @@ impl Model {
         }
     }
 
-    /// Makes only the checks that a call on a stream starts with.
-    pub fn stream_check(
-        &mut self,
-        thread: ThreadId,
-        stream: Stream,
-        rule: InCapture,
-    ) -> Result<()> {
-        self.resolve_stream(thread, stream, rule).map(drop)
-    }
-
     /// Tells the checker if a thread that is capturing queues work on `stream`, which is not.
     pub(super) fn check_uncaptured(&self, thread: ThreadId, stream: StreamIndex) {
         if let Some(capture) = self.captures.iter().find(|one| one.thread == thread) {
@@ -171,7 +161,7 @@ impl Model {
 
     /// Measured: a call that allocates, frees, waits, or touches a pool or an executable graph invalidates
     /// the captures that forbid it. Which do depends on their modes and on the calling thread's.
-    pub fn refuse_unsafe_call(&mut self, thread: ThreadId) -> Result<()> {
+    pub(crate) fn refuse_unsafe_call(&mut self, thread: ThreadId) -> Result<()> {
         self.ready()?;
         self.invalidate_captures(Status::STREAM_CAPTURE_UNSUPPORTED, |model, capture| {
             let mode = model.threads.get(&thread).map(|state| state.capture_mode);
@@ -272,7 +262,7 @@ impl Model {
         };
         if self.captures[index].origin == stream {
             let graph = self.close_capture(index).graph;
-            self.graphs.remove(graph);
+            self.remove_graph(graph);
         } else {
             self.captures[index]
                 .members
@@ -337,7 +327,7 @@ impl Model {
         let capture = self.close_capture(index);
         let graph = capture.graph;
         self.fill_graph(thread, capture, ends).inspect_err(|_| {
-            self.graphs.remove(graph);
+            self.remove_graph(graph);
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::memory::DEVICE_ADDRESSES;
+use super::memory::{Block, DEVICE_ADDRESSES};
 use super::queue::{After, OpId, Work};
 use super::stream::{StreamIndex, StreamKind};
 use super::{Allocation, Kernel, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
@@ -71,10 +71,11 @@ impl Launched {
 }
 
 fn sources(after: &[After]) -> impl Iterator<Item = Source> {
-    after.iter().map(|after| match *after {
-        After::Stream(stream) => Source::Stream(stream.0),
-        After::Event(event) => Source::Saved(event.0),
-        After::Launch(executable) => Source::Saved(executable.0),
+    after.iter().filter_map(|after| match *after {
+        After::Stream(stream) => Some(Source::Stream(stream.0)),
+        After::Event(event) => Some(Source::Saved(event.0)),
+        After::Launch(executable) => Some(Source::Saved(executable.0)),
+        After::Op(_) => None,
     })
 }
 
@@ -114,22 +115,9 @@ impl Model {
             let block = self.memory.block(address);
             block.is_some_and(|block| block.allocation.kind == MemoryKind::Pinned)
         };
-        self.checker.unwatch_where(is_ours, &*self.host);
+        self.checker.unwatch_where(is_ours);
         self.checker.ledger.thread_ended(thread.0);
         self.checker.ledger.finish();
-    }
-
-    /// Reports that the current call returns `status` to the program, which knows it as `error`.
-    pub fn call_failed(&mut self, thread: ThreadId, status: Status, error: &str) {
-        match self.stack(thread).last() {
-            Some(&top) if status == Status::CONTEXT_IS_DESTROYED && !self.context_is_alive(top) => {
-                self.checker.ledger.stale_handle(top.0);
-            }
-            _ if self.phase == super::Phase::ForkedAfterInit => {
-                self.checker.ledger.failed_after_fork();
-            }
-            _ => self.checker.ledger.call_failed(error),
-        }
     }
 
     /// The launches so far, by what is known of their accesses.
@@ -149,7 +137,7 @@ impl Model {
     }
 
     /// Forgets what `thread` has declared, for a launch that failed before it reached the model.
-    pub fn forget_declared(&mut self, thread: ThreadId) {
+    pub(crate) fn forget_declared(&mut self, thread: ThreadId) {
         if let Some(state) = self.threads.get_mut(&thread) {
             state.declared = None;
         }
@@ -180,16 +168,19 @@ impl Model {
 
     /// Declares that the host reads these bytes of pinned or managed memory now.
     pub fn declare_host_read(&mut self, address: u64, bytes: u64) {
-        self.check_access(None, &MemoryAccess::new(Action::Read, address, bytes), None);
+        self.declare_host(&MemoryAccess::new(Action::Read, address, bytes));
     }
 
     /// Declares that the host is about to write these bytes of pinned or managed memory.
     pub fn declare_host_write(&mut self, address: u64, bytes: u64) {
-        self.check_access(
-            None,
-            &MemoryAccess::new(Action::Write, address, bytes),
-            None,
-        );
+        self.declare_host(&MemoryAccess::new(Action::Write, address, bytes));
+    }
+
+    fn declare_host(&mut self, access: &MemoryAccess) {
+        // A host function is in stream order, and the checker has already seen the work after it.
+        if !self.in_host_function {
+            self.check_access(None, access, None);
+        }
     }
 
     /// Docs: a synchronous free of pool memory waits for nothing, so its users must be done.
@@ -206,7 +197,7 @@ impl Model {
         let address = access.addresses.start;
         let on_device = DEVICE_ADDRESSES.contains(&address);
         if !on_device && access.certain && access.action != Action::Read {
-            self.checker.unwatch(access, &*self.host);
+            self.checker.unwatch(access);
         }
         // Any other host address may have passed to another allocator since it was freed.
         if !self.checker.check(queued, access, kernel)
@@ -271,7 +262,7 @@ impl Model {
                 None,
             ),
             Work::Host(_) => self.checker.save(key_of(op), stream.0),
-            Work::Marker | Work::Record(_) => {}
+            Work::Marker | Work::Record(_) | Work::Stage(..) | Work::Destructor(_) => {}
         }
     }
 
@@ -287,31 +278,36 @@ impl Model {
         }
     }
 
-    /// Watches the pinned ends of a copy that was carried out as it was queued.
-    pub(super) fn watch_pinned(&mut self, work: &Work, queued: Option<Queued>) {
+    /// Watches the pinned ends of a copy.
+    pub(super) fn watch_pinned(&mut self, op: OpId, work: &Work, queued: Option<Queued>) {
         let (Work::Copy(copy, _), Some(queued)) = (work, queued) else {
             return;
         };
-        for end in ends(copy)
-            .iter()
-            .filter(|end| !DEVICE_ADDRESSES.contains(&end.addresses.start))
-        {
-            let kind = self
-                .allocation_at(end.addresses.start)
-                .map(|allocation| allocation.kind);
-            if kind.is_some_and(MemoryKind::is_pinned) {
-                self.checker.watch(queued, end, &*self.host);
+        let is_on_host = |end: &MemoryAccess| !DEVICE_ADDRESSES.contains(&end.addresses.start);
+        for end in ends(copy).into_iter().filter(is_on_host) {
+            if let Some(Block {
+                allocation,
+                bytes,
+                freed: false,
+                ..
+            }) = self.memory.block(end.addresses.start)
+                && allocation.kind.is_pinned()
+                && end.span().end <= allocation.base + allocation.size
+                // That write may run later, and would pass for the host's. Its race is reported.
+                && (self.is_idle() || !self.checker.races_with_a_write(queued, &end))
+            {
+                self.checker.watch(op.0, queued, &end, Arc::clone(bytes));
             }
         }
     }
 
     /// A host function can wake any thread unseen, so its start counts as a wait by the host.
     pub(super) fn check_host_function_start(&mut self, op: OpId) {
-        self.checker.host_learns(key_of(op), &*self.host);
+        self.checker.host_learns(key_of(op));
     }
 
     pub(super) fn check_host_wait(&mut self, awaited: &[After]) {
-        self.checker.host_waits(sources(awaited), &*self.host);
+        self.checker.host_waits(sources(awaited));
     }
 
     /// Gives a stream the name under which violations show it.
@@ -368,10 +364,11 @@ impl Model {
             .get(&base)
             .filter(|block| block.allocation.kind.is_on_host())
         {
-            self.checker.unwatch(
-                &MemoryAccess::new(Action::Free, base, block.allocation.size),
-                &*self.host,
-            );
+            self.checker.unwatch(&MemoryAccess::new(
+                Action::Free,
+                base,
+                block.allocation.size,
+            ));
         }
         self.checker.ledger.freed(base);
     }

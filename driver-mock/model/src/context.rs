@@ -29,7 +29,7 @@ const LIMITS: [Option<u64>; 10] = [
     Some(64), Some(11_796_480), Some(232_448), Some(0), None,
 ];
 const SCHEDULING_FLAGS: u32 = 0x07;
-const MAP_HOST: u32 = 0x08;
+pub(crate) const MAP_HOST: u32 = 0x08;
 const ALL_FLAGS: u32 = 0xff;
 
 fn check_flags(flags: u32) -> Result<()> {
@@ -98,7 +98,7 @@ impl Model {
             return Wait::NONE;
         }
         self.abandon_captures(context);
-        self.checker.context_ended(context.0, &*self.host);
+        self.checker.context_ended(context.0);
         self.free_all_of(context);
         let wait = self.wait_for_context(context);
         self.orphan_events_of(context);
@@ -211,18 +211,54 @@ impl Model {
 
     /// `cuCtxSynchronize`.
     pub fn context_synchronize(&mut self, thread: ThreadId) -> Result<Wait> {
-        let context = self.context_in_use(thread)?;
+        self.context_synchronize_named(thread, Context::NULL)
+    }
+
+    /// `cuCtxGetDevice_v2`. [`Context::NULL`] means the current one.
+    pub fn context_device_named(&self, thread: ThreadId, context: Context) -> Result<Device> {
+        if context == Context::NULL {
+            return self.context_device(thread);
+        }
+        self.ready()?;
+        self.device_of(context).ok_or(Status::INVALID_CONTEXT)
+    }
+
+    /// `cuCtxSynchronize_v2`. [`Context::NULL`] means the current one.
+    pub fn context_synchronize_named(
+        &mut self,
+        thread: ThreadId,
+        context: Context,
+    ) -> Result<Wait> {
+        let context = self.live_or_current(thread, context)?;
         self.refuse_if_capturing_in(context)?;
         Ok(self.synchronize(&self.all_work_of(context)))
     }
 
+    fn live_or_current(&self, thread: ThreadId, context: Context) -> Result<Context> {
+        match context {
+            Context::NULL => self.context_in_use(thread),
+            named => self.live(named).map(|_| named),
+        }
+    }
+
+    /// `cuCtxGetApiVersion`. Measured: a destroyed context that is named is an invalid one.
+    pub fn context_api_version(&self, thread: ThreadId, context: Context) -> Result<u32> {
+        match self.live_or_current(thread, context) {
+            Err(Status::CONTEXT_IS_DESTROYED) if context != Context::NULL => {
+                Err(Status::INVALID_CONTEXT)
+            }
+            found => found.map(|_| 3020),
+        }
+    }
+
+    /// `cuProfilerStart` and `cuProfilerStop`. Docs: with no profiler attached, they only need a context.
+    pub fn profiler_mark(&self, thread: ThreadId) -> Result<()> {
+        self.context_in_use(thread).map(drop)
+    }
+
     /// `cuCtxGetId`. [`Context::NULL`] means the current one.
     pub fn context_id(&self, thread: ThreadId, context: Context) -> Result<u64> {
-        let context = match context {
-            Context::NULL => self.context_in_use(thread)?,
-            named => named,
-        };
-        Ok(self.live(context)?.id)
+        Ok(self.live(self.live_or_current(thread, context)?)?.id)
     }
 
     /// `cuCtxGetFlags`. Measured: a destroyed context has none.

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::attributes::PCI_BUS_ID;
+use super::attributes::{
+    COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR, PCI_BUS_ID, PCI_DEVICE_ID, PCI_DOMAIN_ID,
+};
 use super::{Context, Device, Model, Pool, Result, Status, require};
 
 /// How to build a model.
@@ -11,8 +13,8 @@ use super::{Context, Device, Model, Pool, Result, Status, require};
 pub struct Config {
     /// The machine's devices.
     pub devices: Vec<DeviceSpec>,
-    /// The value of `CUDA_VISIBLE_DEVICES`, if it is set.
-    pub visible_devices: Option<String>,
+    /// Reads `CUDA_VISIBLE_DEVICES`. As on the real driver, only `cuInit` does.
+    pub visible_devices: fn() -> Option<String>,
     /// Whether the value of a destroyed context, stream or event goes to the next one made, as
     /// it may on the real driver. If not, a stale handle is always recognised.
     pub recycle_handles: bool,
@@ -23,7 +25,7 @@ impl Config {
     pub fn with_devices(count: usize) -> Self {
         Self {
             devices: vec![DeviceSpec::default(); count],
-            visible_devices: None,
+            visible_devices: || None,
             recycle_handles: false,
         }
     }
@@ -77,7 +79,7 @@ impl DeviceState {
         specs.into_iter().enumerate().map(new).collect()
     }
 
-    fn uuid(&self) -> [u8; 16] {
+    pub fn uuid(&self) -> [u8; 16] {
         let mut uuid = *b"....ctxcheckmock";
         uuid[..4].copy_from_slice(&(0xc7c0_0000 + self.slot as u32).to_be_bytes());
         uuid
@@ -95,14 +97,9 @@ impl DeviceState {
 }
 
 impl Model {
-    /// Sets `CUDA_VISIBLE_DEVICES`. As on the real driver, only `cuInit` reads it.
-    pub fn set_visible_devices(&mut self, list: Option<String>) {
-        self.visible_devices = list;
-    }
-
     /// Docs: the list reorders the devices, and ends at the first entry that names none.
     pub(super) fn hide_devices(&mut self) -> Result<()> {
-        if let Some(list) = &self.visible_devices {
+        if let Some(list) = (self.visible_devices)() {
             let mut slots = Vec::new();
             for entry in list.split(',').map(str::trim) {
                 let mut named = self.devices.iter().filter(|d| d.answers_to(entry));
@@ -165,5 +162,36 @@ impl Model {
     /// `cuDeviceCanAccessPeer`. Every other device is a peer.
     pub fn device_can_access_peer(&self, device: Device, peer: Device) -> Result<bool> {
         Ok(self.device(device)?.slot != self.device(peer)?.slot)
+    }
+
+    /// `cuDeviceComputeCapability`: major and minor.
+    pub fn device_capability(&self, device: Device) -> Result<(i32, i32)> {
+        let get = |attribute| self.device_attribute(device, attribute);
+        Ok((
+            get(COMPUTE_CAPABILITY_MAJOR)?,
+            get(COMPUTE_CAPABILITY_MINOR)?,
+        ))
+    }
+
+    fn pci_address(&self, device: Device) -> Result<[i32; 3]> {
+        let get = |attribute| self.device_attribute(device, attribute);
+        Ok([get(PCI_DOMAIN_ID)?, get(PCI_BUS_ID)?, get(PCI_DEVICE_ID)?])
+    }
+
+    /// `cuDeviceGetPCIBusId`.
+    pub fn device_pci_bus_id(&self, device: Device) -> Result<String> {
+        let [domain, bus, slot] = self.pci_address(device)?;
+        Ok(format!("{domain:04X}:{bus:02X}:{slot:02X}.0"))
+    }
+
+    /// `cuDeviceGetByPCIBusId`. Docs: the domain and the function may be left out.
+    pub fn device_by_pci_bus_id(&self, id: &str) -> Result<Device> {
+        let fields = id.split('.').take(1).flat_map(|it| it.split(':'));
+        let wanted: Option<Vec<_>> = fields.map(|it| i32::from_str_radix(it, 16).ok()).collect();
+        let wanted = wanted.filter(|fields| fields.len() >= 2);
+        let wanted = wanted.ok_or(Status::INVALID_VALUE)?;
+        let mut all = (0..self.device_count()?).map(Device);
+        let found = all.find(|it| self.pci_address(*it).is_ok_and(|at| at.ends_with(&wanted)));
+        found.ok_or(Status::INVALID_DEVICE)
     }
 }

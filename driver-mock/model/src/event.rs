@@ -180,4 +180,44 @@ impl Model {
         self.host_query(&[After::Event(start), After::Event(end)])?;
         Ok((to.0 as i64 - from.0 as i64) as f32 * MILLISECONDS_PER_OP)
     }
+
+    /// The only flag of a record or a wait makes it an event node of a graph, which is not modelled.
+    fn check_event_flags(&mut self, thread: ThreadId, stream: Stream, flags: u32) -> Result<()> {
+        if flags == 0 {
+            return Ok(());
+        }
+        let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
+        require(flags == 1, Status::INVALID_VALUE)?;
+        require(
+            self.streams[stream].capture.is_some(),
+            Status::ILLEGAL_STATE,
+        )?;
+        Err(Status::NOT_SUPPORTED)
+    }
+
+    /// `cuEventRecordWithFlags`. Measured: a null event is refused before bad flags.
+    pub fn event_record_with_flags(
+        &mut self,
+        thread: ThreadId,
+        event: Event,
+        stream: Stream,
+        flags: u32,
+    ) -> Result<()> {
+        if event != Event::NULL {
+            self.check_event_flags(thread, stream, flags)?;
+        }
+        self.event_record(thread, event, stream)
+    }
+
+    /// `cuStreamWaitEvent`, with its flags.
+    pub fn stream_wait_event_with_flags(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        event: Event,
+        flags: u32,
+    ) -> Result<()> {
+        self.check_event_flags(thread, stream, flags)?;
+        self.stream_wait_event(thread, stream, event)
+    }
 }

@@ -8,6 +8,12 @@ use super::{
     Allocation, Graph, GraphExec, InCapture, Model, Result, Status, Stream, ThreadId, require,
 };
 use crate::check::ObjectKind;
+use crate::user_object::Owner;
+
+const AUTO_FREE_ON_LAUNCH: u64 = 1;
+const UPLOAD: u64 = 2;
+const DEVICE_LAUNCH: u64 = 4;
+const NODE_PRIORITY: u64 = 8;
 
 pub(super) struct Node {
     pub work: Work,
@@ -24,6 +30,7 @@ pub(super) struct GraphBody {
 pub(super) struct Executable {
     body: Arc<GraphBody>,
     pub latest_launch: OpId,
+    /// Whether it may be launched again while the memory that it allocated is not freed.
     frees_on_launch: bool,
 }
 
@@ -53,7 +60,7 @@ impl GraphBody {
 }
 
 impl Model {
-    fn graph(&self, graph: Graph) -> Result<&Arc<GraphBody>> {
+    pub(crate) fn graph(&self, graph: Graph) -> Result<&Arc<GraphBody>> {
         self.ready()?;
         let known = self.graphs.get(graph);
         known.ok_or_else(|| self.unknown_handle(graph.0, Status::INVALID_VALUE))
@@ -81,9 +88,33 @@ impl Model {
         Ok(self.graph(graph)?.nodes.len())
     }
 
-    /// `cuGraphInstantiate`. Measured: captured fills are checked only now, and a graph that
-    /// allocates or frees has one executable at a time.
+    /// `cuGraphInstantiate`.
     pub fn graph_instantiate(&mut self, thread: ThreadId, graph: Graph) -> Result<GraphExec> {
+        self.graph_instantiate_with_flags(thread, graph, 0)
+    }
+
+    /// `cuGraphInstantiateWithParams`. Docs: it alone may upload too, which does nothing here.
+    pub fn graph_instantiate_with_params(
+        &mut self,
+        thread: ThreadId,
+        graph: Graph,
+        flags: u64,
+    ) -> Result<GraphExec> {
+        self.graph_instantiate_with_flags(thread, graph, flags & !UPLOAD)
+    }
+
+    /// `cuGraphInstantiateWithFlags`. Measured: captured fills are checked only now, and a graph that
+    /// allocates or frees has one executable at a time.
+    pub fn graph_instantiate_with_flags(
+        &mut self,
+        thread: ThreadId,
+        graph: Graph,
+        flags: u64,
+    ) -> Result<GraphExec> {
+        // Docs: a graph that is launched from the device cannot free on launch.
+        let clash = AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH;
+        let valid = flags & !(clash | NODE_PRIORITY) == 0 && flags & clash != clash;
+        require(valid, Status::INVALID_VALUE)?;
         self.context_in_use(thread)?;
         self.refuse_unsafe_call(thread)?;
         let body = Arc::clone(self.graph(graph)?);
@@ -98,21 +129,13 @@ impl Model {
                 _ => {}
             }
         }
-        Ok(self.executables.insert(Executable {
+        let executable = self.executables.insert(Executable {
             body,
             latest_launch: OpId::NONE,
-            frees_on_launch: false,
-        }))
-    }
-
-    /// Lets an executable be launched again while the memory that it allocated is not freed.
-    pub fn graph_free_on_launch(&mut self, executable: GraphExec) -> Result<()> {
-        let state = self
-            .executables
-            .get_mut(executable)
-            .ok_or(Status::INVALID_VALUE)?;
-        state.frees_on_launch = true;
-        Ok(())
+            frees_on_launch: flags & AUTO_FREE_ON_LAUNCH != 0,
+        });
+        self.inherit_user_objects(executable, graph);
+        Ok(executable)
     }
 
     /// Measured: a graph cannot allocate again what is still allocated from its last launch.
@@ -135,8 +158,13 @@ impl Model {
     /// `cuGraphDestroy`.
     pub fn graph_destroy(&mut self, graph: Graph) -> Result<()> {
         self.graph(graph)?;
-        let body = self.graphs.remove(graph);
+        let body = self.remove_graph(graph);
         self.release_graph(body)
+    }
+
+    pub(crate) fn remove_graph(&mut self, graph: Graph) -> Option<Arc<GraphBody>> {
+        self.release_user_objects(Owner::Graph(graph));
+        self.graphs.remove(graph)
     }
 
     /// `cuGraphExecDestroy`.
@@ -145,6 +173,7 @@ impl Model {
         self.executable(executable)?;
         let body = self.executables.remove(executable).map(|it| it.body);
         self.checker.forget_saved(executable.0);
+        self.release_user_objects(Owner::Executable(executable));
         self.release_graph(body)
     }
 

@@ -8,7 +8,7 @@ use std::hash::{BuildHasherDefault, Hash, Hasher};
 pub struct ThreadId(pub u64);
 
 /// A device ordinal, among the visible devices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub struct Device(pub i32);
 
@@ -56,6 +56,8 @@ handles! {
     Graph = 7,
     /// A `CUgraphExec`.
     GraphExec = 8,
+    /// A `CUuserObject`.
+    UserObject = 9,
 }
 
 /// Handles look like aligned pointers.

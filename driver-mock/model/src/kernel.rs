@@ -1,6 +1,5 @@
 //! Modules, libraries and launches. Kernels are ordered and checked, not executed.
 
-use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use super::attributes::{
     MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, MAX_THREADS_PER_BLOCK,
 };
 use super::checking::Launched;
+use super::image::{Image, Ptx};
 use super::queue::{Wait, Work};
 use super::variable::Variable;
 use super::{
@@ -19,26 +19,20 @@ use crate::check::ObjectKind;
 pub(super) struct ModuleState {
     /// None for a library.
     pub context: Option<Context>,
-    pub ptx: Option<Arc<str>>,
+    pub ptx: Option<Arc<Ptx>>,
     pub variables: Vec<Variable>,
-    /// What the PTX says of each kernel, once one has been asked for.
-    signatures: OnceCell<HashMap<String, Arc<ptx::Kernel>>>,
     functions: HashMap<(Arc<str>, Option<Context>), Function>,
 }
 
 impl ModuleState {
-    fn signatures(&self) -> &HashMap<String, Arc<ptx::Kernel>> {
-        self.signatures.get_or_init(|| {
-            let kernels = ptx::kernels(self.ptx.as_deref().unwrap_or_default());
-            let by_name = |kernel: ptx::Kernel| (kernel.name.clone(), Arc::new(kernel));
-            kernels.into_iter().map(by_name).collect()
-        })
+    fn signature(&self, name: &str) -> Option<Arc<ptx::Kernel>> {
+        self.ptx.as_ref()?.parsed().kernels.get(name)?.clone()
     }
 
-    /// The text is searched only for a kernel that could not be read, as that is slow.
     fn has_kernel(&self, name: &str) -> bool {
-        self.signatures().contains_key(name)
-            || self.ptx.as_ref().is_none_or(|ptx| has_entry(ptx, name))
+        self.ptx
+            .as_ref()
+            .is_none_or(|ptx| ptx.parsed().kernels.contains_key(name))
     }
 }
 
@@ -99,22 +93,17 @@ const CLUSTER_POLICY: u32 = 15;
 /// Each `CUfunction_attribute` of a small kernel. Measured.
 const FUNCTION_ATTRIBUTES: [i32; 16] = [1024, 0, 0, 0, 4, 90, 90, 0, 49152, -1, 0, 0, 0, 0, 0, 0];
 
-fn has_entry(ptx: &str, name: &str) -> bool {
-    ptx.split(".entry").skip(1).any(|rest| {
-        let mut words = rest
-            .trim_start()
-            .split(|c: char| c.is_whitespace() || "({;".contains(c));
-        words.next() == Some(name)
-    })
+/// Measured: some calls refuse a null handle even before `cuInit`.
+fn refuse_null_handle(handle: u64) -> Result<()> {
+    require(handle != 0, Status::INVALID_HANDLE)
 }
 
 impl Model {
-    fn load(&mut self, context: Option<Context>, ptx: Option<&str>) -> Module {
+    fn load(&mut self, context: Option<Context>, ptx: Option<Arc<Ptx>>) -> Module {
         let module = self.modules.insert(ModuleState {
             context,
-            ptx: ptx.map(Arc::from),
+            ptx,
             variables: Vec::new(),
-            signatures: OnceCell::new(),
             functions: HashMap::new(),
         });
         if let Some(context) = context {
@@ -123,14 +112,15 @@ impl Model {
         module
     }
 
-    /// `cuModuleLoadData`. `ptx` is none for a binary image, which is taken to hold any name.
-    pub fn module_load(&mut self, thread: ThreadId, ptx: Option<&str>) -> Result<Module> {
+    /// `cuModuleLoadData`.
+    pub fn module_load(&mut self, thread: ThreadId, image: impl Into<Image>) -> Result<Module> {
         let context = self.context_in_use(thread)?;
-        Ok(self.load(Some(context), ptx))
+        Ok(self.load(Some(context), image.into().0?))
     }
 
     /// `cuLibraryLoadData`. It needs no context.
-    pub fn library_load(&mut self, ptx: Option<&str>) -> Result<Module> {
+    pub fn library_load(&mut self, image: impl Into<Image>) -> Result<Module> {
+        let ptx = image.into().0?;
         self.ready()?;
         Ok(self.load(None, ptx))
     }
@@ -139,7 +129,7 @@ impl Model {
     pub fn library_module(&mut self, thread: ThreadId, library: Module) -> Result<Module> {
         let context = self.context_in_use(thread)?;
         let ptx = self.module(library)?.ptx.clone();
-        Ok(self.load(Some(context), ptx.as_deref()))
+        Ok(self.load(Some(context), ptx))
     }
 
     pub(super) fn module(&self, module: Module) -> Result<&ModuleState> {
@@ -159,6 +149,11 @@ impl Model {
                 .flat_map(|context| self.all_work_of(context))
                 .collect::<Vec<_>>(),
         ))
+    }
+
+    /// The same, for `cuLibraryUnload`.
+    pub fn library_drain(&self, library: Module) -> Result<Wait> {
+        refuse_null_handle(library.0).and_then(|()| self.module_drain(library))
     }
 
     /// `cuModuleUnload` and `cuLibraryUnload`.
@@ -198,7 +193,7 @@ impl Model {
             return known;
         }
         let kernel = Kernel {
-            signature: state.signatures().get(&*name).cloned(),
+            signature: state.signature(&name),
             name,
             module,
             context,
@@ -211,15 +206,21 @@ impl Model {
         function
     }
 
-    /// `cuModuleGetFunction` and `cuLibraryGetKernel`.
+    /// `cuModuleGetFunction`.
     pub fn module_function(&mut self, module: Module, name: &str) -> Result<Function> {
         let state = self.module(module)?;
         require(state.has_kernel(name), Status::NOT_FOUND)?;
         Ok(self.function_in(module, name.into(), state.context))
     }
 
+    /// `cuLibraryGetKernel`.
+    pub fn library_kernel(&mut self, library: Module, name: Result<&str>) -> Result<Function> {
+        refuse_null_handle(library.0).and_then(|()| self.module_function(library, name?))
+    }
+
     /// `cuKernelGetFunction`: a library's kernel, as a function of the current context.
     pub fn kernel_function(&mut self, thread: ThreadId, kernel: Function) -> Result<Function> {
+        refuse_null_handle(kernel.0)?;
         let Kernel { module, name, .. } = self.kernel(kernel)?.clone();
         let context = self.context_in_use(thread)?;
         Ok(self.function_in(module, name, Some(context)))
@@ -244,6 +245,7 @@ impl Model {
 
     /// `cuFuncGetAttribute` and `cuKernelGetAttribute`.
     pub fn function_attribute(&self, function: Function, attribute: u32) -> Result<i32> {
+        refuse_null_handle(function.0)?;
         let set = self
             .function(function)?
             .attributes
@@ -255,6 +257,12 @@ impl Model {
         value.copied().ok_or(Status::INVALID_VALUE)
     }
 
+    /// `cuFuncSetCacheConfig`: a hint that nothing reads back, so it is only checked.
+    pub fn function_set_cache_preference(&self, function: Function, preference: u32) -> Result<()> {
+        self.function(function)?;
+        require(preference <= 3, Status::INVALID_VALUE)
+    }
+
     /// `cuFuncSetAttribute` and `cuKernelSetAttribute`.
     pub fn function_set_attribute(
         &mut self,
@@ -262,7 +270,7 @@ impl Model {
         attribute: u32,
         value: i32,
     ) -> Result<()> {
-        self.function_attribute(function, attribute)?;
+        self.function(function)?;
         // Measured.
         let valid = match attribute {
             MAX_DYNAMIC_SHARED_BYTES | NON_PORTABLE_CLUSTERS => true,

@@ -1,10 +1,10 @@
 //! What CUDA does.
 //!
 //! Each rule is written once, and marked *measured* (on an H100 or H200) or *docs* (read in NVIDIA's
-//! documentation). Methods are named after the driver's calls and return its status codes.
+//! documentation). Methods are named after the calls, and return their status codes.
 //!
 //! [`Model`] holds the rules. It is a plain value that never blocks. [`Machine`] shares one among
-//! threads, runs its host functions and does its waiting.
+//! threads, runs its [`Task`]s and does its waiting.
 //!
 //! ```
 //! use ctxcheck_model::{Config, Device, Machine, Status};
@@ -26,7 +26,8 @@
 #![forbid(unsafe_code)]
 
 mod attributes;
-mod bytes;
+mod buffer;
+mod call;
 mod capture;
 pub mod check;
 mod checking;
@@ -35,48 +36,65 @@ mod device;
 mod event;
 mod graph;
 mod handle;
-mod host;
+mod image;
 mod kernel;
 mod lifetimes;
 mod machine;
 mod memory;
+mod nvml;
 mod occupancy;
+mod pending;
+mod pointer;
 mod pool;
 mod quarantine;
 mod queue;
+pub mod runtime;
+mod simulated;
+mod sparse;
 mod status;
 mod stream;
+mod task;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod user_object;
 mod variable;
 mod view;
 
 use std::collections::BTreeSet;
 
-pub use capture::{CaptureMode, CaptureStatus, InCapture};
+pub use buffer::{Buffer, Memory, Pattern};
+pub use call::{Api, NullOutput, permit_in_host_function};
+pub use capture::{CaptureMode, CaptureStatus};
 pub use checking::KernelCounts;
 pub use device::{Config, DeviceSpec};
 pub use handle::{
-    Context, Device, Event, Function, Graph, GraphExec, Module, Pool, Stream, ThreadId,
+    Context, Device, Event, Function, Graph, GraphExec, Module, Pool, Stream, ThreadId, UserObject,
 };
-pub use host::{HostMemory, VirtualHost};
+pub use image::Image;
 pub use kernel::{Kernel, Launch};
-pub use machine::Machine;
+pub use machine::{Machine, ModelGuard};
 pub use memory::{Allocation, MemoryKind};
-pub use queue::{HostFunction, OpId, Wait};
+pub use nvml::Nvml;
+pub use pending::CallWork;
+pub use pointer::AttributeValue;
+pub use queue::{OpId, Wait};
+pub use simulated::SimulatedMemory;
+pub use sparse::{PAGE_SIZE, Pages, SparseBuffer};
 pub use status::{Result, Status};
+pub use task::{HostFunction, Task};
 pub use transfer::{Fill, Place, Transfer};
 
+use capture::InCapture;
 pub(crate) use handle::Map;
 use handle::Table;
 
 use crate::check::{Checker, MemoryAccess};
 
-/// The whole state of one process's driver.
+/// The whole state of one process's driver and runtime.
 pub struct Model {
     phase: Phase,
-    visible_devices: Option<String>,
+    visible_devices: fn() -> Option<String>,
     devices: Vec<device::DeviceState>,
     threads: Map<ThreadId, ThreadState>,
     contexts: Table<Context, context::ContextState>,
@@ -90,10 +108,15 @@ pub struct Model {
     pools: Table<Pool, pool::PoolState>,
     graphs: Table<Graph, std::sync::Arc<graph::GraphBody>>,
     executables: Table<GraphExec, graph::Executable>,
+    user_objects: Table<UserObject, user_object::UserObjectState>,
+    runtime: runtime::State,
     captures: Vec<capture::Capture>,
     memory: memory::AddressSpace,
     queue: queue::Queue,
-    host: Box<dyn HostMemory>,
+    pending: pending::PendingWork,
+    backing: Box<dyn Memory>,
+    /// Whether the current call comes from a host function.
+    in_host_function: bool,
     last_id: u64,
     kernels_launched: u64,
     kernel_counts: KernelCounts,
@@ -117,6 +140,7 @@ struct ThreadState {
     default_streams: Vec<(Context, stream::StreamIndex)>,
     /// The accesses declared for its next launch.
     declared: Option<Vec<MemoryAccess>>,
+    runtime: runtime::ThreadState,
 }
 
 impl Model {
@@ -124,7 +148,7 @@ impl Model {
     pub const DRIVER_VERSION: i32 = 13_000;
 
     /// A driver that has not been initialized.
-    pub fn new(config: Config, host: Box<dyn HostMemory>) -> Self {
+    pub fn new(config: Config, backing: Box<dyn Memory>) -> Self {
         let recycle = config.recycle_handles;
         Self {
             phase: Phase::Fresh,
@@ -141,10 +165,14 @@ impl Model {
             pools: Table::new(false),
             graphs: Table::new(false),
             executables: Table::new(false),
+            user_objects: Table::new(false),
+            runtime: runtime::State::default(),
             captures: Vec::new(),
             memory: memory::AddressSpace::default(),
             queue: queue::Queue::default(),
-            host,
+            pending: pending::PendingWork::default(),
+            backing,
+            in_host_function: false,
             last_id: 0,
             kernels_launched: 0,
             kernel_counts: KernelCounts::default(),

@@ -1,65 +1,180 @@
-//! Shares one model among threads, and does the blocking and spawning that the model never does.
+//! Shares one model among threads, and does the running, blocking and spawning that the model
+//! never does.
+//!
+//! No thread-local here has a destructor, as driver calls arrive after those have run.
 
 use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use crate::{Config, HostMemory, Model, Result, ThreadId, VirtualHost, Wait};
+use crate::{Config, Memory, Model, OpId, Result, SimulatedMemory, Task, ThreadId, Wait};
+
+/// Without a size, Rust would read it from the environment, which another thread may be changing.
+const WORKER_STACK: usize = 2 << 20;
+
+thread_local! {
+    static IN_CALL: AtomicBool = const { AtomicBool::new(false) };
+    static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
+}
 
 impl ThreadId {
     /// The calling thread. Numbers are never reused, and this works while a thread exits.
     pub fn current() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        // It has no destructor, as driver calls arrive after thread-local destructors have run.
         thread_local!(static ID: Cell<u64> = const { Cell::new(0) });
         if ID.get() == 0 {
-            ID.set(NEXT.fetch_add(1, Ordering::Relaxed));
+            ID.set(NEXT.fetch_add(1, Relaxed));
         }
         Self(ID.get())
     }
 }
 
-/// A [`Model`] behind a lock. Clones share it. No thread is spawned until a host function needs one.
+/// A [`Model`] behind a lock. Clones share it. No thread is spawned until work is deferred.
 #[derive(Clone)]
 pub struct Machine(Arc<Shared>);
 
 struct Shared {
     model: Mutex<Model>,
-    /// Signalled when a host function returns, the only time that held work can finish.
-    progress: Condvar,
+    /// Changes when work finishes. Unlike a `Condvar`, it lets a thread sleep with no claim on the
+    /// lock, so that its signal handlers can make calls.
+    progress: AtomicU32,
+    sleepers: AtomicU32,
+}
+
+/// While this lives, [`Machine::is_in_call`] holds.
+struct InCall {
+    was: bool,
+}
+
+impl InCall {
+    fn set(value: bool) -> bool {
+        // A signal handler on this thread must see the flag change in program order.
+        compiler_fence(SeqCst);
+        let was = Machine::is_in_call();
+        IN_CALL.with(|flag| flag.store(value, Relaxed));
+        compiler_fence(SeqCst);
+        was
+    }
+
+    fn new() -> Self {
+        Self {
+            was: Self::set(true),
+        }
+    }
+}
+
+impl Drop for InCall {
+    fn drop(&mut self) {
+        Self::set(self.was);
+    }
+}
+
+/// The locked model.
+pub struct ModelGuard<'a> {
+    // Fields are dropped in order, so the flag outlasts the lock.
+    model: MutexGuard<'a, Model>,
+    _in_call: InCall,
+}
+
+impl Deref for ModelGuard<'_> {
+    type Target = Model;
+    fn deref(&self) -> &Model {
+        &self.model
+    }
+}
+
+impl DerefMut for ModelGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Model {
+        &mut self.model
+    }
+}
+
+/// A panic may leave work that nobody will run. Dropping this frees whoever waits for it.
+struct AbandonOnPanic<'a>(&'a Machine);
+
+impl Drop for AbandonOnPanic<'_> {
+    fn drop(&mut self) {
+        self.0.abandon_work();
+    }
 }
 
 impl Machine {
-    /// A machine whose host memory is simulated: reach it by [`Model::host_read`] and
-    /// [`Model::host_write`].
+    /// A machine with [`SimulatedMemory`].
     pub fn new(config: Config) -> Self {
-        Self::with_host(config, Box::new(VirtualHost::default()))
+        Self::with_memory(config, Box::new(SimulatedMemory::default()))
     }
 
-    /// A machine that reaches host bytes through `host`.
-    pub fn with_host(config: Config, host: Box<dyn HostMemory>) -> Self {
+    /// A machine that keeps its bytes in `memory`.
+    pub fn with_memory(config: Config, memory: Box<dyn Memory>) -> Self {
         Self(Arc::new(Shared {
-            model: Mutex::new(Model::new(config, host)),
-            progress: Condvar::new(),
+            model: Mutex::new(Model::new(config, memory)),
+            progress: AtomicU32::new(0),
+            sleepers: AtomicU32::new(0),
         }))
     }
 
-    /// Locks the model, to look at it. Make calls through [`call`](Self::call), which also starts
-    /// the host functions that they queue.
-    pub fn lock(&self) -> MutexGuard<'_, Model> {
+    /// Whether this thread holds the lock, or has work to finish. Only a signal handler can find
+    /// it so, and a call from there could wait for ever on the one that it interrupted.
+    pub fn is_in_call() -> bool {
+        IN_CALL.with(|flag| flag.load(Relaxed))
+    }
+
+    /// Whether this thread is running a host function.
+    pub fn is_in_host_function() -> bool {
+        IN_HOST_FUNCTION.get()
+    }
+
+    /// Locks the model, to look at it. Make calls through [`call`](Self::call), which also runs
+    /// the work that they queue.
+    pub fn lock(&self) -> ModelGuard<'_> {
+        ModelGuard {
+            _in_call: InCall::new(),
+            model: self.lock_in_call(),
+        }
+    }
+
+    fn lock_in_call(&self) -> MutexGuard<'_, Model> {
         self.0.model.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes a call on behalf of the calling thread.
+    /// Makes a call on behalf of the calling thread, and runs its work unless that is deferred.
     pub fn call<R>(&self, call: impl FnOnce(&mut Model, ThreadId) -> R) -> R {
-        let mut model = self.lock();
-        let thread = ThreadId::current();
+        let (_in_call, on_panic) = (InCall::new(), AbandonOnPanic(self));
+        let mut model = self.lock_in_call();
+        let (thread, before) = (ThreadId::current(), model.latest_op());
         model.call_mut().thread = thread.0;
+        model.in_host_function = Self::is_in_host_function();
         let result = call(&mut model, thread);
-        self.start_host_functions(&mut model);
+        if !model.is_idle() {
+            self.run_work(model, before);
+        }
+        std::mem::forget(on_panic);
         result
+    }
+
+    fn run_work<'a>(&'a self, mut model: MutexGuard<'a, Model>, before: OpId) {
+        let mut own = model.work_since(before);
+        loop {
+            while let Some(deferred) = model.next_deferred_task() {
+                self.spawn_worker(deferred);
+            }
+            if let Some((op, task)) = model.next_task(&own) {
+                drop(model);
+                task.run();
+                model = self.lock_in_call();
+                model.finish(op);
+                self.wake();
+            } else if model.may_return(&mut own) {
+                return;
+            } else {
+                self.sleep(model);
+                model = self.lock_in_call();
+            }
+        }
     }
 
     /// Makes a call that may block the host, and blocks for as long as it says.
@@ -69,33 +184,57 @@ impl Machine {
 
     /// Blocks until `wait` is over.
     pub fn finish(&self, wait: Wait) {
-        if !wait.is_empty() {
-            let waiting = |model: &mut Model| !model.is_over(&wait);
-            drop(self.0.progress.wait_while(self.lock(), waiting));
+        while !wait.is_empty() {
+            let model = self.lock();
+            if model.is_over(&wait) {
+                return;
+            }
+            self.sleep(model);
         }
     }
 
-    fn start_host_functions(&self, model: &mut Model) {
-        while let Some(first) = model.next_host_function() {
-            let machine = self.clone();
-            let worker = move || {
-                let mut next = Some(first);
-                while let Some((op, function)) = next {
-                    // The panic hook has reported it, and later work must not hang on it.
-                    let _ = catch_unwind(AssertUnwindSafe(|| function.run()));
-                    drop(function);
-                    next = machine.call(|model, _| {
-                        model.finish_host_function(op);
-                        model.next_host_function()
-                    });
-                    machine.0.progress.notify_all();
-                }
-            };
-            thread::Builder::new()
-                .name("host-function".into())
-                .spawn(worker)
-                .expect("a thread for a host function");
+    /// Gives up all unfinished work, for when the threads that would run it are gone.
+    pub fn abandon_work(&self) {
+        let _dropped_outside_the_lock = self.lock().abandon_work();
+        self.wake();
+    }
+
+    /// Unlocks the model, and sleeps until some work may have finished.
+    fn sleep(&self, model: impl Deref<Target = Model>) {
+        let seen = self.0.progress.load(SeqCst);
+        self.0.sleepers.fetch_add(1, SeqCst);
+        drop(model);
+        atomic_wait::wait(&self.0.progress, seen);
+        self.0.sleepers.fetch_sub(1, SeqCst);
+    }
+
+    fn wake(&self) {
+        if self.0.sleepers.load(SeqCst) > 0 {
+            self.0.progress.fetch_add(1, SeqCst);
+            atomic_wait::wake_all(&self.0.progress);
         }
+    }
+
+    fn spawn_worker(&self, first: (OpId, Task)) {
+        let machine = self.clone();
+        let worker = move || {
+            let mut next = Some(first);
+            while let Some((op, task)) = next {
+                IN_HOST_FUNCTION.set(task.is_host_function());
+                // The panic hook has reported it, and later work must not hang on it.
+                let _ = catch_unwind(AssertUnwindSafe(|| task.run()));
+                next = machine.call(|model, _| {
+                    model.finish(op);
+                    machine.wake();
+                    model.next_deferred_task()
+                });
+            }
+        };
+        thread::Builder::new()
+            .name("host-function".into())
+            .stack_size(WORKER_STACK)
+            .spawn(worker)
+            .expect("cannot start a thread for a host function");
     }
 }
 
@@ -104,7 +243,7 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::{Device, HostFunction, Status};
+    use crate::{Device, HostFunction, Status, Stream};
 
     #[test]
     fn a_host_function_runs_elsewhere_and_holds_up_its_stream() -> Result<()> {
@@ -129,5 +268,25 @@ mod tests {
         machine.wait(|model, thread| model.stream_synchronize(thread, stream))?;
         assert_ne!(ran_on.try_recv().unwrap(), ThreadId::current());
         query()
+    }
+
+    #[test]
+    fn a_panic_leaves_nobody_waiting_for_the_work_that_it_dropped() -> Result<()> {
+        let machine = Machine::new(Config::with_devices(1));
+        let mut wait = Wait::NONE;
+        let panics = AssertUnwindSafe(|| {
+            machine.call(|model, thread| -> Result<()> {
+                model.init(0)?;
+                model.context_create(thread, Device(0), 0)?;
+                model.launch_host_function(thread, Stream::NULL, HostFunction::new(|| ()))?;
+                let _marked_as_running = model.next_deferred_task();
+                wait = model.context_synchronize(thread)?;
+                panic!("before the task could run")
+            })
+        });
+        assert!(catch_unwind(panics).is_err());
+        assert!(!wait.is_empty() && machine.lock().is_over(&wait));
+        assert!(!Machine::is_in_call());
+        Ok(())
     }
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::bytes::Bytes;
 use super::quarantine::Quarantine;
 use super::queue::{OpId, Wait, Work};
 use super::stream::StreamIndex;
-use super::{Context, Device, InCapture, Model, Pool, Result, Status, Stream, ThreadId, require};
+use super::{
+    Buffer, Context, Device, InCapture, Model, Pool, Result, Status, Stream, ThreadId, require,
+};
 
 /// Where an allocation lives, and what made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,8 +60,7 @@ pub struct Allocation {
 
 pub(super) struct Block {
     pub allocation: Allocation,
-    /// None if the bytes are the host's.
-    pub bytes: Option<Bytes>,
+    pub bytes: Arc<dyn Buffer>,
     /// Freed by the program, but earlier work may still be using it.
     pub freed: bool,
     /// Allocated in a capture.
@@ -148,6 +149,7 @@ impl Model {
         kind: MemoryKind,
         range: Range<u64>,
         flags: u32,
+        bytes: Arc<dyn Buffer>,
     ) -> u64 {
         let (base, size) = (range.start, range.end - range.start);
         let (context, device) = match kind {
@@ -164,7 +166,6 @@ impl Model {
             id: self.fresh_id(),
         };
         self.note_allocated(allocation);
-        let bytes = (!kind.is_on_host()).then(|| Bytes::new(size));
         self.memory.blocks.insert(
             base,
             Block {
@@ -193,7 +194,8 @@ impl Model {
         )?;
         let base = self.memory.reserve(size).ok_or(Status::OUT_OF_MEMORY)?;
         self.device_mut(device)?.memory_used += size;
-        Ok(self.add_block(owner, kind, base..base + size, 0))
+        let bytes = self.backing.device(base, size);
+        Ok(self.add_block(owner, kind, base..base + size, 0, bytes))
     }
 
     fn allocate_on_host(
@@ -203,8 +205,8 @@ impl Model {
         size: u64,
         flags: u32,
     ) -> Result<u64> {
-        let base = self.host.allocate(size).ok_or(Status::OUT_OF_MEMORY)?;
-        Ok(self.add_block(owner, kind, base..base + size, flags))
+        let (base, bytes) = self.backing.pinned(size).ok_or(Status::OUT_OF_MEMORY)?;
+        Ok(self.add_block(owner, kind, base..base + size, flags, bytes))
     }
 
     /// The context that a synchronous allocation would belong to.
@@ -231,7 +233,9 @@ impl Model {
         thread: ThreadId,
         width: u64,
         height: u64,
+        element_size: u32,
     ) -> Result<(u64, u64)> {
+        require(matches!(element_size, 4 | 8 | 16), Status::INVALID_VALUE)?;
         let pitch = width
             .checked_next_multiple_of(ALIGNMENT)
             .unwrap_or(u64::MAX);
@@ -281,7 +285,13 @@ impl Model {
             self.memory.overlap(address, size).is_none(),
             Status::HOST_MEMORY_ALREADY_REGISTERED,
         )?;
-        self.add_block(context, MemoryKind::Registered, address..end, flags);
+        self.add_block(
+            context,
+            MemoryKind::Registered,
+            address..end,
+            flags,
+            self.backing.registered(),
+        );
         Ok(())
     }
 
@@ -458,7 +468,7 @@ impl Model {
             pool.used += allocation.size;
         }
         self.note_allocated(allocation);
-        let bytes = Some(Bytes::new(allocation.size));
+        let bytes = self.backing.device(allocation.base, allocation.size);
         self.memory.blocks.insert(
             allocation.base,
             Block {
@@ -483,7 +493,10 @@ impl Model {
     /// Gives back an allocation's bytes.
     pub(super) fn release(&mut self, address: u64) {
         self.note_freed(address);
-        let Some(Block { allocation, .. }) = self.memory.blocks.remove(&address) else {
+        let Some(Block {
+            allocation, bytes, ..
+        }) = self.memory.blocks.remove(&address)
+        else {
             return;
         };
         match allocation.kind {
@@ -491,7 +504,7 @@ impl Model {
             MemoryKind::Pinned | MemoryKind::Managed => {
                 self.memory
                     .quarantine
-                    .admit(address, allocation.size, &mut *self.host);
+                    .admit(address, allocation.size, bytes);
             }
             MemoryKind::Device | MemoryKind::Pooled(_) => {
                 self.devices[allocation.device.0 as usize].memory_used -= allocation.size;
@@ -511,11 +524,5 @@ impl Model {
             state.spec.memory.saturating_sub(state.memory_used),
             state.spec.memory,
         ))
-    }
-
-    /// For `cuPointerGetAttribute`: the allocation that holds `address`.
-    pub fn pointer_attributes(&self, address: u64) -> Result<Allocation> {
-        self.ready()?;
-        self.allocation_at(address).ok_or(Status::INVALID_VALUE)
     }
 }

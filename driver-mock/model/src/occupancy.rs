@@ -1,6 +1,8 @@
 //! How many blocks of a kernel fit on a multiprocessor.
 
-use super::attributes::{MAX_THREADS_PER_BLOCK, MAX_THREADS_PER_MULTIPROCESSOR};
+use super::attributes::{
+    MAX_THREADS_PER_BLOCK, MAX_THREADS_PER_MULTIPROCESSOR, MULTIPROCESSOR_COUNT,
+};
 use super::{Function, Model, Result, Status, ThreadId, require};
 
 const WARP_SIZE: u32 = 10;
@@ -40,5 +42,27 @@ impl Model {
             .min(limit(MAX_THREADS_PER_MULTIPROCESSOR)? / threads)
             .min(room / shared_bytes.max(1));
         Ok(blocks as u32)
+    }
+
+    /// For `cuOccupancyMaxPotentialBlockSize`: the block size. A `limit` of 0 is none.
+    pub fn best_block_size(&self, function: Function, limit: i32) -> Result<i32> {
+        const MAX_THREADS: u32 = 0;
+        require(limit >= 0, Status::INVALID_VALUE)?;
+        self.kernel(function)?;
+        let most = self.function_attribute(function, MAX_THREADS)?;
+        Ok(if limit == 0 { most } else { most.min(limit) })
+    }
+
+    /// For the same call: how many such blocks fill the device.
+    pub fn blocks_to_fill_device(
+        &self,
+        thread: ThreadId,
+        function: Function,
+        threads: i32,
+        shared_bytes: u64,
+    ) -> Result<u32> {
+        let multiprocessors =
+            self.device_attribute(self.context_device(thread)?, MULTIPROCESSOR_COUNT)?;
+        Ok(self.active_blocks(thread, function, threads, shared_bytes)? * multiprocessors as u32)
     }
 }

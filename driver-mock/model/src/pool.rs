@@ -33,8 +33,14 @@ impl Model {
         self.device(device).or(Err(Status::INVALID_VALUE))
     }
 
-    /// `cuMemPoolCreate`.
-    pub fn pool_create(&mut self, device: Device) -> Result<Pool> {
+    /// `cuMemPoolCreate`. `device` is what could be read of its arguments. Measured: this and most
+    /// calls on pools are unsafe during a capture, which comes before any bad argument.
+    pub fn pool_create(&mut self, thread: ThreadId, device: Result<Device>) -> Result<Pool> {
+        self.refuse_unsafe_call(thread)?;
+        self.new_pool(device?)
+    }
+
+    fn new_pool(&mut self, device: Device) -> Result<Pool> {
         self.device(device)?;
         Ok(self.pools.insert(PoolState {
             device,
@@ -46,7 +52,8 @@ impl Model {
     }
 
     /// `cuMemPoolDestroy`. Docs: its allocations outlive it, and a default pool cannot go.
-    pub fn pool_destroy(&mut self, pool: Pool) -> Result<()> {
+    pub fn pool_destroy(&mut self, thread: ThreadId, pool: Pool) -> Result<()> {
+        self.refuse_unsafe_call(thread)?;
         let device = self.device_mut(self.pool(pool)?.device)?;
         require(device.default_pool != Some(pool), Status::INVALID_VALUE)?;
         device.chosen_pool.take_if(|chosen| *chosen == pool);
@@ -59,7 +66,7 @@ impl Model {
         if let Some(pool) = self.device(device)?.default_pool {
             return Ok(pool);
         }
-        let pool = self.pool_create(device)?;
+        let pool = self.new_pool(device)?;
         self.device_mut(device)?.default_pool = Some(pool);
         Ok(pool)
     }
@@ -71,7 +78,8 @@ impl Model {
     }
 
     /// `cuDeviceSetMemPool`.
-    pub fn pool_set_current(&mut self, device: Device, pool: Pool) -> Result<()> {
+    pub fn pool_set_current(&mut self, thread: ThreadId, device: Device, pool: Pool) -> Result<()> {
+        self.refuse_unsafe_call(thread)?;
         self.device_with_pool(device)?;
         require(self.pool(pool)?.device == device, Status::INVALID_VALUE)?;
         self.device_mut(device)?.chosen_pool = Some(pool);
@@ -79,7 +87,8 @@ impl Model {
     }
 
     /// `cuMemPoolGetAttribute`. A pool reserves only what is in use.
-    pub fn pool_attribute(&self, pool: Pool, attribute: u32) -> Result<u64> {
+    pub fn pool_attribute(&mut self, thread: ThreadId, pool: Pool, attribute: u32) -> Result<u64> {
+        self.refuse_unsafe_call(thread)?;
         let state = self.pool(pool)?;
         match attribute {
             1..=4 => Ok(state.settings[attribute as usize - 1]),
@@ -90,7 +99,15 @@ impl Model {
     }
 
     /// `cuMemPoolSetAttribute`. Docs: a high-water mark can only be reset.
-    pub fn pool_set_attribute(&mut self, pool: Pool, attribute: u32, value: u64) -> Result<()> {
+    pub fn pool_set_attribute(
+        &mut self,
+        thread: ThreadId,
+        pool: Pool,
+        attribute: u32,
+        value: Result<u64>,
+    ) -> Result<()> {
+        self.refuse_unsafe_call(thread)?;
+        let value = value?;
         self.pool(pool)?;
         let state = &mut self.pools[pool];
         match attribute {
@@ -102,7 +119,8 @@ impl Model {
     }
 
     /// `cuMemPoolTrimTo`. There is never anything to give back.
-    pub fn pool_trim(&self, pool: Pool) -> Result<()> {
+    pub fn pool_trim(&mut self, thread: ThreadId, pool: Pool) -> Result<()> {
+        self.refuse_unsafe_call(thread)?;
         self.pool(pool).map(drop)
     }
 

@@ -1,17 +1,15 @@
 //! The one path of all queued work, and the one path of all host waits.
 //!
-//! Work finishes as it is queued, unless it is held behind a host function.
-
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
-use std::sync::Arc;
+//! This decides what work is ordered after. [`pending`](crate::pending) follows it from there.
 
 use super::checking::Launched;
 use super::event::Record;
-use super::handle::Map;
 use super::stream::{StreamIndex, StreamKind};
+use super::task::Rows;
 use super::transfer::{Fill, Transfer};
-use super::{Allocation, Context, Event, GraphExec, Model, Result, Status, ThreadId, require};
+use super::{
+    Allocation, Context, Event, GraphExec, HostFunction, Model, Result, Status, ThreadId, require,
+};
 
 /// One piece of queued work. Later work has a greater number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,26 +20,10 @@ impl OpId {
     pub(super) const NONE: Self = Self(0);
 }
 
-/// A function to run in stream order. A graph may run it many times.
-#[derive(Clone)]
-pub struct HostFunction(Arc<dyn Fn() + Send + Sync>);
-
-impl HostFunction {
-    /// Wraps a closure.
-    pub fn new(function: impl Fn() + Send + Sync + 'static) -> Self {
-        Self(Arc::new(function))
-    }
-
-    /// Runs it. Hold no lock on the model meanwhile.
-    pub fn run(&self) {
-        (self.0)();
-    }
-}
-
 /// What the caller must wait for before its call returns.
 #[must_use = "the call is not over until the wait is"]
 #[derive(Debug, PartialEq, Eq)]
-pub struct Wait(Vec<OpId>);
+pub struct Wait(pub(crate) Vec<OpId>);
 
 impl Wait {
     /// Nothing to wait for.
@@ -61,9 +43,13 @@ pub(crate) enum Work {
     Record(Event),
     Fill(Fill),
     /// With the source's bytes, if they were pageable and had to be taken early.
-    Copy(Transfer, Option<Arc<[u8]>>),
+    Copy(Transfer, Option<Rows>),
+    /// Takes those bytes. It is on no stream.
+    Stage(Transfer, Rows),
     Launch(Launched),
     Host(HostFunction),
+    /// A user object's. It is on no stream.
+    Destructor(HostFunction),
     /// A stream-ordered allocation.
     Allocate(Allocation),
     Free(u64),
@@ -94,27 +80,15 @@ pub(crate) enum After {
     Event(Event),
     /// A graph's latest launch.
     Launch(GraphExec),
+    /// Work of the model's own, of which the checker knows nothing.
+    Op(OpId),
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
-    last: u64,
-    /// All unfinished work.
-    pending: Map<OpId, Pending>,
-
-    /// Host functions that may start.
-    startable: VecDeque<(OpId, Context, HostFunction)>,
-    /// Host functions that have been handed over.
-    running: Vec<(OpId, Context)>,
+    pub last: u64,
     /// Saves an allocation on each call.
     scratch: Vec<After>,
-}
-
-struct Pending {
-    work: Work,
-    context: Context,
-    blockers: usize,
-    followers: Vec<OpId>,
 }
 
 impl Model {
@@ -161,7 +135,7 @@ impl Model {
     /// Measured: a wait is work only for another context's event that has yet to happen.
     fn waiting_is_work(&self, stream: StreamIndex, event: Event) -> bool {
         self.events[event].context != self.streams[stream].context
-            && !self.is_finished(self.latest_record(event))
+            && self.is_deferred(self.latest_record(event))
     }
 
     /// Measured: the legacy stream and the blocking streams of its context wait for each other.
@@ -210,35 +184,28 @@ impl Model {
 
     /// Puts work after its stream and `after`. All work passes through here, the model's own too.
     pub(super) fn schedule(&mut self, stream: StreamIndex, work: Work, after: &[After]) -> OpId {
-        self.queue.last += 1;
-        let op = OpId(self.queue.last);
+        let op = self.next_op();
         let blockers = self.unfinished(after.iter().copied().chain([After::Stream(stream)]));
         let checked = self.check_work(op, stream, &work, after);
         match work {
             Work::Record(event) => self.note_record(event, op, stream),
             _ => self.advance(stream, op),
         }
-        if blockers.is_empty() && !matches!(work, Work::Host(_)) {
-            self.perform(op, &work);
-            self.watch_pinned(&work, checked);
-            return op;
-        }
-        for blocker in &blockers {
-            if let Some(held) = self.queue.pending.get_mut(blocker) {
-                held.followers.push(op);
-            }
-        }
-        let held = Pending {
-            work,
-            context: self.streams[stream].context,
-            blockers: blockers.len(),
-            followers: Vec::new(),
-        };
-        self.queue.pending.insert(op, held);
-        if blockers.is_empty() {
-            self.start(op);
-        }
+        self.watch_pinned(op, &work, checked);
+        self.submit(op, work, self.streams[stream].context, &blockers);
         op
+    }
+
+    /// Puts work of the model's own after `blockers`, on no stream.
+    pub(super) fn schedule_aside(&mut self, work: Work, blockers: &[OpId]) -> OpId {
+        let op = self.next_op();
+        self.submit(op, work, Context::NULL, blockers);
+        op
+    }
+
+    fn next_op(&mut self) -> OpId {
+        self.queue.last += 1;
+        OpId(self.queue.last)
     }
 
     fn advance(&mut self, stream: StreamIndex, op: OpId) {
@@ -259,88 +226,12 @@ impl Model {
             After::Stream(stream) => self.streams[stream].tail,
             After::Event(event) => self.latest_record(event),
             After::Launch(executable) => self.executables[executable].latest_launch,
+            After::Op(op) => op,
         };
         after
             .map(latest)
             .filter(|op| !self.is_finished(*op))
             .collect()
-    }
-
-    pub(super) fn latest_op(&self) -> OpId {
-        OpId(self.queue.last)
-    }
-
-    pub(super) fn is_idle(&self) -> bool {
-        self.queue.pending.is_empty()
-    }
-
-    pub(super) fn is_finished(&self, op: OpId) -> bool {
-        !self.queue.pending.contains_key(&op)
-    }
-
-    fn perform(&mut self, op: OpId, work: &Work) {
-        match work {
-            Work::Fill(fill) => self.perform_fill(fill),
-            Work::Copy(transfer, staged) => self.perform_copy(transfer, staged.as_deref()),
-            Work::Free(address) => self.perform_free(op, *address),
-            Work::Launch(_) => self.kernels_launched += 1,
-            Work::Marker | Work::Record(_) | Work::Host(_) | Work::Allocate(_) => {}
-        }
-    }
-
-    /// Hands over held work if it is a host function, and says whether it was.
-    fn start(&mut self, op: OpId) -> bool {
-        let held = self.queue.pending.get_mut(&op).expect("the work is held");
-        match std::mem::replace(&mut held.work, Work::Marker) {
-            Work::Host(function) => {
-                self.queue.startable.push_back((op, held.context, function));
-                self.check_host_function_start(op);
-                true
-            }
-            other => {
-                held.work = other;
-                false
-            }
-        }
-    }
-
-    /// A host function that may start now. Run it, then call
-    /// [`finish_host_function`](Self::finish_host_function).
-    pub fn next_host_function(&mut self) -> Option<(OpId, HostFunction)> {
-        // Measured: a context runs one host function at a time, whatever their streams.
-        let Queue {
-            startable, running, ..
-        } = &mut self.queue;
-        let is_free = |context| running.iter().all(|(_, busy)| *busy != context);
-        let first = startable
-            .iter()
-            .position(|(_, context, _)| is_free(*context))?;
-        let (op, context, function) = startable.remove(first)?;
-        running.push((op, context));
-        Some((op, function))
-    }
-
-    /// Finishes a host function, and all the work that only it was holding, oldest first.
-    pub fn finish_host_function(&mut self, op: OpId) {
-        self.queue.running.retain(|(running, _)| *running != op);
-        let mut free = BinaryHeap::from([Reverse(op)]);
-        while let Some(Reverse(op)) = free.pop() {
-            let Some(done) = self.queue.pending.remove(&op) else {
-                continue;
-            };
-            self.perform(op, &done.work);
-            for follower in done.followers {
-                let held = self
-                    .queue
-                    .pending
-                    .get_mut(&follower)
-                    .expect("a follower is held");
-                held.blockers -= 1;
-                if held.blockers == 0 && !self.start(follower) {
-                    free.push(Reverse(follower));
-                }
-            }
-        }
     }
 
     /// Orders the host after `awaited`. Every wait and successful query passes through here.
@@ -358,7 +249,7 @@ impl Model {
                     Record::Queued(op, stream) => (stream, op),
                     _ => continue,
                 },
-                After::Launch(_) => continue,
+                After::Launch(_) | After::Op(_) => continue,
             };
             self.streams.settle_free(stream, until);
         }
@@ -386,15 +277,5 @@ impl Model {
 
     pub(super) fn wait_for_context(&mut self, context: Context) -> Wait {
         self.host_wait(&self.all_work_of(context))
-    }
-
-    /// A wait for all the work that is held now. It is no host wait, and orders nothing.
-    pub fn unfinished_work(&self) -> Wait {
-        Wait(self.queue.pending.keys().copied().collect())
-    }
-
-    /// Whether all that `wait` is for has finished.
-    pub fn is_over(&self, wait: &Wait) -> bool {
-        wait.0.iter().all(|op| self.is_finished(*op))
     }
 }

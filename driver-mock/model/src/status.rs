@@ -1,7 +1,8 @@
 //! The driver's status codes and their names.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fmt;
+use std::sync::LazyLock;
 
 /// A `CUresult`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +68,18 @@ impl Status {
     pub fn c_name(self) -> Option<&'static CStr> {
         let (_, name) = NAMES.iter().find(|(status, _)| *status == self)?;
         CStr::from_bytes_with_nul(name.as_bytes()).ok()
+    }
+
+    /// For `cuGetErrorString`: the name as plain words.
+    pub fn c_text(self) -> Option<&'static CStr> {
+        static TEXTS: LazyLock<Vec<Option<CString>>> = LazyLock::new(|| {
+            let words = |name: &str| CString::new(name.to_lowercase().replace('_', " ")).ok();
+            let codes = 0..=Status::UNKNOWN.0;
+            codes
+                .map(|code| words(Status(code).short_name()?))
+                .collect()
+        });
+        TEXTS.get(self.0 as usize)?.as_deref()
     }
 
     /// The name, such as `CUDA_ERROR_INVALID_VALUE`, or none for a code that CUDA does not have.

@@ -1,8 +1,10 @@
 //! Streams: their handles, and the state behind each.
 
 use super::capture::Branch;
-use super::queue::{After, HostFunction, OpId, Wait, Work};
-use super::{Context, InCapture, Model, Result, Status, Stream, ThreadId, require};
+use super::queue::{After, OpId, Wait, Work};
+use super::{
+    Context, Device, HostFunction, InCapture, Model, Result, Status, Stream, ThreadId, require,
+};
 use crate::check::ObjectKind;
 
 impl Stream {
@@ -12,6 +14,15 @@ impl Stream {
     pub const PER_THREAD: Self = Self(2);
     /// The flag of a stream that is not ordered with the legacy stream.
     pub const NON_BLOCKING: u32 = 1;
+
+    /// What this handle means to a call's `_ptsz` or `_ptds` form.
+    pub fn in_per_thread_form(self) -> Self {
+        if self == Self::NULL {
+            Self::PER_THREAD
+        } else {
+            self
+        }
+    }
 }
 
 /// An in-order queue of work: a created stream, a default stream, or one of the model's own.
@@ -239,14 +250,10 @@ impl Model {
         stream
     }
 
-    /// The context of a stream, whatever it is capturing.
-    pub fn stream_context_unchecked(
-        &mut self,
-        thread: ThreadId,
-        stream: Stream,
-    ) -> Result<Context> {
+    /// `cuStreamGetDevice`, which answers whatever the stream is capturing.
+    pub fn stream_device(&mut self, thread: ThreadId, stream: Stream) -> Result<Device> {
         let stream = self.find_stream(thread, stream)?;
-        Ok(self.streams[stream].context)
+        Ok(self.contexts[self.streams[stream].context].device)
     }
 
     /// `cuStreamGetFlags`.
@@ -315,5 +322,18 @@ impl Model {
         let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
         self.enqueue(thread, stream, Work::Host(function), None)
             .map(drop)
+    }
+
+    /// `cuStreamAddCallback`. Measured: unlike a host function, a callback cannot be captured.
+    pub fn stream_add_callback(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        callback: Option<HostFunction>,
+        flags: u32,
+    ) -> Result<()> {
+        require(flags == 0, Status::INVALID_VALUE)?;
+        self.resolve_stream(thread, stream, InCapture::Refused)?;
+        self.launch_host_function(thread, stream, callback.ok_or(Status::INVALID_VALUE)?)
     }
 }

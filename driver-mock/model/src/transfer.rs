@@ -1,13 +1,15 @@
-//! Copies and fills, which move real bytes.
+//! Copies and fills: what they may reach, and what they wait for.
 
 use std::sync::Arc;
 
-use super::bytes::{Pattern, paint};
 use super::memory::DEVICE_ADDRESSES;
 use super::queue::{After, Wait, Work};
+use super::sparse::{HeapPages, SparseBuffer};
 use super::stream::{StreamIndex, StreamKind};
+use super::task::{Rows, TaskKind};
 use super::{
-    Allocation, Device, InCapture, MemoryKind, Model, Result, Status, Stream, ThreadId, require,
+    Allocation, Context, Device, InCapture, MemoryKind, Model, Pattern, Result, Status, Stream,
+    ThreadId, require,
 };
 
 /// One end of a copy.
@@ -182,15 +184,6 @@ impl Blocking {
     }
 }
 
-/// Long runs of bytes move in pieces of this size.
-const PIECE: u64 = 1 << 16;
-
-fn pieces(size: u64) -> impl Iterator<Item = (u64, usize)> {
-    (0..size)
-        .step_by(PIECE as usize)
-        .map(move |start| (start, PIECE.min(size - start) as usize))
-}
-
 impl Model {
     /// The allocation that holds the rows, or none if they are pageable. Measured: they must end
     /// inside the allocation that they start in, which may be of any context.
@@ -314,8 +307,10 @@ impl Model {
 
         let blocking = Blocking::of(&copy, from, to, synchronous);
         // Docs: pageable bytes are taken before the call returns.
-        let deferred = blocking == Blocking::Never && !self.is_idle() && !captured;
-        let staged = (from.is_none() && deferred).then(|| self.stage(&copy));
+        let deferred = blocking == Blocking::Never && self.has_deferred_work() && !captured;
+        let (staged, staging) = (from.is_none() && deferred)
+            .then(|| self.stage(copy))
+            .unzip();
         if !synchronous && on_device(to) && from.is_some_and(MemoryKind::is_pinned) {
             self.check_early_read(stream, &copy);
         }
@@ -339,7 +334,7 @@ impl Model {
         }
         let waits_first = blocking == Blocking::ForEarlierWork && !captured;
         let earlier = waits_first.then(|| self.wait_before_reading(stream, source));
-        let queued = self.enqueue(thread, stream, Work::Copy(copy, staged), None)?;
+        let queued = self.enqueue(thread, stream, Work::Copy(copy, staged), staging)?;
         if queued.is_some() {
             self.charge_to_source_context(thread, stream, [source, target]);
         }
@@ -423,77 +418,89 @@ impl Model {
         self.queue_copy(thread, copy, stream, false)
     }
 
-    fn stage(&self, copy: &Transfer) -> Arc<[u8]> {
-        let mut bytes = vec![0; (copy.width * copy.height) as usize];
-        for (row, into) in (0..).zip(bytes.chunks_mut(copy.width as usize)) {
-            self.host
-                .read(copy.from.address + row * copy.from.pitch, into);
-        }
-        bytes.into()
+    /// The checks that `cuMemcpyPeer` starts with. Measured: the contexts may be null, and it
+    /// cannot be captured.
+    pub fn check_peer_copy(
+        &mut self,
+        thread: ThreadId,
+        contexts: [Context; 2],
+        stream: Stream,
+    ) -> Result<()> {
+        self.resolve_stream(thread, stream, InCapture::Refused)?;
+        let mut named = contexts.into_iter().filter(|it| *it != Context::NULL);
+        named.try_for_each(|context| self.live(context).map(drop))
     }
 
-    /// Whether work that was held up, or launched from a graph, may still touch `place`.
-    fn still_exists(&self, place: Place) -> bool {
-        let pageable = !place.on_device && self.memory.is_reachable_on_host(place.address);
-        pageable || self.memory.block(place.address).is_some()
-    }
-
-    pub(super) fn perform_copy(&mut self, copy: &Transfer, staged: Option<&[u8]>) {
-        if !self.still_exists(copy.to) || !self.still_exists(copy.from) {
-            return;
-        }
-        let mut buffer = vec![0; copy.width.min(PIECE) as usize];
-        for row in 0..copy.height {
-            for (start, len) in pieces(copy.width) {
-                let bytes = match staged {
-                    Some(staged) => &staged[(row * copy.width + start) as usize..][..len],
-                    None => {
-                        self.peek(
-                            copy.from.address + row * copy.from.pitch + start,
-                            &mut buffer[..len],
-                        );
-                        &buffer[..len]
-                    }
-                };
-                let address = copy.to.address + row * copy.to.pitch + start;
-                match self
-                    .memory
-                    .block_mut(address)
-                    .and_then(|b| Some((b.allocation.base, b.bytes.as_mut()?)))
-                {
-                    Some((base, device_bytes)) => device_bytes.write(address - base, bytes),
-                    None => self.host.write(address, bytes),
-                }
-            }
-        }
-    }
-
-    pub(super) fn perform_fill(&mut self, fill: &Fill) {
-        let Some(block) = self.memory.block_mut(fill.to.address) else {
-            return;
+    /// Has the caller take a copy's source now. Gives where it will be, and what to wait for.
+    fn stage(&mut self, copy: Transfer) -> (Rows, After) {
+        let staged = Rows {
+            bytes: Arc::new(SparseBuffer::new(0, copy.width * copy.height, HeapPages)),
+            address: 0,
+            pitch: copy.width,
         };
-        for address in (0..fill.height).map(|row| fill.to.address + row * fill.to.pitch) {
-            if let Some(bytes) = &mut block.bytes {
-                bytes.fill(address - block.allocation.base, fill.width, fill.pattern);
-                continue;
-            }
-            let mut piece = vec![0; fill.width.min(PIECE) as usize];
-            paint(&mut piece, address, fill.pattern);
-            for (start, len) in pieces(fill.width) {
-                self.host.write(address + start, &piece[..len]);
-            }
-        }
+        let op = self.schedule_aside(Work::Stage(copy, staged.clone()), &[]);
+        (staged, After::Op(op))
     }
 
-    /// Reads memory of any kind as it is now. The bytes must lie in one allocation, or on the host.
-    pub(super) fn peek(&self, address: u64, into: &mut [u8]) {
-        match self
-            .memory
-            .block(address)
-            .and_then(|b| Some((b.allocation.base, b.bytes.as_ref()?)))
-        {
-            Some((base, bytes)) => bytes.read(address - base, into),
-            None => self.host.read(address, into),
-        }
+    /// The bytes at `place`. Work that was held up, or launched from a graph, may find none.
+    fn rows_at(&self, place: Place, size: (u64, u64)) -> Option<Rows> {
+        let Place { address, pitch, .. } = place;
+        let bytes = match self.memory.block(address) {
+            Some(block) => {
+                let Allocation {
+                    base, size: room, ..
+                } = block.allocation;
+                // The address may have passed to a smaller allocation.
+                (place.end(size).ok()? <= base + room).then(|| Arc::clone(&block.bytes))?
+            }
+            None if place.on_device || !self.memory.is_reachable_on_host(address) => return None,
+            None => self.backing.pageable(),
+        };
+        Some(Rows {
+            bytes,
+            address,
+            pitch,
+        })
+    }
+
+    pub(super) fn fill_task(&self, fill: &Fill) -> Option<TaskKind> {
+        let Fill {
+            width,
+            height,
+            pattern,
+            ..
+        } = *fill;
+        let to = self.rows_at(fill.to, (width, height))?;
+        Some(TaskKind::Fill {
+            to,
+            pattern,
+            width,
+            height,
+        })
+    }
+
+    pub(super) fn copy_task(&self, copy: &Transfer, staged: Option<&Rows>) -> Option<TaskKind> {
+        let Transfer { width, height, .. } = *copy;
+        let to = self.rows_at(copy.to, (width, height))?;
+        let from = staged
+            .cloned()
+            .or_else(|| self.rows_at(copy.from, (width, height)))?;
+        Some(TaskKind::Copy {
+            to,
+            from,
+            width,
+            height,
+        })
+    }
+
+    pub(super) fn staging_task(&self, copy: &Transfer, staged: &Rows) -> Option<TaskKind> {
+        let Transfer { width, height, .. } = *copy;
+        let (to, from) = (staged.clone(), self.rows_at(copy.from, (width, height))?);
+        Some(TaskKind::Copy {
+            to,
+            from,
+            width,
+            height,
+        })
     }
 }

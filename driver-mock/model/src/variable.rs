@@ -1,29 +1,20 @@
 //! A module's global variables. Each context has its own copy, which starts as zeros.
 
-use super::{Allocation, MemoryKind, Model, Module, Result, Status, ThreadId};
+use super::{Allocation, MemoryKind, Model, Module, Result, Status, ThreadId, require};
 
 pub(super) struct Variable {
     name: String,
     memory: Allocation,
 }
 
-/// The size of a variable, from a line such as `.visible .const .align 4 .b8 table[64];`.
-fn declared_size(ptx: &str, name: &str) -> Result<u64> {
-    let is_named = |line: &&str| {
-        let declaration = line.split(['=', ';', '[']).next().unwrap_or_default();
-        let mut words = declaration.split_whitespace();
-        words.next_back() == Some(name) && words.any(|word| matches!(word, ".global" | ".const"))
-    };
-    let line = ptx.lines().find(is_named).ok_or(Status::NOT_FOUND)?;
-    let bits = |word: &str| word.strip_prefix('.')?.get(1..)?.parse::<u64>().ok();
-    let lengths = line.split('[').skip(1);
-    let mut lengths = lengths.map(|rest| rest.split(']').next()?.trim().parse::<u64>().ok());
-    let element = line.split_whitespace().find_map(bits).map(|bits| bits / 8);
-    let size = element.and_then(|it| lengths.try_fold(it, |size, n| size.checked_mul(n?)));
+fn declared_size(ptx: &ptx::Module, name: &str) -> Result<u64> {
+    let declared = ptx.variables.get(name).ok_or(Status::NOT_FOUND)?;
     // First values are not modelled, and zeros in their place would be wrong.
-    let size = size.filter(|size| *size > 0 && !line.contains('=') && !line.contains(".v2"));
-    size.filter(|_| !line.contains(".v4"))
-        .ok_or(Status::NOT_SUPPORTED)
+    require(
+        declared.size > 0 && !declared.has_initializer,
+        Status::NOT_SUPPORTED,
+    )?;
+    Ok(declared.size)
 }
 
 impl Model {
@@ -45,7 +36,10 @@ impl Model {
         }
         let size = match size {
             Some(size) => size.max(1),
-            None => declared_size(state.ptx.as_ref().ok_or(Status::NOT_SUPPORTED)?, name)?,
+            None => declared_size(
+                state.ptx.as_ref().ok_or(Status::NOT_SUPPORTED)?.parsed(),
+                name,
+            )?,
         };
         let device = self.contexts[context].device;
         let base = self.allocate_on(device, context, MemoryKind::Device, size)?;
@@ -82,11 +76,11 @@ mod tests {
     fn sizes_come_from_declarations() {
         let ptx = ".global .u32 word;\n.visible .const .align 4 .f64 grid[2][3];\n\
             .global .u32 set = 1;\n.global .v2 .u32 pair;\nld.global.u32 %r1, [other];";
-        let size = |name| declared_size(ptx, name);
+        let size = |name| declared_size(&ptx::Module::parse(ptx), name);
         assert_eq!(size("word"), Ok(4));
         assert_eq!(size("grid"), Ok(48));
         assert_eq!(size("set"), Err(Status::NOT_SUPPORTED));
-        assert_eq!(size("pair"), Err(Status::NOT_SUPPORTED));
+        assert_eq!(size("pair"), Ok(8));
         assert_eq!(size("other"), Err(Status::NOT_FOUND));
     }
 }

@@ -10,6 +10,9 @@ pub mod faults;
 pub mod native;
 pub mod records;
 
+pub use model::Api;
+use model::runtime::{Release, Setup};
+
 /// Names the number of devices that a process sees; one if unset.
 pub const DEVICES_VARIABLE: &str = "CTXCHECK_MOCK_DEVICES";
 
@@ -21,26 +24,6 @@ pub const MAX_DEVICES: usize = 64;
 
 /// Every symbol of NVIDIA's that the libraries export.
 pub static SYMBOLS: &[Symbol] = include!(concat!(env!("OUT_DIR"), "/symbols.rs"));
-
-/// Which of NVIDIA's interfaces a symbol belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Api {
-    /// libcuda.
-    Driver,
-    /// libcudart.
-    Runtime,
-    /// libnvidia-ml.
-    Nvml,
-}
-
-/// What the runtime sets up before it runs a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Needs {
-    Nothing,
-    Init,
-    Context,
-}
 
 /// An exported function.
 #[derive(Debug)]
@@ -55,12 +38,18 @@ pub struct Symbol {
     call: &'static str,
     since: u32,
     per_thread: bool,
-    needs: Needs,
+    /// Of the runtime's releases that export it in this form, the newest.
+    release: Option<Release>,
 }
 
 impl Symbol {
     /// The name by which source code calls it, such as `cuMemcpyHtoD`.
     pub fn call(&self) -> &'static str {
         self.call
+    }
+
+    fn setup(&self) -> Setup {
+        let release = self.release.filter(|_| self.modelled);
+        release.map_or(Setup::Nothing, |release| Setup::of(self.call, release))
     }
 }

@@ -10,9 +10,10 @@ use std::path::Path;
 
 use model::KernelCounts;
 use model::check::Violation;
+use model::runtime::Setup;
 use serde::{Deserialize, Serialize};
 
-use crate::{Api, Needs, SYMBOLS, Symbol};
+use crate::{Api, SYMBOLS, Symbol};
 
 /// Names the folder, made ready by [`prepare`]. If unset, nothing is recorded.
 pub const VARIABLE: &str = "CTXCHECK_MOCK_RECORDS";
@@ -173,7 +174,7 @@ impl Records {
     pub fn used_a_context(&self) -> bool {
         let makers = ["cuDevicePrimaryCtxRetain", "cuCtxCreate", "cudaSetDevice"];
         let mut symbols = self.usage.iter().map(|usage| usage.symbol);
-        symbols.any(|symbol| symbol.needs == Needs::Context || makers.contains(&symbol.call()))
+        symbols.any(|symbol| symbol.setup() == Setup::Context || makers.contains(&symbol.call()))
     }
 }
 

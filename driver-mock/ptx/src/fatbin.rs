@@ -86,7 +86,7 @@ pub fn text(image: &[u8]) -> Option<String> {
                 .to_owned(),
         );
     }
-    Some(texts.join("\n")).filter(|text| text.contains(".version"))
+    Some(texts.join("\n"))
 }
 
 impl Entry<'_> {

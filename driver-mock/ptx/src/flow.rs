@@ -144,9 +144,11 @@ impl<'a> Flow<'a> {
             _ => None,
         };
         match (position, place) {
-            (Some(position), Some((offset, size @ ..=8))) if targets.len() == lanes(opcode) => {
-                for (lane, target) in targets.into_iter().enumerate() {
-                    let word = offset.saturating_add(lane * size) / 8;
+            (Some(position), Some((offset, size @ ..=8)))
+                if targets.len() == components(opcode) =>
+            {
+                for (component, target) in targets.into_iter().enumerate() {
+                    let word = offset.saturating_add(component * size) / 8;
                     self.feed([Node::Word(function, position, word)], target);
                 }
             }
@@ -232,7 +234,7 @@ fn nodes<'a: 'b, 'b>(
 }
 
 /// How many values a load gives: 2 for `.v2`.
-fn lanes(opcode: &str) -> usize {
+fn components(opcode: &str) -> usize {
     opcode
         .split('.')
         .find_map(|part| part.strip_prefix('v')?.parse().ok())

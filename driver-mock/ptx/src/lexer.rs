@@ -7,29 +7,29 @@ pub(super) enum Token<'a> {
     Symbol(u8),
 }
 
-pub(super) fn tokens(text: &str) -> Vec<Token<'_>> {
-    let mut tokens = Vec::new();
-    let mut rest = text;
-    while let Some(first) = rest.chars().next() {
-        let word = &rest[..word_length(rest.as_bytes())];
-        // These two are the only statements that end with their line instead of a semicolon.
-        rest = if rest.starts_with("//") || matches!(word, ".loc" | ".file") {
-            after(rest, "\n")
-        } else if let Some(comment) = rest.strip_prefix("/*") {
-            after(comment, "*/")
-        } else if let Some(string) = rest.strip_prefix('"') {
-            after(string, "\"")
-        } else if !word.is_empty() {
-            tokens.push(Token::Word(word));
-            &rest[word.len()..]
-        } else {
-            if first.is_ascii_punctuation() {
-                tokens.push(Token::Symbol(first as u8));
+pub(super) fn tokens(mut rest: &str) -> impl Iterator<Item = Token<'_>> {
+    std::iter::from_fn(move || {
+        loop {
+            let first = rest.chars().next()?;
+            let word = &rest[..word_length(rest.as_bytes())];
+            // These two are the only statements that end with their line instead of a semicolon.
+            if rest.starts_with("//") || matches!(word, ".loc" | ".file") {
+                rest = after(rest, "\n");
+            } else if let Some(comment) = rest.strip_prefix("/*") {
+                rest = after(comment, "*/");
+            } else if let Some(string) = rest.strip_prefix('"') {
+                rest = after(string, "\"");
+            } else if !word.is_empty() {
+                rest = &rest[word.len()..];
+                return Some(Token::Word(word));
+            } else {
+                rest = &rest[first.len_utf8()..];
+                if first.is_ascii_punctuation() {
+                    return Some(Token::Symbol(first as u8));
+                }
             }
-            &rest[first.len_utf8()..]
-        };
-    }
-    tokens
+        }
+    })
 }
 
 fn after<'a>(text: &'a str, end: &str) -> &'a str {

@@ -1,11 +1,17 @@
-//! Works out from PTX which of a kernel's pointer parameters it may read and may write.
+//! Finds the PTX in an image, parses it, and works out which of a kernel's pointer parameters it
+//! may read and may write. It knows nothing of the model.
+
+#![forbid(unsafe_code)]
 
 pub mod fatbin;
 mod flow;
+pub mod image;
 mod lexer;
 mod syntax;
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use flow::{Flow, Node};
 
@@ -34,11 +40,56 @@ pub struct Pointer {
     pub may_write: bool,
 }
 
-/// The kernels of a module. Any text is accepted: what is not PTX holds no kernels.
-pub fn kernels(text: &str) -> Vec<Kernel> {
-    let tokens = lexer::tokens(text);
-    let functions = syntax::functions(&tokens);
-    let flow = Flow::of(&functions);
+/// A `.global` or `.const` variable of a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Variable {
+    /// Its size in bytes, or 0 if the declaration does not say.
+    pub size: u64,
+    /// Whether it starts with values of its own.
+    pub has_initializer: bool,
+}
+
+/// What one PTX text holds, by name.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Module {
+    /// Every `.entry`, and what is known of it if it could be read.
+    pub kernels: HashMap<String, Option<Arc<Kernel>>>,
+    /// The variables outside any function.
+    pub variables: HashMap<String, Variable>,
+}
+
+impl Module {
+    /// Any text is accepted: what is not PTX holds nothing.
+    pub fn parse(text: &str) -> Self {
+        let tokens: Vec<_> = lexer::tokens(text).collect();
+        let items = syntax::items(&tokens);
+        let named = items.entries.iter().map(|&name| (name.to_owned(), None));
+        let read = kernels(&items.functions).into_iter();
+        let read = read.map(|kernel| (kernel.name.clone(), Some(Arc::new(kernel))));
+        let variables = items
+            .variables
+            .iter()
+            .map(|&(ref declared, has_initializer)| {
+                let size = declared.size as u64;
+                (
+                    declared.name.to_owned(),
+                    Variable {
+                        size,
+                        has_initializer,
+                    },
+                )
+            });
+        Self {
+            kernels: named.chain(read).collect(),
+            variables: variables.collect(),
+        }
+    }
+}
+
+fn kernels(functions: &[syntax::Function<'_>]) -> Vec<Kernel> {
+    let flow = Flow::of(functions);
     let (read, written) = (flow.reaching(Node::Read), flow.reaching(Node::Write));
     let (mut kernels, mut room) = (Vec::new(), MAX_MODULE_PARAMETER_BYTES);
     for (index, function) in functions.iter().enumerate() {

@@ -1,9 +1,18 @@
-//! Groups tokens into functions and instructions. Whatever it does not understand it skips.
+//! Groups tokens into variables, functions and instructions. Whatever it does not understand it skips.
 
 use super::lexer::{Token, number, width};
 
 /// The driver takes no more parameter bytes than this.
 const MAX_PARAMETER_BYTES: usize = 32_764;
+
+#[derive(Default)]
+pub(super) struct Items<'a> {
+    pub functions: Vec<Function<'a>>,
+    /// The name of every `.entry`, even one that could not be read.
+    pub entries: Vec<&'a str>,
+    /// The `.global` and `.const` variables, and whether each has an initializer.
+    pub variables: Vec<(Variable<'a>, bool)>,
+}
 
 pub(super) struct Function<'a> {
     pub name: &'a str,
@@ -16,6 +25,7 @@ pub(super) struct Function<'a> {
 
 pub(super) struct Variable<'a> {
     pub name: &'a str,
+    /// 0 for an array whose length is left out.
     pub size: usize,
     pub align: usize,
 }
@@ -65,15 +75,33 @@ impl<'a> Operand<'a> {
     }
 }
 
-pub(super) fn functions<'a>(mut tokens: &'a [Token<'a>]) -> Vec<Function<'a>> {
-    let mut functions = Vec::new();
+pub(super) fn items<'a>(mut tokens: &'a [Token<'a>]) -> Items<'a> {
+    let mut items = Items::default();
     while let [first, rest @ ..] = tokens {
         tokens = rest;
-        if let Token::Word(keyword @ (".entry" | ".func")) = *first {
-            functions.extend(function(&mut tokens, keyword == ".entry"));
+        match *first {
+            Token::Word(".entry") => {
+                items.entries.extend(words(&rest[..rest.len().min(1)]));
+                items.functions.extend(function(&mut tokens, true));
+            }
+            Token::Word(".func") => items.functions.extend(function(&mut tokens, false)),
+            Token::Word(".global" | ".const") => {
+                let end = rest.iter().position(|it| *it == Token::Symbol(b';'));
+                let statement;
+                (statement, tokens) = rest.split_at(end.unwrap_or(rest.len()));
+                let mut element = None;
+                for declarator in commas(statement) {
+                    let mut sides = declarator.split(|it| *it == Token::Symbol(b'='));
+                    let declared = sides.next().and_then(|it| variable(it, &mut element));
+                    items
+                        .variables
+                        .extend(declared.map(|it| (it, sides.next().is_some())));
+                }
+            }
+            _ => {}
         }
     }
-    functions
+    items
 }
 
 fn function<'a>(tokens: &mut &'a [Token<'a>], is_kernel: bool) -> Option<Function<'a>> {
@@ -81,12 +109,12 @@ fn function<'a>(tokens: &mut &'a [Token<'a>], is_kernel: bool) -> Option<Functio
         *tokens = rest;
         group(tokens, b'(', b')');
     }
-    let results = variables(group(tokens, b'(', b')'))?;
+    let results = parameters(group(tokens, b'(', b')'))?;
     let [Token::Word(name), rest @ ..] = *tokens else {
         return None;
     };
     *tokens = rest;
-    let parameters = variables(group(tokens, b'(', b')'))?;
+    let parameters = parameters(group(tokens, b'(', b')'))?;
     // Tuning directives stand between the parameters and the body; `.pragma` has its own semicolon.
     loop {
         match *tokens {
@@ -119,21 +147,31 @@ fn group<'a>(tokens: &mut &'a [Token<'a>], open: u8, close: u8) -> Option<&'a [T
     Some(inside)
 }
 
-fn variables<'a>(list: Option<&'a [Token<'a>]>) -> Option<Vec<Variable<'a>>> {
-    let variables: Vec<_> = commas(list.unwrap_or_default())
-        .map(variable)
+fn parameters<'a>(list: Option<&'a [Token<'a>]>) -> Option<Vec<Variable<'a>>> {
+    let fits = |it: &Variable<'_>| it.size.max(it.align) <= MAX_PARAMETER_BYTES;
+    let parameters: Vec<_> = commas(list.unwrap_or_default())
+        .map(|tokens| variable(tokens, &mut None).filter(fits))
         .collect::<Option<_>>()?;
-    let bytes: usize = variables.iter().map(|variable| variable.size).sum();
-    (bytes <= MAX_PARAMETER_BYTES).then_some(variables)
+    let bytes: usize = parameters.iter().map(|parameter| parameter.size).sum();
+    (bytes <= MAX_PARAMETER_BYTES).then_some(parameters)
 }
 
-fn variable<'a>(tokens: &'a [Token<'a>]) -> Option<Variable<'a>> {
-    let (mut name, mut element, mut count, mut align) = (None, None, 1_usize, None);
+/// `element` is the size of its type, which the later variables of one statement share.
+fn variable<'a>(tokens: &'a [Token<'a>], element: &mut Option<usize>) -> Option<Variable<'a>> {
+    let no_length = [Token::Symbol(b'['), Token::Symbol(b']')];
+    let mut count = usize::from(!tokens.windows(2).any(|pair| pair == no_length));
+    let (mut name, mut align, mut components) = (None, None, 1);
     for word in words(tokens) {
         if word.starts_with('.') {
-            element = element.or(word.split('.').find_map(width));
+            for part in word.split('.') {
+                match part {
+                    "v2" => components = 2,
+                    "v4" => components = 4,
+                    _ => *element = element.or(width(part).map(|width| width * components)),
+                }
+            }
         } else if let Some(value) = number(word) {
-            match (name, element) {
+            match (name, *element) {
                 (Some(_), _) => count = count.checked_mul(value)?,
                 (None, None) => align = Some(value),
                 // After the type, `.align` is about what the parameter points to.
@@ -144,11 +182,10 @@ fn variable<'a>(tokens: &'a [Token<'a>]) -> Option<Variable<'a>> {
         }
     }
     let element = element.unwrap_or(1);
-    let (size, align) = (count.checked_mul(element)?, align.unwrap_or(element).max(1));
-    (size.max(align) <= MAX_PARAMETER_BYTES).then_some(Variable {
+    Some(Variable {
         name: name?,
-        size,
-        align,
+        size: count.checked_mul(element)?,
+        align: align.unwrap_or(element).max(1),
     })
 }
 

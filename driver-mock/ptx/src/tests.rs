@@ -2,6 +2,12 @@ use proptest::prelude::*;
 
 use super::*;
 
+/// The kernels that could be read, in the order of the text.
+fn kernels(text: &str) -> Vec<Kernel> {
+    let tokens: Vec<_> = lexer::tokens(text).collect();
+    super::kernels(&syntax::items(&tokens).functions)
+}
+
 /// What the module's last kernel may do through each pointer, as in "r0 w8".
 fn uses(text: &str) -> String {
     uses_of(&kernels(text).pop().expect("a kernel"))
@@ -131,6 +137,58 @@ fn absurd_parameters_give_no_kernel() {
         kernels(".entry k(.param .align 99999999999 .b8 p[8]) { ret; }"),
         []
     );
+}
+
+#[test]
+fn a_kernel_that_cannot_be_read_still_has_its_name() {
+    let module = Module::parse("// .entry no() {}\n.entry k(.param .b8 p[99999]) { ret; }");
+    assert_eq!(module.kernels, [("k".into(), None)].into());
+}
+
+#[test]
+fn variables_have_their_declared_sizes() {
+    let module = Module::parse(
+        ".global .u32 word;\n.visible .const .align 4 .f64 grid[2][3];
+        .global .u32 set = 1; .global .v2 .u32 pair; .extern .global .b8 open[];
+        .global .u16 one[2] = {1, 2},\n two; // .global .u32 comment;
+        .entry k(.param .u64 .ptr .global p) { ld.global.u32 %r1, [other]; }",
+    );
+    let found = module.variables.iter();
+    let mut found: Vec<_> = found
+        .map(|(name, it)| (&**name, it.size, it.has_initializer))
+        .collect();
+    found.sort_unstable();
+    assert_eq!(
+        found,
+        [
+            ("grid", 48, false),
+            ("one", 4, true),
+            ("open", 0, false),
+            ("pair", 8, false),
+            ("set", 4, true),
+            ("two", 2, false),
+            ("word", 4, false)
+        ]
+    );
+}
+
+#[test]
+fn an_image_is_ptx_or_a_binary() {
+    assert_eq!(
+        image::text(b"//\n.version 7.0"),
+        Ok(Some("//\n.version 7.0".into()))
+    );
+    assert_eq!(image::text(b"\x7fELF"), Ok(None));
+    assert_eq!(image::text(b"// .version"), Err(image::NotAnImage));
+}
+
+#[test]
+fn compressed_text_past_the_limit_is_not_expanded() {
+    for sample in [LZ4, ZSTD] {
+        let mut image = sample.to_vec();
+        image[16 + 56..][..8].copy_from_slice(&(1_u64 << 40).to_le_bytes());
+        assert_eq!(fatbin::text(&image), None);
+    }
 }
 
 #[test]

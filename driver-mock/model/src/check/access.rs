@@ -49,7 +49,7 @@ impl MemoryAccess {
     }
 
     /// From the start of the first row to the end of the last.
-    pub(super) fn span(&self) -> Range<u64> {
+    pub fn span(&self) -> Range<u64> {
         self.addresses.start..self.addresses.end + (self.rows - 1) * self.pitch
     }
 

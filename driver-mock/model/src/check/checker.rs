@@ -10,8 +10,7 @@ use super::order::{Clock, Epoch, Order, StreamClock};
 use super::shadow::Entry;
 use super::violation::{Access, Action, Name, Race, Violation};
 use super::watch::{Watch, Watches};
-use crate::HostMemory;
-use crate::Map;
+use crate::{Buffer, Map};
 
 /// One access can race with many. The surest and latest are reported.
 const MAX_RACES_OF_ONE_ACCESS: usize = 4;
@@ -77,9 +76,9 @@ impl Checker {
         self.saved.remove(&key);
     }
 
-    pub fn context_ended(&mut self, context: u64, host: &dyn HostMemory) {
+    pub fn context_ended(&mut self, context: u64) {
         // Its pinned memory is about to go, whichever streams are copying it.
-        self.end_watches(host, |_, _| true);
+        self.end_watches(|_, _| true);
         for handle in self.ledger.context_ended(context) {
             self.forget_saved(handle);
         }
@@ -180,18 +179,18 @@ impl Checker {
         );
     }
 
-    pub fn host_waits(&mut self, sources: impl Iterator<Item = Source>, host: &dyn HostMemory) {
+    pub fn host_waits(&mut self, sources: impl Iterator<Item = Source>) {
         let mut clock = Clock::default();
         self.learn_all(&mut clock, None, sources);
         self.order.host_learns(&clock);
-        self.end_watches(host, |order, watch| order.is_done(watch.copy.epoch));
+        self.end_watches(|order, watch| order.is_done(watch.copy.epoch));
     }
 
     /// Like a wait for the saved clock, which is used up, but made by no call.
-    pub fn host_learns(&mut self, key: u64, host: &dyn HostMemory) {
+    pub fn host_learns(&mut self, key: u64) {
         if let Some(saved) = self.saved.remove(&key) {
             self.order.host_learns(&saved.clock);
-            self.end_watches(host, |order, watch| order.is_done(watch.copy.epoch));
+            self.end_watches(|order, watch| order.is_done(watch.copy.epoch));
         }
     }
 
@@ -319,32 +318,51 @@ impl Checker {
         self.ledger.report(Violation::Race(Box::new(race)));
     }
 
-    /// Watches the pinned memory of a copy that has just been carried out.
-    pub fn watch(&mut self, queued: Queued, access: &MemoryAccess, host: &dyn HostMemory) {
-        let copy = Entry::new(
-            queued.epoch,
-            Arc::new(self.describe(Some(queued), access, None)),
+    /// Whether an earlier write is unordered with an access that has just been checked.
+    pub fn races_with_a_write(&mut self, queued: Queued, access: &MemoryAccess) -> bool {
+        let conflicts = self.dry_run_conflicts(queued.stream, std::iter::empty(), access);
+        conflicts
+            .iter()
+            .any(|it| it.access.certain && it.access.action.writes())
+    }
+
+    /// Watches the pinned memory of a copy, from when [`copy_finished`](Self::copy_finished) names `op`.
+    pub fn watch(
+        &mut self,
+        op: u64,
+        queued: Queued,
+        access: &MemoryAccess,
+        buffer: Arc<dyn Buffer>,
+    ) {
+        let evidence = Arc::new(self.describe(Some(queued), access, None));
+        self.watches.add(
+            op,
+            Entry::new(queued.epoch, evidence),
+            access.clone(),
+            buffer,
         );
-        self.watches.add(copy, access.clone(), host);
+    }
+
+    pub fn copy_finished(&mut self, op: u64) {
+        self.watches.start(op);
     }
 
     /// Stops watching bytes that are about to change for a reason that the checker knows.
-    pub fn unwatch(&mut self, access: &MemoryAccess, host: &dyn HostMemory) {
+    pub fn unwatch(&mut self, access: &MemoryAccess) {
         let span = access.span();
-        self.end_watches(host, |_, watch| {
+        self.end_watches(|_, watch| {
             let watched = watch.bytes.span();
             watched.start < span.end && span.start < watched.end
         });
     }
 
     /// Stops watching the copies whose first address `fits`.
-    pub fn unwatch_where(&mut self, fits: impl Fn(u64) -> bool, host: &dyn HostMemory) {
-        self.end_watches(host, |_, watch| fits(watch.bytes.addresses.start));
+    pub fn unwatch_where(&mut self, fits: impl Fn(u64) -> bool) {
+        self.end_watches(|_, watch| fits(watch.bytes.addresses.start));
     }
 
-    fn end_watches(&mut self, host: &dyn HostMemory, is_over: impl Fn(&Order, &Watch) -> bool) {
-        for Watch { copy, bytes, .. } in self.watches.end(|watch| is_over(&self.order, watch), host)
-        {
+    fn end_watches(&mut self, is_over: impl Fn(&Order, &Watch) -> bool) {
+        for Watch { copy, bytes, .. } in self.watches.end(|watch| is_over(&self.order, watch)) {
             let change = Access {
                 // The store came at some time before the call that noticed it.
                 number: copy.access.number + 1,

@@ -4,19 +4,19 @@ use super::*;
 
 #[test]
 fn visible_devices_reorder_and_stop_at_a_bad_entry() {
-    let visible = |list: &str| {
+    let visible = |list: fn() -> Option<String>| {
         let mut config = Config::with_devices(3);
         config.devices[2] = DeviceSpec::default().with_multiprocessors(7);
-        config.visible_devices = Some(list.into());
+        config.visible_devices = list;
         let mut m = uninitialized(config);
         m.init(0)?;
         (0..m.device_count()?)
             .map(|n| m.device_attribute(Device(n), 16))
             .collect::<Result<Vec<_>>>()
     };
-    assert_eq!(visible("2,0"), Ok(vec![7, 132]));
-    assert_eq!(visible("GPU-c7c00002,-1,0"), Ok(vec![7]));
-    assert_eq!(visible(""), Err(Status::NO_DEVICE));
+    assert_eq!(visible(|| Some("2,0".into())), Ok(vec![7, 132]));
+    assert_eq!(visible(|| Some("GPU-c7c00002,-1,0".into())), Ok(vec![7]));
+    assert_eq!(visible(|| Some("".into())), Err(Status::NO_DEVICE));
 }
 
 #[test]

@@ -16,7 +16,7 @@ const PTX: &str = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entr
 const PAGEABLE: u64 = 0x10_0000;
 
 fn uninitialized(config: Config) -> Model {
-    Model::new(config, Box::new(VirtualHost::default()))
+    Model::new(config, Box::new(SimulatedMemory::default()))
 }
 
 fn with_devices(count: usize) -> Model {
@@ -91,13 +91,16 @@ impl Model {
     }
 
     fn let_all_go(&mut self) {
-        while let Some((op, _)) = self.next_host_function() {
-            self.finish_host_function(op);
+        self.run_tasks();
+        while let Some((op, task)) = self.next_deferred_task() {
+            task.run();
+            self.finish(op);
         }
         assert!(self.is_idle());
     }
 
-    fn bytes<const N: usize>(&self, address: u64) -> [u8; N] {
+    fn bytes<const N: usize>(&mut self, address: u64) -> [u8; N] {
+        self.run_tasks();
         let mut bytes = [0; N];
         self.peek(address, &mut bytes);
         bytes

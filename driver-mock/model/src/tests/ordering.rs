@@ -16,6 +16,7 @@ fn four_streams() -> (Model, [Stream; 4]) {
 fn blocks(m: &mut Model, busy: Stream, call: impl FnOnce(&mut Model) -> Result<Wait>) -> bool {
     m.hold(busy);
     let wait = call(m).unwrap();
+    m.run_tasks();
     let blocked = !m.is_over(&wait);
     m.let_all_go();
     assert!(m.is_over(&wait));
@@ -137,10 +138,11 @@ fn a_held_copy_reads_pageable_bytes_early_and_pinned_bytes_late() -> Result<()> 
     let (device, pinned) = (m.buffer(), m.alloc_pinned(T, 1, 0)?);
     m.hold(stream);
     for (offset, source) in [(0, PAGEABLE), (1, pinned)] {
-        m.host_write(source, &[1]);
+        m.poke(source, &[1]);
         let copy = Transfer::new(Place::device(device + offset), Place::any(source), 1);
         assert_eq!(m.copy_async(T, copy, stream), Ok(Wait::NONE));
-        m.host_write(source, &[2]);
+        m.run_tasks();
+        m.poke(source, &[2]);
     }
     assert_eq!(m.bytes(device), [0, 0]);
     m.let_all_go();
@@ -167,10 +169,10 @@ fn a_context_runs_one_host_function_at_a_time() {
     let (mut m, [_, _, blocking, non_blocking]) = four_streams();
     m.hold(blocking);
     m.hold(non_blocking);
-    let (first, _) = m.next_host_function().unwrap();
-    assert!(m.next_host_function().is_none());
-    m.finish_host_function(first);
-    assert!(m.next_host_function().is_some());
+    let (first, _) = m.next_deferred_task().unwrap();
+    assert!(m.next_deferred_task().is_none());
+    m.finish(first);
+    assert!(m.next_deferred_task().is_some());
 }
 
 #[test]

@@ -1,14 +1,16 @@
-//! The one path of every call from C.
+//! The one path of every CUDA call from C.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ffi::{CStr, c_char};
 
-use super::process::{self, MACHINE};
-use super::reporter::Visit;
-use super::{Result, injector, nvml, observer, recorder, runtime};
-use crate::records::{Counter, Record};
-use crate::{Api, SYMBOLS, Symbol};
-use model::{Model, Status, Stream, ThreadId, Wait};
+use model::runtime::Setup;
+use model::{Api, Function, Machine, Model, NullOutput, Nvml, Status, Stream, ThreadId, Wait};
+
+use super::machine::{MACHINE, guard};
+use super::pointers::Out;
+use super::reporter::Reporter;
+use super::{Result, injector, observer, process, recorder};
+use crate::records::Counter;
+use crate::{SYMBOLS, Symbol};
 
 /// A call in progress.
 pub struct Call {
@@ -16,7 +18,7 @@ pub struct Call {
     pub symbol: &'static Symbol,
     /// The address to which it will return.
     pub caller: usize,
-    visit: Visit,
+    reporter: Reporter,
     /// The error that it was made to return.
     fault: Option<Status>,
 }
@@ -27,7 +29,9 @@ pub trait Reply {
     type Raw;
     /// The reply of a call whose body did not run, or did not finish.
     fn failed(status: Status) -> Self;
-    fn error(&self) -> Option<Status>;
+    fn error(&self) -> Option<Status> {
+        None
+    }
     fn into_raw(self) -> Self::Raw;
 }
 
@@ -47,6 +51,19 @@ impl Reply for Result {
     }
 }
 
+/// Never null, as programs print it unchecked.
+impl Reply for &'static CStr {
+    type Raw = *const c_char;
+
+    fn failed(_: Status) -> Self {
+        c"unknown error"
+    }
+
+    fn into_raw(self) -> *const c_char {
+        self.as_ptr()
+    }
+}
+
 /// The reply of a function that returns something other than its own status.
 pub struct Plain<T>(pub T);
 
@@ -57,36 +74,34 @@ impl<T: Default> Reply for Plain<T> {
         Self(T::default())
     }
 
-    fn error(&self) -> Option<Status> {
-        None
-    }
-
     fn into_raw(self) -> T {
         self.0
     }
 }
 
-/// Runs a body, with all that surrounds every call.
-pub fn enter<R: Reply>(call: &Call, body: impl FnOnce() -> R) -> R::Raw {
-    let run = || call.begin().map_or_else(R::failed, |()| body());
-    let reply = catch_unwind(AssertUnwindSafe(run));
-    let reply = reply.unwrap_or_else(|panic| R::failed(call.panicked(&*panic)));
-    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| call.end(reply.error()))) {
-        call.panicked(&*panic);
-    }
-    reply.into_raw()
+/// Runs the body of the symbol with this index, with all that surrounds every call.
+pub fn enter<R: Reply>(index: usize, caller: usize, body: impl FnOnce(&Call) -> R) -> R::Raw {
+    let reply = guard(|| {
+        let call = Call::new(index, caller);
+        let reply = call.begin().map_or_else(R::failed, |()| body(&call));
+        if let Some(error) = reply.error() {
+            call.failed(error);
+        }
+        call.reporter.end();
+        reply
+    });
+    reply.unwrap_or_else(R::failed).into_raw()
 }
 
 impl Call {
-    pub fn new(index: usize, caller: usize) -> Self {
+    fn new(index: usize, caller: usize) -> Self {
         let symbol = &SYMBOLS[index];
-        let visit = Visit::new(symbol.call(), caller);
         Self {
             index,
             symbol,
             caller,
-            fault: injector::fault_for(visit.name),
-            visit,
+            fault: injector::fault_for(symbol.call()),
+            reporter: Reporter::new(symbol.call(), caller),
         }
     }
 
@@ -94,76 +109,80 @@ impl Call {
     fn begin(&self) -> Result {
         recorder::add(Counter::Calls { symbol: self.index }, 1);
         process::watch_thread();
-        process::permit(self.symbol)?;
-        self.fault.map_or_else(|| runtime::prepare(self), Err)
-    }
-
-    /// No lock is held here.
-    fn end(&self, error: Option<Status>) {
-        if let Some(error) = error {
-            self.failed(error);
+        if Machine::is_in_host_function() {
+            model::permit_in_host_function(self.symbol.call())?;
         }
-        self.visit.end();
+        match (self.fault, self.symbol.setup()) {
+            (Some(fault), _) => Err(fault),
+            (None, Setup::Nothing) => Ok(()),
+            (None, setup) => self.model(|m, t| m.runtime_set_up(t, setup)),
+        }
     }
 
     fn failed(&self, error: Status) {
-        recorder::add(Counter::Failures { symbol: self.index }, 1);
-        if self.visit.name.contains("Launch") && self.visit.name.contains("Kernel") {
-            self.model(Model::forget_declared);
+        let (symbol, api) = (self.index, self.symbol.api);
+        recorder::add(Counter::Failures { symbol }, 1);
+        // The report names injected faults and unmodelled calls apart.
+        let is_own = self.fault.is_none();
+        let is_refusal = is_own && error == self.not_supported();
+        if is_refusal {
+            recorder::add(Counter::Refusals { symbol }, 1);
         }
-        let is_runtime = self.symbol.api == Api::Runtime;
-        if is_runtime {
-            runtime::errors::remember(error);
+        if api != Api::Nvml {
+            let is_unreported = is_own && !is_refusal && self.reporter.found_nothing();
+            self.model(|m, t| {
+                m.call_failed(t, api, error);
+                if is_unreported {
+                    m.report_failure(t, api, error);
+                }
+            });
         }
-        // For these, an error is the ordinary way to say no.
-        let is_an_answer = error == Status::NOT_READY
-            || self.symbol.api == Api::Nvml
-            || matches!(
-                self.visit.name,
-                "cuGetProcAddress" | "cuPointerGetAttribute"
-            );
-        if self.fault.is_some() {
-            // The report names it among the faults.
-        } else if error == self.not_supported() {
-            recorder::add(Counter::Refusals { symbol: self.index }, 1);
-        } else if !is_an_answer && self.visit.found_nothing() {
-            let name = runtime::errors::spell(error).filter(|_| is_runtime);
-            let name = name.unwrap_or_else(|| error.to_string());
-            self.model(|model, thread| model.call_failed(thread, error, &name));
-        }
-    }
-
-    #[cold]
-    fn panicked(&self, panic: &(dyn Any + Send)) -> Status {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref().copied()).unwrap_or_default();
-        recorder::write(&Record::Panic(format!("{}: {text}", self.symbol.name)));
-        Status::UNKNOWN
     }
 
     /// The answer to what is not modelled. The report names each call that gave it.
     pub fn not_supported(&self) -> Status {
         match self.symbol.api {
-            Api::Nvml => nvml::NOT_SUPPORTED,
+            Api::Nvml => Nvml::NOT_SUPPORTED,
             _ => Status::NOT_SUPPORTED,
         }
     }
 
     /// What a stream handle means in this form of the call.
     pub fn stream(&self, stream: Stream) -> Stream {
-        match stream {
-            Stream::NULL if self.symbol.per_thread => Stream::PER_THREAD,
-            _ => stream,
+        match self.symbol.per_thread {
+            true => stream.in_per_thread_form(),
+            false => stream,
+        }
+    }
+
+    /// What a function handle means in this call's interface.
+    pub fn function(&self, model: &mut Model, function: Function) -> Result<Function> {
+        match self.symbol.api {
+            Api::Runtime => model.runtime_function(function),
+            _ => Ok(function),
         }
     }
 
     /// Acts on the model, under its lock.
     pub fn model<R>(&self, act: impl FnOnce(&mut Model, ThreadId) -> R) -> R {
         MACHINE.call(|model, thread| {
-            let result = self.visit.act(model, |model| act(model, thread));
+            let result = self.reporter.act(model, |model| act(model, thread));
             recorder::count_kernels(model);
             result
         })
+    }
+
+    /// Stores what the model makes. It is the model's to say how a null pointer is refused.
+    pub fn make<T>(
+        &self,
+        out: Out<T>,
+        if_null: NullOutput,
+        act: impl FnOnce(&mut Model, ThreadId) -> Result<T>,
+    ) -> Result {
+        out.set(self.model(|model, thread| match out.is_null() {
+            true => Err(model.refuse_null(thread, if_null)),
+            false => act(model, thread),
+        })?)
     }
 
     /// Acts on the model, then blocks for as long as it says.
@@ -173,10 +192,11 @@ impl Call {
             return Ok(());
         }
         MACHINE.finish(wait);
+        // Takes what the work brought to light meanwhile.
         self.model(|_, _| Ok(()))
     }
 
-    /// Wraps an act that queues work on `stream`, so that the observer sees where it landed.
+    /// Wraps an act that queues work on `stream`, so that the observer sees where it went.
     pub fn queueing<T>(
         &self,
         stream: Stream,
@@ -185,7 +205,7 @@ impl Call {
         move |model, thread| {
             let stream = self.stream(stream);
             let result = act(model, thread, stream)?;
-            observer::note_landing(model, thread, self.symbol, stream);
+            observer::note_queued(model, thread, self.symbol, stream);
             Ok(result)
         }
     }
@@ -206,9 +226,10 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_an_error_and_later_calls_work() {
-        let call = Call::new(0, 0);
-        let panics = || call.model(|_, _| -> Result { panic!("under the lock") });
-        assert_eq!(enter(&call, panics), Status::UNKNOWN.0);
-        assert_eq!(enter(&call, || call.model(|model, _| model.init(0))), 0);
+        let panics = |call: &Call| call.model(|_, _| -> Result { panic!("under the lock") });
+        let starts = |call: &Call| call.model(|model, _| model.init(0));
+        assert_eq!(enter(0, 0, panics), Status::UNKNOWN.0);
+        assert_eq!(enter(SYMBOLS.len(), 0, starts), Status::UNKNOWN.0);
+        assert_eq!(enter(0, 0, starts), 0);
     }
 }

@@ -3,11 +3,8 @@
 
 pub use model::{Context, Stream};
 
-pub use super::declare::ctxcheck_declare as declare;
-pub use super::observer::{
-    ctxcheck_mock_look as look, ctxcheck_mock_stream_owner as stream_owner,
-    ctxcheck_mock_version as version,
-};
+pub use super::declare::declare;
+pub use super::observer::{look, stream_owner, version};
 pub use super::pointers::Out;
 pub use super::process::on_load;
 pub use super::shim::{SHIMS, Shim};

@@ -1,13 +1,18 @@
 //! What runs inside a process that has loaded the libraries.
 //!
-//! To model another call, write its body under `driver/` or `runtime/` and name it in the call's
+//! To answer another call, write its body under `driver/` or `runtime/` and name it in the call's
 //! row under `symbols/`. A body takes the [`call::Call`], then the C arguments in order.
 
+mod argument;
 mod call;
 mod declare;
 mod driver;
+mod environment;
 pub mod export;
 mod injector;
+mod machine;
+mod mapping;
+mod memory;
 mod nvml;
 mod observer;
 mod pointers;

@@ -6,95 +6,111 @@ use std::ffi::c_char;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::pointers::Out;
-use super::process::{BesideModel, MACHINE};
-use crate::Symbol;
 use model::{Context, Device, Model, Stream, ThreadId};
+use serde::Serialize;
+
+use super::machine::{BesideModel, MACHINE, guard};
+use super::pointers::Out;
+use crate::Symbol;
 
 /// Where a call's work went. A default stream is named by its special handle.
-#[derive(PartialEq)]
-struct Landing {
+#[derive(PartialEq, Serialize)]
+struct Queued {
     call: &'static str,
-    context: Context,
-    stream: Stream,
+    context: u64,
+    stream: u64,
 }
 
-/// For each thread that has ever looked, the distinct landings since its last look.
-static LANDINGS: BesideModel<BTreeMap<ThreadId, Vec<Landing>>> = BesideModel::new(BTreeMap::new());
+#[derive(Serialize)]
+struct ContextView {
+    handle: u64,
+    device: i32,
+    primary: bool,
+    alive: bool,
+}
+
+#[derive(Serialize)]
+struct View<'a> {
+    version: u32,
+    stack: Vec<u64>,
+    contexts: Vec<ContextView>,
+    retains: Vec<u32>,
+    landed: &'a [Queued],
+}
+
+/// For each thread that has ever looked, the distinct places of its work since its last look.
+static QUEUED: BesideModel<BTreeMap<ThreadId, Vec<Queued>>> = BesideModel::new(BTreeMap::new());
 static ANYONE_LOOKS: AtomicBool = AtomicBool::new(false);
 
-pub fn note_landing(model: &Model, thread: ThreadId, symbol: &Symbol, stream: Stream) {
+pub fn note_queued(model: &Model, thread: ThreadId, symbol: &Symbol, stream: Stream) {
     if ANYONE_LOOKS.load(Relaxed)
-        && let Some(landings) = LANDINGS.get(model).get_mut(&thread)
+        && let Some(queued) = QUEUED.get(model).get_mut(&thread)
     {
         let current = model.stack(thread).last().copied();
-        let landing = Landing {
+        let new = Queued {
             call: symbol.call(),
-            context: (model.stream_owner(stream).or(current)).unwrap_or(Context::NULL),
-            stream: stream.max(Stream::LEGACY),
+            context: (model.stream_owner(stream).or(current)).map_or(0, |it| it.0),
+            stream: stream.max(Stream::LEGACY).0,
         };
-        if !landings.contains(&landing) {
-            landings.push(landing);
+        if !queued.contains(&new) {
+            queued.push(new);
         }
     }
 }
 
 pub fn forget(model: &Model, thread: ThreadId) {
-    LANDINGS.get(model).remove(&thread);
+    QUEUED.get(model).remove(&thread);
 }
 
-fn list<T>(items: impl IntoIterator<Item = T>, show: impl Fn(T) -> String) -> String {
-    let items: Vec<_> = items.into_iter().map(show).collect();
-    format!("[{}]", items.join(","))
-}
-
-fn describe(model: &Model, thread: ThreadId, landings: &[Landing]) -> String {
+fn describe(model: &Model, thread: ThreadId, queued: &[Queued]) -> String {
     let stack = model.stack(thread);
     let mut contexts = [&model.live_contexts(), stack].concat();
     contexts.sort_unstable();
     contexts.dedup();
-    let contexts = list(contexts, |context| {
+    let contexts = contexts.into_iter().map(|context| {
         let device = model.device_of(context).unwrap_or(Device(-1));
-        format!(
-            r#"{{"handle":{},"device":{},"primary":{},"alive":{}}}"#,
-            context.0,
-            device.0,
-            model.primary_of(device) == Some(context),
-            model.context_is_alive(context),
-        )
+        ContextView {
+            handle: context.0,
+            device: device.0,
+            primary: model.primary_of(device) == Some(context),
+            alive: model.context_is_alive(context),
+        }
     });
-    let stack = list(stack, |context| context.0.to_string());
     let devices = (0..model.device_count().unwrap_or(0)).map(Device);
-    let retains = list(devices, |device| model.retain_count(device).to_string());
-    let landed = list(landings, |landing| {
-        let (call, context, stream) = (landing.call, landing.context.0, landing.stream.0);
-        format!(r#"{{"call":"{call}","context":{context},"stream":{stream}}}"#)
-    });
-    format!(
-        r#"{{"version":1,"stack":{stack},"contexts":{contexts},"retains":{retains},"landed":{landed}}}"#
-    )
+    let view = View {
+        version: 1,
+        stack: stack.iter().map(|context| context.0).collect(),
+        contexts: contexts.collect(),
+        retains: devices.map(|device| model.retain_count(device)).collect(),
+        landed: queued,
+    };
+    serde_json::to_string(&view).expect("it holds only numbers and names")
 }
 
 /// The version of ctxcheck. No real driver has this symbol.
-pub fn ctxcheck_mock_version() -> *const c_char {
+pub fn version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
 /// Writes the calling thread's view as JSON, and returns its length. If that is more than `room`,
 /// it writes nothing, and this does not count as a look. docs/run.md describes the fields.
-pub fn ctxcheck_mock_look(buffer: Out<u8>, room: usize) -> usize {
-    let (model, thread) = (MACHINE.lock(), ThreadId::current());
-    ANYONE_LOOKS.store(true, Relaxed);
-    let mut landings = LANDINGS.get(&model);
-    let landings = landings.entry(thread).or_default();
-    let text = describe(&model, thread, landings);
-    if text.len() <= room && buffer.set_all(text.as_bytes()).is_ok() {
-        landings.clear();
-    }
-    text.len()
+pub fn look(buffer: Out<u8>, room: usize) -> usize {
+    let looked = guard(|| {
+        let (model, thread) = (MACHINE.lock(), ThreadId::current());
+        ANYONE_LOOKS.store(true, Relaxed);
+        let mut queued = QUEUED.get(&model);
+        let queued = queued.entry(thread).or_default();
+        let text = describe(&model, thread, queued);
+        if text.len() <= room && buffer.set_all(text.as_bytes()).is_ok() {
+            queued.clear();
+        }
+        text.len()
+    });
+    looked.unwrap_or(0)
 }
 
 /// The context that owns a created stream, or null if the stream is not alive.
-pub fn ctxcheck_mock_stream_owner(stream: Stream) -> Context {
-    MACHINE.lock().stream_owner(stream).unwrap_or(Context::NULL)
+pub fn stream_owner(stream: Stream) -> Context {
+    let owner = guard(|| MACHINE.lock().stream_owner(stream));
+    owner.ok().flatten().unwrap_or(Context::NULL)
 }

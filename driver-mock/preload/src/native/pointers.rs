@@ -55,14 +55,6 @@ impl<T> Out<T> {
     }
 }
 
-impl Out<u64> {
-    /// Stores the address of `size` new bytes. Measured: a null pointer is the last thing to be
-    /// refused, so with one, `allocate` is asked for no bytes.
-    pub fn allocate(&self, size: u64, allocate: impl FnOnce(u64) -> Result<u64>) -> Result {
-        self.set(allocate(if self.is_null() { 0 } else { size })?)
-    }
-}
-
 impl Out<u8> {
     /// Stores a C string, cut to fit in `room` bytes.
     pub fn set_text(&self, text: &str, room: i32) -> Result {

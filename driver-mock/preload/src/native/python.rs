@@ -1,23 +1,18 @@
 //! Python's stack, if the calling thread is running Python. Hold no lock of ours meanwhile.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use super::system::dlsym;
+use libc::{MFD_CLOEXEC, dlsym, memfd_create};
 use model::check::Frame;
 
 const MAX_FRAMES: usize = 100;
-const MFD_CLOEXEC: c_uint = 1;
 
 type Object = *mut c_void;
-
-unsafe extern "C" {
-    fn memfd_create(name: *const c_char, flags: c_uint) -> c_int;
-}
 
 /// A function of the process, by name.
 ///
@@ -26,8 +21,8 @@ unsafe extern "C" {
 unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
     // SAFETY: the name is a C string, and the caller vouches for the type.
     unsafe {
-        let address = dlsym(null_mut(), name.as_ptr());
-        (address != 0).then(|| std::mem::transmute_copy(&address))
+        let address = dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        (!address.is_null()).then(|| std::mem::transmute_copy(&address))
     }
 }
 

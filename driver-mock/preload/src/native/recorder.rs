@@ -1,22 +1,34 @@
 //! Writes this process's share of the run's records.
 
-use std::path::PathBuf;
+use std::fs::OpenOptions;
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::system;
+use super::environment;
+use super::mapping::Mapping;
 use crate::records::{self, Counter, Record};
 use model::Model;
 
 static FOLDER: LazyLock<Option<PathBuf>> =
-    LazyLock::new(|| std::env::var_os(records::VARIABLE).map(PathBuf::from));
+    LazyLock::new(|| environment::get(records::VARIABLE).map(PathBuf::from));
 
 static COUNTS: LazyLock<&[AtomicU64]> = LazyLock::new(|| {
     let file = FOLDER.as_ref().map(|it| it.join(records::COUNTS_FILE));
-    let counts = file.and_then(|file| system::map_counts(&file, Counter::slots()));
+    let counts = file.and_then(|file| map_counts(&file));
     counts.unwrap_or_default()
 });
+
+/// Maps the file for good, if it has a count for each slot.
+fn map_counts(path: &Path) -> Option<&'static [AtomicU64]> {
+    let file = OpenOptions::new().read(true).write(true).open(path).ok()?;
+    let size = (Counter::slots() * size_of::<AtomicU64>()) as u64;
+    let mapping = ManuallyDrop::new(Mapping::shared(&file).filter(|it| it.size == size)?);
+    // SAFETY: the mapping is aligned, this long and never unmapped, and all writers use atomics.
+    Some(unsafe { std::slice::from_raw_parts(mapping.address as *const _, Counter::slots()) })
+}
 
 pub fn open() {
     LazyLock::force(&COUNTS);

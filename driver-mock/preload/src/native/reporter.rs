@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use super::process::{BesideModel, MACHINE};
-use super::{python, recorder, stacks};
+use super::machine::{BesideModel, MACHINE};
+use super::{environment, python, recorder, stacks};
 use crate::BACKTRACE_VARIABLE;
 use crate::records::{Record, ViolationRecord};
 use model::Model;
@@ -17,28 +17,30 @@ const MAX_DISTINCT: usize = 10_000;
 /// Python's stack costs milliseconds. Later repeats count for the line that was seen last.
 const MAX_PYTHON_STACKS: u64 = 32;
 
-static BACKTRACE: LazyLock<bool> = LazyLock::new(|| std::env::var_os(BACKTRACE_VARIABLE).is_some());
-static TALLY: BesideModel<Tally> = BesideModel::new(Tally {
+static BACKTRACE: LazyLock<bool> = LazyLock::new(|| environment::get(BACKTRACE_VARIABLE).is_some());
+/// nextest runs each test in a process of its own.
+static NEXTEST: LazyLock<Option<String>> = LazyLock::new(|| environment::text("NEXTEST_TEST_NAME"));
+static REPEATS: BesideModel<Repeats> = BesideModel::new(Repeats {
     counts: BTreeMap::new(),
     lines: BTreeMap::new(),
 });
 
-struct Tally {
+struct Repeats {
     /// How often each violation was seen, and how much of that is written.
     counts: BTreeMap<u64, (u64, u64)>,
     /// For a key without Python's stack: how often it was seen, and the latest key with it.
     lines: BTreeMap<u64, (u64, u64)>,
 }
 
-/// One visit of the program to the mock.
-pub struct Visit {
-    pub name: &'static str,
+/// Collects what one call brings to light.
+pub struct Reporter {
+    name: &'static str,
     return_address: u64,
     stack: Option<Arc<[Frame]>>,
     found: RefCell<Vec<Violation>>,
 }
 
-impl Visit {
+impl Reporter {
     /// Hold no lock of ours.
     pub fn new(name: &'static str, return_address: usize) -> Self {
         // No later finding can point back at these.
@@ -53,7 +55,7 @@ impl Visit {
         }
     }
 
-    /// Acts on the locked model on behalf of this visit.
+    /// Acts on the locked model on behalf of this call.
     pub fn act<R>(&self, model: &mut Model, act: impl FnOnce(&mut Model) -> R) -> R {
         let call = model.call_mut();
         (call.name, call.return_address) = (self.name.into(), self.return_address);
@@ -77,10 +79,11 @@ impl Visit {
     }
 }
 
-/// Reads the environment, before the program can clear it. A forked child starts its own tally.
+/// Reads the environment, before the program can clear it. A forked child starts its own count.
 pub fn start(model: &Model) {
     LazyLock::force(&BACKTRACE);
-    *TALLY.get(model) = Tally {
+    LazyLock::force(&NEXTEST);
+    *REPEATS.get(model) = Repeats {
         counts: BTreeMap::new(),
         lines: BTreeMap::new(),
     };
@@ -106,7 +109,7 @@ pub fn finish() {
         }
     });
     let model = MACHINE.lock();
-    for (&key, counts) in &mut TALLY.get(&model).counts {
+    for (&key, counts) in &mut REPEATS.get(&model).counts {
         write_repeats(key, counts);
     }
 }
@@ -121,8 +124,8 @@ fn write_repeats(key: u64, (seen, written): &mut (u64, u64)) {
     }
 }
 
-fn with_tally<R>(act: impl FnOnce(&mut Tally) -> R) -> R {
-    act(&mut TALLY.get(&MACHINE.lock()))
+fn with_repeats<R>(act: impl FnOnce(&mut Repeats) -> R) -> R {
+    act(&mut REPEATS.get(&MACHINE.lock()))
 }
 
 /// The same for repeats of one mistake, whichever objects they concern.
@@ -165,11 +168,11 @@ fn report(mut violation: Violation, is_own: bool) {
     if needs_stack {
         violation.calls_mut()[0].stack = Some(stacks::native().into());
     }
-    let in_detail = with_tally(|tally| tally.counts.len() < MAX_DISTINCT);
+    let in_detail = with_repeats(|repeats| repeats.counts.len() < MAX_DISTINCT);
     let mut key = key_of(&violation, &test, in_detail);
     if needs_stack && in_detail {
         let native_key = key;
-        let (seen, latest) = with_tally(|tally| *tally.lines.entry(native_key).or_default());
+        let (seen, latest) = with_repeats(|repeats| *repeats.lines.entry(native_key).or_default());
         key = latest;
         if seen < MAX_PYTHON_STACKS {
             let python = python::stack_without_locking().unwrap_or_default();
@@ -180,11 +183,11 @@ fn report(mut violation: Violation, is_own: bool) {
                     .into(),
             );
             key = key_of(&violation, &test, true);
-            with_tally(|tally| tally.lines.insert(native_key, (seen + 1, key)));
+            with_repeats(|repeats| repeats.lines.insert(native_key, (seen + 1, key)));
         }
     }
-    let is_first = with_tally(|tally| {
-        let counts = tally.counts.entry(key).or_insert((0, 1));
+    let is_first = with_repeats(|repeats| {
+        let counts = repeats.counts.entry(key).or_insert((0, 1));
         counts.0 += 1;
         if counts.0.is_power_of_two() {
             write_repeats(key, counts);
@@ -211,14 +214,10 @@ fn report(mut violation: Violation, is_own: bool) {
 }
 
 fn running_test() -> String {
-    let named =
-        |variable| std::env::var_os(variable).map(|name| name.to_string_lossy().into_owned());
-    // pytest adds the stage, as in "test_a.py::test_b (call)".
-    let by_pytest = named("PYTEST_CURRENT_TEST").map(|name| {
+    // pytest adds the phase, as in "test_a.py::test_b (call)".
+    let by_pytest = environment::text("PYTEST_CURRENT_TEST").map(|name| {
         name.rsplit_once(" (")
             .map_or(name.clone(), |(test, _)| test.into())
     });
-    by_pytest
-        .or_else(|| named("NEXTEST_TEST_NAME"))
-        .unwrap_or_default()
+    by_pytest.or_else(|| NEXTEST.clone()).unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! Turns a body, a safe Rust function, into the C function that a jump stub lands on.
 
 use super::Result;
+use super::argument::Argument;
 use super::call::{Call, Reply, enter};
 
 /// The address of a C function that takes the stub's two extra registers, then a body's arguments.
@@ -11,20 +12,21 @@ pub struct Shim(*const ());
 unsafe impl Sync for Shim {}
 
 impl Shim {
-    const fn of<F: Body<Arguments>, Arguments>(_: &F) -> Self {
+    /// The C function for `body`.
+    pub const fn of<F: Body<Arguments>, Arguments>(_: &F) -> Self {
         assert!(size_of::<F>() == 0, "a body is a plain function");
         F::SHIM
     }
 }
 
-trait Body<Arguments> {
+pub trait Body<Arguments> {
     const SHIM: Shim;
 }
 
 /// Implements `Body` for functions of these arguments, and of each shorter list.
 macro_rules! bodies {
     (@one $($argument:ident)*) => {
-        impl<F: Fn(&Call $(, $argument)*) -> R, R: Reply $(, $argument)*> Body<($($argument,)*)> for F {
+        impl<F: Fn(&Call $(, $argument)*) -> R, R: Reply $(, $argument: Argument)*> Body<($($argument,)*)> for F {
             const SHIM: Shim = {
                 #[allow(non_snake_case)]
                 extern "C" fn shim<F: Fn(&Call $(, $argument)*) -> R, R: Reply $(, $argument)*>(
@@ -34,8 +36,8 @@ macro_rules! bodies {
                 ) -> R::Raw {
                     // SAFETY: `Shim::of` has seen a value of this type, and that it has no bytes.
                     let body: F = unsafe { std::mem::zeroed() };
-                    let call = Call::new(symbol.to_bits() as usize, caller.to_bits() as usize);
-                    enter(&call, || body(&call $(, $argument)*))
+                    let (index, caller) = (symbol.to_bits() as usize, caller.to_bits() as usize);
+                    enter(index, caller, |call| body(call $(, $argument)*))
                 }
                 Shim(shim::<F, R $(, $argument)*> as *const ())
             };

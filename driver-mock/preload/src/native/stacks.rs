@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use model::check::Frame;
 
 const MAX_FRAMES: usize = 128;
+/// The `libc` crate has neither this nor `link_map`.
 const RTLD_DL_LINKMAP: c_int = 2;
 
 /// The start of the loader's `link_map`.
@@ -13,16 +14,6 @@ const RTLD_DL_LINKMAP: c_int = 2;
 struct Loaded {
     bias: u64,
     path: *const c_char,
-}
-
-unsafe extern "C" {
-    fn backtrace(addresses: *mut usize, room: c_int) -> c_int;
-    fn dladdr1(
-        address: u64,
-        info: &mut [usize; 4],
-        map: &mut Option<&Loaded>,
-        flags: c_int,
-    ) -> c_int;
 }
 
 pub fn unlocated(address: u64) -> Frame {
@@ -34,9 +25,9 @@ pub fn unlocated(address: u64) -> Frame {
 
 /// The calling thread's return addresses, the mock's own among them.
 pub fn native() -> Vec<Frame> {
-    let mut addresses = [0; MAX_FRAMES];
+    let mut addresses = [std::ptr::null_mut(); MAX_FRAMES];
     // SAFETY: the buffer has that much room.
-    let count = unsafe { backtrace(addresses.as_mut_ptr(), MAX_FRAMES as c_int) };
+    let count = unsafe { libc::backtrace(addresses.as_mut_ptr(), MAX_FRAMES as c_int) };
     addresses[..count as usize]
         .iter()
         .map(|&address| unlocated(address as u64))
@@ -45,10 +36,11 @@ pub fn native() -> Vec<Frame> {
 
 /// The file that holds `address`, and how far it was moved when loaded. Takes the loader's lock.
 fn file_at(address: u64) -> Option<(PathBuf, u64)> {
-    let mut loaded = None;
+    let mut loaded: Option<&Loaded> = None;
     // SAFETY: any address may be asked about, and the entry that comes back has a C string.
     let (path, bias) = unsafe {
-        let found = dladdr1(address, &mut [0; 4], &mut loaded, RTLD_DL_LINKMAP) != 0;
+        let (mut info, entry) = (std::mem::zeroed(), (&raw mut loaded).cast());
+        let found = libc::dladdr1(address as *const _, &mut info, entry, RTLD_DL_LINKMAP) != 0;
         loaded
             .filter(|_| found)
             .map(|loaded| (CStr::from_ptr(loaded.path).to_string_lossy(), loaded.bias))?

@@ -1,12 +1,10 @@
 //! Contexts and the stack of them.
 
+use model::{Context, Device, NullOutput};
+
 use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::pointers::{In, Out};
-use model::{Context, Device, Status};
-
-/// What every context made through these calls reports as its API version.
-const API_VERSION: u32 = 3020;
 
 /// `CUctxCreateParams`.
 #[derive(Clone, Copy)]
@@ -18,8 +16,9 @@ pub struct CreateParameters {
 }
 
 pub fn create(call: &Call, out: Out<Context>, flags: u32, device: Device) -> Result {
-    super::device::check_ordinal(call, device)?;
-    out.fill(|| call.model(|m, t| m.context_create(t, device, flags)))
+    call.make(out, NullOutput::Context(device), |m, t| {
+        m.context_create(t, device, flags)
+    })
 }
 
 pub fn create_v3(
@@ -76,13 +75,7 @@ pub fn device(call: &Call, out: Out<Device>) -> Result {
 }
 
 pub fn device_of(call: &Call, out: Out<Device>, context: Context) -> Result {
-    if context == Context::NULL {
-        return device(call, out);
-    }
-    call.model(|m, _| {
-        m.ready()?;
-        out.set(m.device_of(context).ok_or(Status::INVALID_CONTEXT)?)
-    })
+    out.fill(|| call.model(|m, t| m.context_device_named(t, context)))
 }
 
 pub fn synchronize(call: &Call) -> Result {
@@ -90,29 +83,16 @@ pub fn synchronize(call: &Call) -> Result {
 }
 
 pub fn synchronize_named(call: &Call, context: Context) -> Result {
-    if context == Context::NULL {
-        return synchronize(call);
-    }
-    call.wait(|m, t| {
-        m.context_push(t, context)?;
-        let wait = m.context_synchronize(t);
-        m.context_pop(t).and(wait)
-    })
+    call.wait(|m, t| m.context_synchronize_named(t, context))
 }
 
 pub fn id(call: &Call, context: Context, out: Out<u64>) -> Result {
     out.fill(|| call.model(|m, t| m.context_id(t, context)))
 }
 
-/// Measured: a destroyed context that is named is an invalid one.
 pub fn api_version(call: &Call, context: Context, out: Out<u32>) -> Result {
-    call.model(|m, t| {
-        m.ready()?;
-        if context == Context::NULL {
-            m.context_in_use(t)?;
-        }
-        let alive = m.context_id(t, context).or(Err(Status::INVALID_CONTEXT));
-        out.fill(|| alive.map(|_| API_VERSION))
+    call.make(out, NullOutput::ApiVersion(context), |m, t| {
+        m.context_api_version(t, context)
     })
 }
 
@@ -155,7 +135,6 @@ pub fn disable_peer(call: &Call, peer: Context) -> Result {
     call.model(|m, t| m.peer_disable(t, peer))
 }
 
-/// Docs: with no profiler attached, this only needs a context.
 pub fn mark_for_profiler(call: &Call) -> Result {
-    call.model(|m, t| m.context_in_use(t).map(drop))
+    call.model(|m, t| m.profiler_mark(t))
 }

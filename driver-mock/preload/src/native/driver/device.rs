@@ -1,9 +1,10 @@
 //! Devices and their primary contexts.
 
+use model::{Context, Device, NullOutput};
+
 use crate::native::call::Call;
 use crate::native::pointers::{In, Out};
 use crate::native::{Result, valid};
-use model::{Context, Device, Model, Status};
 
 pub fn count(call: &Call, out: Out<i32>) -> Result {
     out.fill(|| call.model(|m, _| m.device_count()))
@@ -30,31 +31,17 @@ pub fn attribute(call: &Call, out: Out<i32>, attribute: u32, device: Device) -> 
 }
 
 pub fn capability(call: &Call, major: Out<i32>, minor: Out<i32>, device: Device) -> Result {
-    attribute(call, major, 75, device)?;
-    attribute(call, minor, 76, device)
-}
-
-/// The domain, bus and device numbers.
-fn pci_place(model: &Model, device: Device) -> Result<[i32; 3]> {
-    let get = |attribute| model.device_attribute(device, attribute);
-    Ok([get(50)?, get(33)?, get(34)?])
+    let capability = call.model(|m, _| m.device_capability(device))?;
+    major.set(capability.0)?;
+    minor.set(capability.1)
 }
 
 pub fn pci_bus_id(call: &Call, out: Out<u8>, room: i32, device: Device) -> Result {
-    let [domain, bus, slot] = call.model(|m, _| pci_place(m, device))?;
-    out.set_text(&format!("{domain:04X}:{bus:02X}:{slot:02X}.0"), room)
+    out.set_text(&call.model(|m, _| m.device_pci_bus_id(device))?, room)
 }
 
 pub fn by_pci_bus_id(call: &Call, out: Out<Device>, id: In<u8>) -> Result {
-    let fields = id.text()?.split('.').take(1).flat_map(|it| it.split(':'));
-    let wanted: Option<Vec<_>> = fields.map(|it| i32::from_str_radix(it, 16).ok()).collect();
-    let wanted = wanted.filter(|fields| fields.len() >= 2);
-    let wanted = wanted.ok_or(Status::INVALID_VALUE)?;
-    call.model(|m, _| {
-        let mut all = (0..m.device_count()?).map(Device);
-        let found = all.find(|it| pci_place(m, *it).is_ok_and(|place| place.ends_with(&wanted)));
-        out.set(found.ok_or(Status::INVALID_DEVICE)?)
-    })
+    out.set(call.model(|m, _| m.device_by_pci_bus_id(id.text()?))?)
 }
 
 pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device) -> Result {
@@ -62,8 +49,9 @@ pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device)
 }
 
 pub fn retain(call: &Call, out: Out<Context>, device: Device) -> Result {
-    check_ordinal(call, device)?;
-    out.fill(|| call.model(|m, _| m.primary_retain(device)))
+    call.make(out, NullOutput::Context(device), |m, _| {
+        m.primary_retain(device)
+    })
 }
 
 pub fn release(call: &Call, device: Device) -> Result {
@@ -83,9 +71,4 @@ pub fn primary_state(call: &Call, device: Device, flags: Out<u32>, alive: Out<i3
 
 pub fn set_primary_flags(call: &Call, device: Device, flags: u32) -> Result {
     call.model(|m, _| m.primary_set_flags(device, flags))
-}
-
-/// Measured: the calls that give a context refuse a bad device before a null pointer.
-pub(super) fn check_ordinal(call: &Call, device: Device) -> Result {
-    call.model(|m, _| m.primary_state(device).map(drop))
 }

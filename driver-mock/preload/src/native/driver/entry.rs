@@ -1,13 +1,14 @@
 //! Starting the driver, finding its functions, and naming its errors.
 
-use std::ffi::{CStr, CString, c_char};
-use std::sync::LazyLock;
+use std::ffi::{CStr, c_char};
 
+use model::{Api, Model, Status};
+
+use crate::SYMBOLS;
 use crate::native::call::Call;
 use crate::native::pointers::{In, Out};
 use crate::native::{Result, recorder, system, valid};
-use crate::{Api, SYMBOLS, records::Record};
-use model::{Model, Status};
+use crate::records::Record;
 
 pub const PER_THREAD_FORMS: u64 = 2;
 const NO_SUCH_SYMBOL: u32 = 1;
@@ -16,16 +17,8 @@ const VERSION_TOO_OLD: u32 = 2;
 /// NVIDIA's compilers ask for a private table too, and carry on without it.
 const COMPILERS: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin"];
 
-/// `cuInit`, which is when `CUDA_VISIBLE_DEVICES` is read.
-pub fn start(model: &mut Model, flags: u32) -> Result {
-    if !model.is_initialized() {
-        model.set_visible_devices(std::env::var("CUDA_VISIBLE_DEVICES").ok());
-    }
-    model.init(flags)
-}
-
 pub fn init(call: &Call, flags: u32) -> Result {
-    call.model(|model, _| start(model, flags))
+    call.model(|model, _| model.init(flags))
 }
 
 pub fn version(_: &Call, out: Out<i32>) -> Result {
@@ -76,18 +69,6 @@ pub fn export_table(call: &Call, out: Out<usize>) -> Result {
     Err(call.not_supported())
 }
 
-/// A status's name as plain words.
-pub fn words(status: Status) -> Option<&'static CStr> {
-    static WORDS: LazyLock<Vec<Option<CString>>> = LazyLock::new(|| {
-        let words = |name: &str| CString::new(name.to_lowercase().replace('_', " ")).ok();
-        let codes = 0..=Status::UNKNOWN.0;
-        codes
-            .map(|code| words(Status(code).short_name()?))
-            .collect()
-    });
-    WORDS.get(status.0 as usize)?.as_deref()
-}
-
 fn set_or_null(out: Out<*const c_char>, text: Option<&CStr>) -> Result {
     out.set(text.map_or(std::ptr::null(), CStr::as_ptr))?;
     valid(text.is_some())
@@ -98,5 +79,5 @@ pub fn error_name(_: &Call, status: u32, out: Out<*const c_char>) -> Result {
 }
 
 pub fn error_text(_: &Call, status: u32, out: Out<*const c_char>) -> Result {
-    set_or_null(out, words(Status(status)))
+    set_or_null(out, Status(status).c_text())
 }

@@ -1,32 +1,13 @@
 //! Events.
 
+use model::{Event, NullOutput, Stream};
+
+use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::pointers::Out;
-use crate::native::{Result, valid};
-use model::{CaptureStatus, Event, InCapture, Status, Stream};
-
-/// The only flag of a record or a wait makes it an event node of a graph, which is not modelled.
-pub fn check_flags(call: &Call, stream: Stream, flags: u32) -> Result {
-    if flags == 0 {
-        return Ok(());
-    }
-    let stream = call.stream(stream);
-    let (status, _) = call.model(|m, t| {
-        m.stream_check(t, stream, InCapture::Allowed)
-            .and_then(|()| m.capture_status(t, stream))
-    })?;
-    valid(flags == 1)?;
-    Err(match status {
-        CaptureStatus::None => Status::ILLEGAL_STATE,
-        _ => call.not_supported(),
-    })
-}
 
 pub fn create(call: &Call, out: Out<Event>, flags: u32) -> Result {
-    call.model(|m, t| {
-        m.context_in_use(t)?;
-        out.fill(|| m.event_create(t, flags))
-    })
+    call.make(out, NullOutput::Event, |m, t| m.event_create(t, flags))
 }
 
 pub fn create_timed(call: &Call, out: Out<Event>) -> Result {
@@ -42,11 +23,9 @@ pub fn record(call: &Call, event: Event, stream: Stream) -> Result {
 }
 
 pub fn record_with_flags(call: &Call, event: Event, stream: Stream, flags: u32) -> Result {
-    // Measured: a null event is refused before bad flags.
-    if event != Event::NULL {
-        check_flags(call, stream, flags)?;
-    }
-    record(call, event, stream)
+    call.queue(stream, |m, t, s| {
+        m.event_record_with_flags(t, event, s, flags)
+    })
 }
 
 pub fn query(call: &Call, event: Event) -> Result {
@@ -58,8 +37,7 @@ pub fn synchronize(call: &Call, event: Event) -> Result {
 }
 
 pub fn elapsed(call: &Call, out: Out<f32>, start: Event, end: Event) -> Result {
-    if out.is_null() {
-        return Err(Status::INVALID_HANDLE);
-    }
-    out.set(call.model(|m, _| m.event_elapsed(start, end))?)
+    call.make(out, NullOutput::ElapsedTime, |m, _| {
+        m.event_elapsed(start, end)
+    })
 }

@@ -1,14 +1,10 @@
 //! Stream capture, and the graphs that it makes. Their nodes cannot be reached one by one.
 
-use super::user_object;
+use model::{Graph, GraphExec, NullOutput, Stream};
+
 use crate::native::call::Call;
 use crate::native::pointers::Out;
 use crate::native::{Result, valid};
-use model::{Graph, GraphExec, Model, Stream};
-
-const AUTO_FREE_ON_LAUNCH: u64 = 1;
-const DEVICE_LAUNCH: u64 = 4;
-const NODE_PRIORITY: u64 = 8;
 
 /// `CUDA_GRAPH_INSTANTIATE_PARAMS`.
 #[derive(Clone, Copy)]
@@ -93,19 +89,9 @@ pub fn nodes(call: &Call, graph: Graph, nodes: Out<usize>, count: Out<usize>) ->
 }
 
 pub fn instantiate(call: &Call, out: Out<GraphExec>, graph: Graph, flags: u64) -> Result {
-    // Docs: a graph that is launched from the device cannot free on launch.
-    let clash = AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH;
-    valid(flags & !(clash | NODE_PRIORITY) == 0 && flags & clash != clash)?;
-    let make = |m: &mut Model, t| {
-        // With nowhere to put it, this fails as it does for no graph.
-        let executable = m.graph_instantiate(t, if out.is_null() { Graph::NULL } else { graph })?;
-        if flags & AUTO_FREE_ON_LAUNCH != 0 {
-            m.graph_free_on_launch(executable)?;
-        }
-        user_object::inherit(m, executable.0, graph.0);
-        Ok(executable)
-    };
-    out.set(call.model(make)?)
+    call.make(out, NullOutput::GraphExec { flags }, |m, t| {
+        m.graph_instantiate_with_flags(t, graph, flags)
+    })
 }
 
 pub fn instantiate_v1(call: &Call, out: Out<GraphExec>, graph: Graph) -> Result {
@@ -118,9 +104,10 @@ pub fn instantiate_with(
     graph: Graph,
     parameters: Out<Instantiation>,
 ) -> Result {
-    const UPLOAD: u64 = 2;
     let given = parameters.get()?;
-    let outcome = instantiate(call, out, graph, given.flags & !UPLOAD);
+    let outcome = call.make(out, NullOutput::GraphExec { flags: 0 }, |m, t| {
+        m.graph_instantiate_with_params(t, graph, given.flags)
+    });
     parameters.offer(Instantiation {
         failed_node: 0,
         result: outcome.is_err().into(),
@@ -138,16 +125,9 @@ pub fn launch(call: &Call, executable: GraphExec, stream: Stream) -> Result {
 }
 
 pub fn destroy(call: &Call, graph: Graph) -> Result {
-    call.model(|m, _| {
-        m.graph_destroy(graph)
-            .map(|()| user_object::let_go(m, graph.0))
-    })
+    call.model(|m, _| m.graph_destroy(graph))
 }
 
 pub fn destroy_executable(call: &Call, executable: GraphExec) -> Result {
-    call.model(|m, t| {
-        m.graph_exec_destroy(t, executable)?;
-        user_object::let_go(m, executable.0);
-        Ok(())
-    })
+    call.model(|m, t| m.graph_exec_destroy(t, executable))
 }

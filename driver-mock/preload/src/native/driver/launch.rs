@@ -2,16 +2,12 @@
 
 use std::ops::Range;
 
-use crate::native::call::Call;
-use crate::native::pointers::{In, Out};
-use crate::native::runtime::registry::resolve;
-use crate::native::{Result, valid};
 use model::{Function, Launch, Status, Stream};
 
-/// `dim3`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Dimensions(pub [u32; 3]);
+use crate::native::argument::Dimensions;
+use crate::native::call::Call;
+use crate::native::pointers::{In, Out};
+use crate::native::{Result, valid};
 
 /// The start of `CUlaunchConfig`. The attributes after it are not read.
 #[derive(Clone, Copy)]
@@ -63,17 +59,20 @@ impl Arguments {
 pub fn run(call: &Call, function: Function, how: Configuration, arguments: Arguments) -> Result {
     valid(arguments.each.is_null() || arguments.extra.is_null())?;
     call.queue(how.stream, |m, t, stream| {
-        let function = resolve(call, m, function)?;
+        let function = call.function(m, function)?;
         // A bad function is the launch's to refuse.
         let signature = m.signature_of(function);
         let launch = Launch {
             function,
-            grid: how.grid.0,
-            block: how.block.0,
+            grid: how.grid.sizes,
+            block: how.block.sizes,
             shared_bytes: how.shared_bytes,
             parameters: arguments.packed(signature.map_or(&[], |it| &it.parameters))?,
         };
-        m.launch(t, stream, launch)
+        match call.symbol.release {
+            Some(release) => m.runtime_launch(t, release, stream, launch),
+            None => m.launch(t, stream, launch),
+        }
     })
 }
 
@@ -92,8 +91,12 @@ pub fn kernel(
     extra: In<In<u8>>,
 ) -> Result {
     let how = Configuration {
-        grid: Dimensions([grid_x, grid_y, grid_z]),
-        block: Dimensions([block_x, block_y, block_z]),
+        grid: Dimensions {
+            sizes: [grid_x, grid_y, grid_z],
+        },
+        block: Dimensions {
+            sizes: [block_x, block_y, block_z],
+        },
         shared_bytes,
         stream,
     };
@@ -126,7 +129,7 @@ pub fn active_blocks(
     shared_bytes: u64,
 ) -> Result {
     call.model(|m, t| {
-        let function = resolve(call, m, function)?;
+        let function = call.function(m, function)?;
         out.set(m.active_blocks(t, function, threads, shared_bytes)?)
     })
 }
@@ -140,18 +143,9 @@ pub fn best_block(
     shared_bytes: u64,
     most_threads: i32,
 ) -> Result {
-    const MOST_THREADS: u32 = 0;
-    const MULTIPROCESSORS: u32 = 16;
-    valid(most_threads >= 0)?;
-    let most = call.model(|m, _| m.function_attribute(function, MOST_THREADS))?;
-    let threads = match most_threads {
-        0 => most,
-        limit => most.min(limit),
-    };
+    let threads = call.model(|m, _| m.best_block_size(function, most_threads))?;
+    // The program's function runs outside the lock.
     let shared_bytes = shared_bytes_for.map_or(shared_bytes, |bytes_for| bytes_for(threads));
-    call.model(|m, t| {
-        let multiprocessors = m.device_attribute(m.context_device(t)?, MULTIPROCESSORS)?;
-        grid.set(m.active_blocks(t, function, threads, shared_bytes)? * multiprocessors as u32)
-    })?;
+    grid.set(call.model(|m, t| m.blocks_to_fill_device(t, function, threads, shared_bytes))?)?;
     block.set(threads)
 }

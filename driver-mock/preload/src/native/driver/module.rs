@@ -3,77 +3,60 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use model::{Function, Image, Module, NullOutput};
+use ptx::fatbin;
+use ptx::image::Format;
+
+use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::pointers::{In, Out};
-use crate::native::runtime::registry::resolve;
-use crate::native::{Result, valid};
-use model::{Function, Module, Status};
-use ptx::fatbin;
 
-/// How a cubin, a fat binary and the compiler's wrapper round one begin.
-const BINARY_MAGIC: [[u8; 4]; 3] = [
-    *b"\x7fELF",
-    0xba55_ed50_u32.to_le_bytes(),
-    0x4662_43b1_u32.to_le_bytes(),
-];
-
-/// The text of an image if it is PTX or holds some that can be read, or else none.
-fn ptx(image: &[u8]) -> Result<Option<String>> {
-    if BINARY_MAGIC.iter().any(|magic| image.starts_with(magic)) {
-        return Ok(fatbin::text(image));
-    }
-    let text = String::from_utf8_lossy(image);
-    match text.contains(".version") {
-        true => Ok(Some(text.into_owned())),
-        false => Err(Status::INVALID_IMAGE),
-    }
-}
-
-/// No magic number holds a zero byte, so reading up to the first one tells what an image is.
-pub fn ptx_in_memory(image: In<u8>) -> Result<Option<String>> {
+/// An image comes with no length, so its own bytes must tell.
+fn read_image(image: In<u8>) -> Result<Image> {
     const VERSION_1: &[u8] = &[1];
+    // Up to the first zero, which comes after a binary's magic number and version.
     let start = image.c_bytes()?;
-    let fat = match start.split_first_chunk() {
-        Some((magic, VERSION_1)) if *magic == BINARY_MAGIC[1] => image,
-        // The wrapper's second word points to the fat binary.
-        Some((magic, VERSION_1)) if *magic == BINARY_MAGIC[2] => image.cast::<In<u8>>().at(1)?,
-        _ => return ptx(start),
+    let fat = match (Format::of(start), start.get(4..)) {
+        (Format::FatBinary, Some(VERSION_1)) => image,
+        (Format::Wrapper, Some(VERSION_1)) => image.cast::<In<u8>>().at(1)?,
+        _ => return Ok(Image::new(start)),
     };
     let size = fat.bytes(fatbin::HEADER_SIZE).ok().and_then(fatbin::size);
-    Ok(size.and_then(|size| fatbin::text(fat.bytes(size).ok()?)))
+    Ok(Image::new(size.map_or(Ok(start), |size| fat.bytes(size))?))
 }
 
-fn ptx_in_file(path: In<u8>) -> Result<Option<String>> {
-    let image = std::fs::read(OsStr::from_bytes(path.c_bytes()?));
-    ptx(&image.or(Err(Status::FILE_NOT_FOUND))?)
+pub fn image_in_memory(image: In<u8>) -> Image {
+    read_image(image).unwrap_or_else(Image::from)
 }
 
-fn load(call: &Call, out: Out<Module>, ptx: Result<Option<String>>) -> Result {
-    call.model(|m, t| {
-        m.context_in_use(t)?;
-        out.fill(|| m.module_load(t, ptx?.as_deref()))
-    })
+fn image_in_file(path: In<u8>) -> Image {
+    let read = |path| Image::of_file(std::fs::read(OsStr::from_bytes(path)));
+    path.c_bytes().map_or_else(Image::from, read)
 }
 
-fn load_library(call: &Call, out: Out<Module>, ptx: Result<Option<String>>) -> Result {
-    out.fill(|| call.model(|m, _| m.library_load(ptx?.as_deref())))
+fn load(call: &Call, out: Out<Module>, image: Image) -> Result {
+    call.make(out, NullOutput::Module, |m, t| m.module_load(t, image))
+}
+
+fn load_library(call: &Call, out: Out<Module>, image: Image) -> Result {
+    out.fill(|| call.model(|m, _| m.library_load(image)))
 }
 
 /// Nothing is compiled, so the compiler's options are not read.
 pub fn from_memory(call: &Call, out: Out<Module>, image: In<u8>) -> Result {
-    load(call, out, ptx_in_memory(image))
+    load(call, out, image_in_memory(image))
 }
 
 pub fn from_file(call: &Call, out: Out<Module>, path: In<u8>) -> Result {
-    load(call, out, ptx_in_file(path))
+    load(call, out, image_in_file(path))
 }
 
 pub fn library_from_memory(call: &Call, out: Out<Module>, image: In<u8>) -> Result {
-    load_library(call, out, ptx_in_memory(image))
+    load_library(call, out, image_in_memory(image))
 }
 
 pub fn library_from_file(call: &Call, out: Out<Module>, path: In<u8>) -> Result {
-    load_library(call, out, ptx_in_file(path))
+    load_library(call, out, image_in_file(path))
 }
 
 pub fn of_library(call: &Call, out: Out<Module>, library: Module) -> Result {
@@ -85,20 +68,13 @@ pub fn unload(call: &Call, module: Module) -> Result {
     call.model(|m, _| m.module_unload(module))
 }
 
-/// Measured: some calls refuse a null handle even before `cuInit`.
-fn named(handle: u64) -> Result {
-    (handle != 0).then_some(()).ok_or(Status::INVALID_HANDLE)
-}
-
 pub fn unload_library(call: &Call, library: Module) -> Result {
-    named(library.0)?;
-    unload(call, library)
+    call.wait(|m, _| m.library_drain(library))?;
+    call.model(|m, _| m.module_unload(library))
 }
 
 pub fn kernel(call: &Call, out: Out<Function>, library: Module, name: In<u8>) -> Result {
-    valid(!out.is_null())?;
-    named(library.0)?;
-    function(call, out, library, name)
+    out.fill(|| call.model(|m, _| m.library_kernel(library, name.text())))
 }
 
 pub fn function(call: &Call, out: Out<Function>, module: Module, name: In<u8>) -> Result {
@@ -119,11 +95,11 @@ pub fn variable(
 }
 
 pub fn function_of_kernel(call: &Call, out: Out<Function>, kernel: Function) -> Result {
-    valid(!out.is_null())?;
-    named(kernel.0)?;
-    call.model(|m, t| {
-        let kernel = resolve(call, m, kernel)?;
-        out.fill(|| m.kernel_function(t, kernel))
+    out.fill(|| {
+        call.model(|m, t| {
+            call.function(m, kernel)
+                .and_then(|it| m.kernel_function(t, it))
+        })
     })
 }
 
@@ -132,15 +108,12 @@ pub fn of_function(call: &Call, out: Out<Module>, function: Function) -> Result 
 }
 
 pub fn attribute(call: &Call, out: Out<i32>, attribute: u32, function: Function) -> Result {
-    out.fill(|| {
-        named(function.0)
-            .and_then(|()| call.model(|m, _| m.function_attribute(function, attribute)))
-    })
+    out.fill(|| call.model(|m, _| m.function_attribute(function, attribute)))
 }
 
 pub fn set_attribute(call: &Call, function: Function, attribute: u32, value: i32) -> Result {
     call.model(|m, _| {
-        let function = resolve(call, m, function)?;
+        let function = call.function(m, function)?;
         m.function_set_attribute(function, attribute, value)
     })
 }
@@ -149,8 +122,9 @@ pub fn set_kernel_attribute(call: &Call, attribute: u32, value: i32, kernel: Fun
     set_attribute(call, kernel, attribute, value)
 }
 
-/// A hint that nothing reads back, so it is only checked.
 pub fn set_cache_preference(call: &Call, function: Function, preference: u32) -> Result {
-    call.model(|m, _| resolve(call, m, function).and_then(|it| m.kernel(it).map(drop)))?;
-    valid(preference <= 3)
+    call.model(|m, _| {
+        let function = call.function(m, function)?;
+        m.function_set_cache_preference(function, preference)
+    })
 }

@@ -1,19 +1,13 @@
 //! Memory pools and stream-ordered allocation.
 
+use model::{Device, NullOutput, Pool, Status, Stream};
+
+use crate::native::argument::Location;
 use crate::native::call::Call;
 use crate::native::pointers::{AnyOut, In, Out};
 use crate::native::{Result, valid};
-use model::{Device, Model, Pool, Status, Stream};
 
 const PINNED: u32 = 1;
-
-/// `CUmemLocation`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Location {
-    kind: u32,
-    id: i32,
-}
 
 impl Location {
     /// Only pools on devices are modelled.
@@ -49,19 +43,19 @@ fn is_narrow(attribute: u32) -> bool {
 }
 
 pub fn create(call: &Call, out: Out<Pool>, properties: In<Properties>) -> Result {
-    call.model(Model::refuse_unsafe_call)?;
-    let properties = properties.get()?;
-    valid(properties.kind != 0)?;
-    if properties.kind != PINNED {
-        return Err(call.not_supported());
-    }
-    let device = properties.location.device(call)?;
-    out.fill(|| call.model(|m, _| m.pool_create(device)))
+    let device = properties
+        .get()
+        .and_then(|properties| match properties.kind {
+            0 => Err(Status::INVALID_VALUE),
+            PINNED => properties.location.device(call),
+            _ => Err(call.not_supported()),
+        });
+    let device = device.and_then(|device| valid(!out.is_null()).map(|()| device));
+    out.set(call.model(|m, t| m.pool_create(t, device))?)
 }
 
 pub fn destroy(call: &Call, pool: Pool) -> Result {
-    call.model(Model::refuse_unsafe_call)?;
-    call.model(|m, _| m.pool_destroy(pool))
+    call.model(|m, t| m.pool_destroy(t, pool))
 }
 
 pub fn default(call: &Call, out: Out<Pool>, device: Device) -> Result {
@@ -80,13 +74,11 @@ pub fn current_at(call: &Call, out: Out<Pool>, location: In<Location>, kind: u32
 }
 
 pub fn set_current(call: &Call, device: Device, pool: Pool) -> Result {
-    call.model(Model::refuse_unsafe_call)?;
-    call.model(|m, _| m.pool_set_current(device, pool))
+    call.model(|m, t| m.pool_set_current(t, device, pool))
 }
 
 pub fn attribute(call: &Call, pool: Pool, attribute: u32, out: AnyOut) -> Result {
-    call.model(Model::refuse_unsafe_call)?;
-    let value = call.model(|m, _| m.pool_attribute(pool, attribute))?;
+    let value = call.model(|m, t| m.pool_attribute(t, pool, attribute))?;
     if is_narrow(attribute) {
         out.of().set(value as u32)
     } else {
@@ -95,18 +87,15 @@ pub fn attribute(call: &Call, pool: Pool, attribute: u32, out: AnyOut) -> Result
 }
 
 pub fn set_attribute(call: &Call, pool: Pool, attribute: u32, value: In<u64>) -> Result {
-    call.model(Model::refuse_unsafe_call)?;
-    let value = if is_narrow(attribute) {
-        value.cast::<u32>().get()?.into()
-    } else {
-        value.get()?
+    let value = match is_narrow(attribute) {
+        true => value.cast::<u32>().get().map(u64::from),
+        false => value.get(),
     };
-    call.model(|m, _| m.pool_set_attribute(pool, attribute, value))
+    call.model(|m, t| m.pool_set_attribute(t, pool, attribute, value))
 }
 
 pub fn trim(call: &Call, pool: Pool) -> Result {
-    call.model(Model::refuse_unsafe_call)?;
-    call.model(|m, _| m.pool_trim(pool))
+    call.model(|m, t| m.pool_trim(t, pool))
 }
 
 pub fn access(call: &Call, out: Out<u32>, pool: Pool, location: In<Location>) -> Result {
@@ -122,16 +111,27 @@ pub fn set_access(call: &Call, pool: Pool, accesses: In<Access>, count: usize) -
     })
 }
 
+fn alloc_from_any(
+    call: &Call,
+    out: Out<u64>,
+    size: u64,
+    pool: Option<Pool>,
+    stream: Stream,
+) -> Result {
+    let if_null = NullOutput::PoolMemory(pool, call.stream(stream));
+    call.make(
+        out,
+        if_null,
+        call.queueing(stream, |m, t, s| m.alloc_async(t, size, pool, s)),
+    )
+}
+
 pub fn alloc(call: &Call, out: Out<u64>, size: u64, stream: Stream) -> Result {
-    out.allocate(size, |size| {
-        call.queue(stream, |m, t, s| m.alloc_async(t, size, None, s))
-    })
+    alloc_from_any(call, out, size, None, stream)
 }
 
 pub fn alloc_from(call: &Call, out: Out<u64>, size: u64, pool: Pool, stream: Stream) -> Result {
-    out.allocate(size, |size| {
-        call.queue(stream, |m, t, s| m.alloc_async(t, size, Some(pool), s))
-    })
+    alloc_from_any(call, out, size, Some(pool), stream)
 }
 
 pub fn free(call: &Call, address: u64, stream: Stream) -> Result {

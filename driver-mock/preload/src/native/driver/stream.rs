@@ -1,9 +1,10 @@
 //! Streams and host functions.
 
+use model::{Context, Device, Event, HostFunction, Status, Stream};
+
+use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::pointers::Out;
-use crate::native::{Result, process, valid};
-use model::{Context, Device, Event, InCapture, Status, Stream};
 
 pub fn create(call: &Call, out: Out<Stream>, flags: u32) -> Result {
     create_with_priority(call, out, flags, 0)
@@ -45,10 +46,7 @@ pub fn context_v2(call: &Call, stream: Stream, out: Out<Context>, green: Out<usi
 }
 
 pub fn device(call: &Call, stream: Stream, out: Out<Device>) -> Result {
-    call.model(|m, t| {
-        let context = m.stream_context_unchecked(t, call.stream(stream))?;
-        out.set(m.device_of(context).ok_or(Status::INVALID_CONTEXT)?)
-    })
+    out.set(call.model(|m, t| m.stream_device(t, call.stream(stream)))?)
 }
 
 pub fn query(call: &Call, stream: Stream) -> Result {
@@ -60,8 +58,9 @@ pub fn synchronize(call: &Call, stream: Stream) -> Result {
 }
 
 pub fn wait_event(call: &Call, stream: Stream, event: Event, flags: u32) -> Result {
-    super::event::check_flags(call, stream, flags)?;
-    call.queue(stream, |m, t, s| m.stream_wait_event(t, s, event))
+    call.queue(stream, |m, t, s| {
+        m.stream_wait_event_with_flags(t, s, event, flags)
+    })
 }
 
 pub fn launch_host_function(
@@ -71,7 +70,7 @@ pub fn launch_host_function(
     data: usize,
 ) -> Result {
     let function = function.ok_or(Status::INVALID_VALUE)?;
-    let function = process::host_function(move || function(data));
+    let function = HostFunction::new(move || function(data));
     call.queue(stream, |m, t, s| m.launch_host_function(t, s, function))
 }
 
@@ -82,10 +81,9 @@ pub fn add_callback(
     data: usize,
     flags: u32,
 ) -> Result {
-    valid(flags == 0)?;
-    // Measured: unlike a host function, a callback cannot be captured.
-    call.model(|m, t| m.stream_check(t, call.stream(stream), InCapture::Refused))?;
-    let callback = callback.ok_or(Status::INVALID_VALUE)?;
-    let function = process::host_function(move || callback(stream, Status::SUCCESS.0, data));
-    call.queue(stream, |m, t, s| m.launch_host_function(t, s, function))
+    let function = callback
+        .map(|callback| HostFunction::new(move || callback(stream, Status::SUCCESS.0, data)));
+    call.queue(stream, |m, t, s| {
+        m.stream_add_callback(t, s, function, flags)
+    })
 }

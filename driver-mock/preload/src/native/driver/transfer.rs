@@ -1,9 +1,10 @@
 //! Copies and fills.
 
+use model::{Context, Fill, Place, Status, Stream, Transfer};
+
 use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::pointers::In;
-use model::{Context, Fill, InCapture, Place, Status, Stream, Transfer};
 
 /// One end of a `CUDA_MEMCPY2D`.
 #[derive(Clone, Copy)]
@@ -111,20 +112,12 @@ both_forms! {
         => fill, Fill::u32(to, value, count).with_rows(pitch, rows);
 }
 
-/// A copy that names the two contexts. Measured: they may be null, and it cannot be captured.
 pub fn copy_between(
     call: &Call,
     (contexts, transfer): ([Context; 2], Transfer),
     stream: Option<Stream>,
 ) -> Result {
-    call.model(|m, t| {
-        m.stream_check(
-            t,
-            call.stream(stream.unwrap_or(Stream::NULL)),
-            InCapture::Refused,
-        )?;
-        let mut named = contexts.iter().filter(|it| **it != Context::NULL);
-        named.try_for_each(|it| m.context_id(t, *it).map(drop))
-    })?;
+    let on = call.stream(stream.unwrap_or(Stream::NULL));
+    call.model(|m, t| m.check_peer_copy(t, contexts, on))?;
     copy(call, transfer, stream)
 }

@@ -1,21 +1,12 @@
 //! The runtime's launches, and what it says of a kernel.
 
-use std::cell::RefCell;
-use std::mem::ManuallyDrop;
+use model::{Function, Stream, runtime};
 
-use super::errors;
-use super::registry::resolve;
 use crate::native::Result;
+use crate::native::argument::Dimensions;
 use crate::native::call::Call;
-use crate::native::driver::launch::{self, Arguments, Configuration, Dimensions};
+use crate::native::driver::launch::{self, Arguments, Configuration};
 use crate::native::pointers::{In, Out};
-use model::{Function, Status, Stream};
-
-thread_local! {
-    /// What stood between `<<<` and `>>>`. An argument may launch a kernel too, so they nest.
-    static PENDING: RefCell<ManuallyDrop<Vec<Configuration>>> =
-        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
-}
 
 /// `cudaLaunchConfig_t` up to its attributes, which are not read.
 #[derive(Clone, Copy)]
@@ -35,12 +26,12 @@ pub struct Attributes {
 }
 
 pub fn get(call: &Call, out: Out<Function>, host: Function) -> Result {
-    out.fill(|| call.model(|m, _| resolve(call, m, host)))
+    out.fill(|| call.model(|m, _| m.runtime_function(host)))
 }
 
 pub fn attributes(call: &Call, out: Out<Attributes>, function: Function) -> Result {
     call.model(|m, _| {
-        let function = resolve(call, m, function)?;
+        let function = m.runtime_function(function)?;
         m.kernel(function)?;
         let get = |attribute| m.function_attribute(function, attribute).unwrap_or(0);
         out.set(Attributes {
@@ -50,48 +41,35 @@ pub fn attributes(call: &Call, out: Out<Attributes>, function: Function) -> Resu
     })
 }
 
-fn configuration(
-    grid: Dimensions,
-    block: Dimensions,
-    shared: u64,
-    stream: Stream,
-) -> Configuration {
-    Configuration {
-        grid,
-        block,
-        shared_bytes: shared.try_into().unwrap_or(u32::MAX),
-        stream,
-    }
-}
-
 pub fn push_configuration(
-    _: &Call,
+    call: &Call,
     grid: Dimensions,
     block: Dimensions,
     shared_bytes: u64,
     stream: Stream,
 ) -> Result {
-    PENDING
-        .with_borrow_mut(|pending| pending.push(configuration(grid, block, shared_bytes, stream)));
+    let (grid, block) = (grid.sizes, block.sizes);
+    let how = runtime::Configuration {
+        grid,
+        block,
+        shared_bytes,
+        stream,
+    };
+    call.model(|m, t| m.push_configuration(t, how));
     Ok(())
 }
 
 pub fn pop_configuration(
-    _: &Call,
-    grid: Out<Dimensions>,
-    block: Out<Dimensions>,
+    call: &Call,
+    grid: Out<[u32; 3]>,
+    block: Out<[u32; 3]>,
     shared_bytes: Out<u64>,
     stream: Out<Stream>,
 ) -> Result {
-    let how = PENDING.with_borrow_mut(|pending| {
-        let top = pending.pop();
-        // Nothing frees it when the thread ends.
-        pending.shrink_to_fit();
-        top.ok_or(errors::MISSING_CONFIGURATION)
-    })?;
+    let how = call.model(|m, t| m.pop_configuration(t))?;
     grid.set(how.grid)?;
     block.set(how.block)?;
-    shared_bytes.set(how.shared_bytes.into())?;
+    shared_bytes.set(how.shared_bytes)?;
     stream.set(how.stream)
 }
 
@@ -104,7 +82,12 @@ pub fn launch(
     shared_bytes: u64,
     stream: Stream,
 ) -> Result {
-    let how = configuration(grid, block, shared_bytes, stream);
+    let how = Configuration {
+        grid,
+        block,
+        shared_bytes: shared_bytes.try_into().unwrap_or(u32::MAX),
+        stream,
+    };
     let extra = In::NULL;
     launch::run(call, function, how, Arguments { each, extra })
 }
@@ -125,41 +108,4 @@ pub fn launch_configured(
         how.shared_bytes,
         how.stream,
     )
-}
-
-/// Measured: release 12 has an error of its own for a grid or block that does not fit.
-fn as_in_release_12(launched: Result) -> Result {
-    match launched {
-        Err(Status::INVALID_VALUE) => Err(errors::INVALID_CONFIGURATION),
-        other => other,
-    }
-}
-
-pub fn launch_12(
-    call: &Call,
-    function: Function,
-    grid: Dimensions,
-    block: Dimensions,
-    each: In<In<u8>>,
-    shared_bytes: u64,
-    stream: Stream,
-) -> Result {
-    as_in_release_12(launch(
-        call,
-        function,
-        grid,
-        block,
-        each,
-        shared_bytes,
-        stream,
-    ))
-}
-
-pub fn launch_configured_12(
-    call: &Call,
-    how: In<WideConfiguration>,
-    function: Function,
-    each: In<In<u8>>,
-) -> Result {
-    as_in_release_12(launch_configured(call, how, function, each))
 }

@@ -1,6 +1,4 @@
-//! The runtime API: the driver's, with contexts that it retains and binds for itself.
-//!
-//! tests/dropin/programs/rules-*.txt hold the measurements behind the rules here.
+//! The runtime API's bodies, where they are not the driver's.
 
 // A body has as many arguments as its C function.
 #![allow(clippy::too_many_arguments)]
@@ -12,30 +10,19 @@ pub mod memory;
 pub mod properties;
 pub mod registry;
 
+use model::runtime::Release;
+
 use super::Result;
 use super::call::Call;
 use super::driver::entry;
 use super::pointers::{In, Out};
-use crate::Needs;
 
-/// Sets up what the call's row says that it needs.
-pub fn prepare(call: &Call) -> Result {
-    match call.symbol.needs {
-        Needs::Nothing => Ok(()),
-        Needs::Init => call.model(|model, _| entry::start(model, 0)),
-        Needs::Context => call.model(|model, thread| {
-            entry::start(model, 0)?;
-            device::bind(model, thread)
-        }),
-    }
+fn release_version(call: &Call) -> u32 {
+    call.symbol.release.map_or(0, Release::version)
 }
 
-pub fn version_12(_: &Call, out: Out<i32>) -> Result {
-    out.set(12_090)
-}
-
-pub fn version_13(_: &Call, out: Out<i32>) -> Result {
-    out.set(13_000)
+pub fn version(call: &Call, out: Out<u32>) -> Result {
+    out.set(release_version(call))
 }
 
 pub fn entry_point(
@@ -53,22 +40,12 @@ pub fn entry_point(
     entry::address(call, name, out, version, flags, detail)
 }
 
-pub fn entry_point_12(
+pub fn entry_point_of_release(
     call: &Call,
     name: In<u8>,
     out: Out<usize>,
     flags: u64,
     detail: Out<u32>,
 ) -> Result {
-    entry_point(call, name, out, 12_090, flags, detail)
-}
-
-pub fn entry_point_13(
-    call: &Call,
-    name: In<u8>,
-    out: Out<usize>,
-    flags: u64,
-    detail: Out<u32>,
-) -> Result {
-    entry_point(call, name, out, 13_000, flags, detail)
+    entry_point(call, name, out, release_version(call), flags, detail)
 }

@@ -1,0 +1,61 @@
+//! Where the bytes are kept. The model only hands buffers to [`Task`](crate::Task)s.
+
+use std::sync::Arc;
+
+use crate::sparse::{HeapPages, SparseBuffer, paint};
+
+/// Four bytes, repeated from every address that is a multiple of four.
+pub type Pattern = [u8; 4];
+
+/// Makes the buffers of one machine.
+pub trait Memory: Send {
+    /// Zeroed bytes for these device addresses.
+    fn device(&mut self, base: u64, size: u64) -> Arc<dyn Buffer> {
+        Arc::new(SparseBuffer::new(base, size, HeapPages))
+    }
+
+    /// Zeroed, page-aligned bytes that the host can reach, for pinned or managed memory, and their
+    /// address. Dropping the buffer gives them back.
+    fn pinned(&mut self, size: u64) -> Option<(u64, Arc<dyn Buffer>)>;
+
+    /// The program's own memory, at every address.
+    fn pageable(&self) -> Arc<dyn Buffer>;
+
+    /// The same, for the parts that it has registered. A GPU locks those pages, so it is no crash
+    /// if the program unmaps them too early.
+    fn registered(&self) -> Arc<dyn Buffer> {
+        self.pageable()
+    }
+}
+
+/// The bytes of one allocation, by their addresses. Callers keep within it.
+pub trait Buffer: Send + Sync {
+    /// Reads bytes, and says whether they were still there.
+    #[must_use]
+    fn read(&self, address: u64, into: &mut [u8]) -> bool;
+
+    /// Writes bytes, if they are still there.
+    fn write(&self, address: u64, bytes: &[u8]);
+
+    /// Repeats a pattern over `size` bytes.
+    fn fill(&self, address: u64, size: u64, pattern: Pattern) {
+        let mut piece = vec![0; size.min(PIECE) as usize];
+        paint(&mut piece, address, pattern);
+        for (start, len) in pieces(size) {
+            self.write(address + start, &piece[..len]);
+        }
+    }
+
+    /// Says that the program has freed it. Its addresses stay reserved until it is dropped.
+    fn discard(&self) {}
+}
+
+/// Long runs of bytes move in pieces of this size.
+pub(crate) const PIECE: u64 = 1 << 16;
+
+/// The offset and the length of each piece of `size` bytes.
+pub(crate) fn pieces(size: u64) -> impl Iterator<Item = (u64, usize)> {
+    (0..size)
+        .step_by(PIECE as usize)
+        .map(move |start| (start, PIECE.min(size - start) as usize))
+}

@@ -1,0 +1,213 @@
+//! Unfinished work: what it waits for, and who is to run it.
+//!
+//! Work that is held behind a host function is *deferred*, and worker threads run it. The caller
+//! runs all other work before its call returns. CUDA's rules ask only whether work is deferred, so
+//! a verdict does not depend on how fast bytes move.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::ops::Range;
+
+use crate::queue::{OpId, Wait, Work};
+use crate::task::{Task, TaskKind};
+use crate::{Context, Map, Model};
+
+#[derive(Default)]
+pub(crate) struct PendingWork {
+    all: Map<OpId, Pending>,
+    /// How much of it is deferred.
+    deferred: usize,
+    /// Tasks for the calls that queued them.
+    for_callers: VecDeque<(OpId, Task)>,
+    for_workers: VecDeque<(OpId, Engine, Task)>,
+    /// What workers are running.
+    running: Vec<(OpId, Engine)>,
+}
+
+struct Pending {
+    /// None once it has started.
+    work: Option<Box<(Work, Context)>>,
+    deferred: bool,
+    blockers: usize,
+    followers: Vec<OpId>,
+}
+
+/// Each runs one deferred task at a time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Engine {
+    Copies,
+    /// Measured: a context runs one host function at a time, whatever their streams.
+    HostFunctions(Context),
+    /// Docs: they share one thread of the driver's.
+    Destructors,
+}
+
+/// The work that one call has queued.
+pub struct CallWork(Range<u64>);
+
+impl Model {
+    /// Starts work, or holds it until each of `blockers` has finished.
+    pub(crate) fn submit(&mut self, op: OpId, work: Work, context: Context, blockers: &[OpId]) {
+        let mut deferred = matches!(work, Work::Host(_) | Work::Destructor(_));
+        for blocker in blockers {
+            let blocker = self.pending.all.get_mut(blocker).expect("it is unfinished");
+            blocker.followers.push(op);
+            deferred |= blocker.deferred;
+        }
+        let work = match blockers {
+            [] if self.start(op, &work, context, deferred) => None,
+            [] => return,
+            _ => Some(Box::new((work, context))),
+        };
+        self.pending.deferred += usize::from(deferred);
+        let pending = Pending {
+            work,
+            deferred,
+            blockers: blockers.len(),
+            followers: Vec::new(),
+        };
+        self.pending.all.insert(op, pending);
+    }
+
+    /// Does the model's own part of work whose turn has come, and says whether a task remains.
+    fn start(&mut self, op: OpId, work: &Work, context: Context, deferred: bool) -> bool {
+        let (task, engine) = match work {
+            Work::Fill(fill) => (self.fill_task(fill), Engine::Copies),
+            Work::Copy(copy, staged) => (self.copy_task(copy, staged.as_ref()), Engine::Copies),
+            Work::Stage(copy, staged) => (self.staging_task(copy, staged), Engine::Copies),
+            Work::Host(function) => {
+                self.check_host_function_start(op);
+                let task = TaskKind::HostFunction(function.clone());
+                (Some(task), Engine::HostFunctions(context))
+            }
+            Work::Destructor(function) => {
+                let task = TaskKind::Destructor(function.clone());
+                (Some(task), Engine::Destructors)
+            }
+            Work::Free(address) => {
+                self.perform_free(op, *address);
+                return false;
+            }
+            Work::Launch(_) => {
+                self.kernels_launched += 1;
+                return false;
+            }
+            Work::Marker | Work::Record(_) | Work::Allocate(_) => return false,
+        };
+        match task.map(Task) {
+            Some(task) if deferred => self.pending.for_workers.push_back((op, engine, task)),
+            Some(task) => self.pending.for_callers.push_back((op, task)),
+            None => return false,
+        }
+        true
+    }
+
+    /// Call this before a call, and give the result to [`work_since`](Self::work_since) after it.
+    pub fn latest_op(&self) -> OpId {
+        OpId(self.queue.last)
+    }
+
+    /// The work that was queued after `before`.
+    pub fn work_since(&self, before: OpId) -> CallWork {
+        CallWork(before.0 + 1..self.queue.last + 1)
+    }
+
+    /// A task of this call's that may start now. Run it, then call [`finish`](Self::finish).
+    pub fn next_task(&mut self, call: &CallWork) -> Option<(OpId, Task)> {
+        let ready = &mut self.pending.for_callers;
+        ready.remove(ready.iter().position(|(op, _)| call.0.contains(&op.0))?)
+    }
+
+    /// Whether all of this call's work has finished, or is deferred.
+    pub fn may_return(&self, call: &mut CallWork) -> bool {
+        let PendingWork { all, deferred, .. } = &self.pending;
+        if all.len() == *deferred {
+            return true;
+        }
+        let is_due = |op: &u64| all.get(&OpId(*op)).is_some_and(|it| !it.deferred);
+        let first = call.0.clone().find(is_due);
+        call.0.start = first.unwrap_or(call.0.end);
+        first.is_none()
+    }
+
+    /// A deferred task that may start now. Run it, then call [`finish`](Self::finish).
+    pub fn next_deferred_task(&mut self) -> Option<(OpId, Task)> {
+        let PendingWork {
+            for_workers,
+            running,
+            ..
+        } = &mut self.pending;
+        let is_free = |engine| running.iter().all(|(_, busy)| *busy != engine);
+        let first = for_workers
+            .iter()
+            .position(|(_, engine, _)| is_free(*engine))?;
+        let (op, engine, task) = for_workers.remove(first)?;
+        running.push((op, engine));
+        Some((op, task))
+    }
+
+    /// Finishes a task, and starts all the work that only it was holding, oldest first.
+    pub fn finish(&mut self, op: OpId) {
+        self.pending.running.retain(|(running, _)| *running != op);
+        self.checker.copy_finished(op.0);
+        let (mut unblocked, mut finished) = (BinaryHeap::new(), Some(op));
+        while let Some(done) = finished.and_then(|op| self.pending.all.remove(&op)) {
+            self.pending.deferred -= usize::from(done.deferred);
+            for follower in done.followers {
+                let pending = self.pending.all.get_mut(&follower).expect("it is held");
+                pending.blockers -= 1;
+                if pending.blockers == 0 {
+                    unblocked.push(Reverse(follower));
+                }
+            }
+            let mut oldest_first = std::iter::from_fn(|| unblocked.pop().map(|it| it.0));
+            finished = oldest_first.find(|op| !self.start_held(*op));
+        }
+    }
+
+    fn start_held(&mut self, op: OpId) -> bool {
+        let pending = self.pending.all.get_mut(&op).expect("it is held");
+        let (work, context) = *pending.work.take().expect("it starts once");
+        let deferred = pending.deferred;
+        self.start(op, &work, context, deferred)
+    }
+
+    /// Runs every task that is not deferred, for a caller that has the model to itself.
+    pub fn run_tasks(&mut self) {
+        while let Some((op, task)) = self.pending.for_callers.pop_front() {
+            task.run();
+            self.finish(op);
+        }
+    }
+
+    /// Gives up all unfinished work, so that nobody waits for it. Drop the result outside the
+    /// lock, as it holds the program's closures.
+    pub(crate) fn abandon_work(&mut self) -> PendingWork {
+        std::mem::take(&mut self.pending)
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.pending.all.is_empty()
+    }
+
+    pub(crate) fn has_deferred_work(&self) -> bool {
+        self.pending.deferred > 0
+    }
+
+    pub(crate) fn is_deferred(&self, op: OpId) -> bool {
+        self.pending.all.get(&op).is_some_and(|it| it.deferred)
+    }
+
+    pub(crate) fn is_finished(&self, op: OpId) -> bool {
+        !self.pending.all.contains_key(&op)
+    }
+
+    pub(crate) fn unfinished_work(&self) -> Vec<OpId> {
+        self.pending.all.keys().copied().collect()
+    }
+
+    /// Whether all that `wait` is for has finished.
+    pub fn is_over(&self, wait: &Wait) -> bool {
+        wait.0.iter().all(|op| self.is_finished(*op))
+    }
+}

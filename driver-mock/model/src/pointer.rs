@@ -1,0 +1,167 @@
+//! What is known of an address, and the hints that a program may give about managed memory.
+
+use crate::{
+    Allocation, Context, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require,
+};
+
+/// The ordinal reported for memory that CUDA does not know. Measured.
+pub(crate) const NO_DEVICE: i32 = -2;
+
+const DEVICE_POINTER: u32 = 3;
+const HOST_POINTER: u32 = 4;
+
+/// An attribute's value, in the width that its caller expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttributeValue {
+    /// An `int`.
+    Narrow(i32),
+    /// A pointer, a handle or a size.
+    Wide(u64),
+    /// The caller's variable stays as it was.
+    Untouched,
+}
+
+impl Model {
+    /// The live allocation that holds `address`.
+    pub fn pointer_attributes(&self, address: u64) -> Result<Allocation> {
+        self.ready()?;
+        self.allocation_at(address).ok_or(Status::INVALID_VALUE)
+    }
+
+    /// `cuPointerGetAttribute`.
+    pub fn pointer_attribute(
+        &self,
+        thread: ThreadId,
+        attribute: u32,
+        address: u64,
+    ) -> Result<AttributeValue> {
+        let found = self.pointer_attributes(address)?;
+        let in_context = attribute != DEVICE_POINTER || self.context_in_use(thread).is_ok();
+        require(in_context, Status::INVALID_CONTEXT)?;
+        require(
+            attribute != HOST_POINTER || found.kind.is_on_host(),
+            Status::INVALID_VALUE,
+        )?;
+        self.pointer_attribute_or_blank(thread, attribute, address)
+    }
+
+    /// For `cuPointerGetAttributes`, which takes any address.
+    pub fn pointer_attribute_or_blank(
+        &self,
+        thread: ThreadId,
+        attribute: u32,
+        address: u64,
+    ) -> Result<AttributeValue> {
+        use AttributeValue::{Narrow, Untouched, Wide};
+        self.ready()?;
+        let found = self.allocation_at(address);
+        let wide = |get: &dyn Fn(Allocation) -> u64| Wide(found.map_or(0, get));
+        let narrow = |get: fn(Allocation) -> i32| Narrow(found.map_or(0, get));
+        Ok(match attribute {
+            1 => wide(&|it| it.context.unwrap_or(Context::NULL).0),
+            2 => narrow(|it| if it.kind.is_pinned() { 1 } else { 2 }),
+            // Measured: an address on the device is one in the current context.
+            DEVICE_POINTER if self.context_in_use(thread).is_err() => Wide(0),
+            DEVICE_POINTER => wide(&|_| address),
+            HOST_POINTER => Wide(match found {
+                Some(it) if !it.kind.is_on_host() => 0,
+                _ => address,
+            }),
+            7 => wide(&|it| it.id),
+            6 | 8 => narrow(|it| (it.kind == MemoryKind::Managed).into()),
+            9 => Narrow(found.map_or(NO_DEVICE, |it| it.device.0)),
+            // Measured: unknown memory has no range, not even an empty one.
+            11 | 12 if found.is_none() => Untouched,
+            11 => wide(&|it| it.base),
+            12 => wide(&|it| it.size),
+            10 | 15 | 21 => narrow(|it| (it.kind == MemoryKind::Device).into()),
+            13 => narrow(|_| 1),
+            14 => Wide(0),
+            16 => narrow(|_| 3),
+            17 => wide(&|it| match it.kind {
+                MemoryKind::Pooled(pool) => pool.0,
+                _ => Pool::NULL.0,
+            }),
+            5 | 18..=20 => return Err(Status::NOT_SUPPORTED),
+            _ => return Err(Status::INVALID_VALUE),
+        })
+    }
+
+    /// `cuMemGetAddressRange`: the base and the size. Measured: if the caller wants neither, any
+    /// address will do.
+    pub fn address_range(
+        &self,
+        thread: ThreadId,
+        address: u64,
+        is_wanted: bool,
+    ) -> Result<(u64, u64)> {
+        if !is_wanted {
+            return self.ready().map(|()| (0, 0));
+        }
+        self.context_in_use(thread)?;
+        let found = self.allocation_at(address).ok_or(Status::NOT_FOUND)?;
+        Ok((found.base, found.size))
+    }
+
+    /// `cuMemHostGetDevicePointer`.
+    pub fn device_pointer(&self, thread: ThreadId, address: u64, flags: u32) -> Result<u64> {
+        self.context_in_use(thread)?;
+        let is_pinned = self.pointer_attributes(address)?.kind.is_pinned();
+        require(flags == 0 && is_pinned, Status::INVALID_VALUE).map(|()| address)
+    }
+
+    /// `cuMemHostGetFlags`. Measured: all host memory is mapped, managed memory too, and only its
+    /// own context sees it as portable.
+    pub fn pinned_flags(&self, thread: ThreadId, address: u64) -> Result<u32> {
+        const PORTABLE: u32 = 1;
+        const MAPPED: u32 = 2;
+        let context = self.context_in_use(thread)?;
+        match self.pointer_attributes(address)? {
+            found if found.kind == MemoryKind::Managed => Ok(MAPPED),
+            found if !found.kind.is_pinned() => Err(Status::INVALID_VALUE),
+            found if found.context == Some(context) => Ok(found.flags | MAPPED),
+            found => Ok(found.flags & !PORTABLE | MAPPED),
+        }
+    }
+
+    /// Managed bytes never move here, so a hint about where they belong is only checked.
+    fn check_managed(&self, address: u64, size: u64) -> Result<()> {
+        let found = self.pointer_attributes(address)?;
+        let fits = size <= found.base + found.size - address;
+        require(
+            found.kind == MemoryKind::Managed && fits,
+            Status::INVALID_VALUE,
+        )
+    }
+
+    /// `cuMemAdvise`.
+    pub fn managed_advise(&self, address: u64, size: u64, advice: u32) -> Result<()> {
+        self.check_managed(address, size)?;
+        require((1..=6).contains(&advice), Status::INVALID_VALUE)
+    }
+
+    /// `cuStreamAttachMemAsync`.
+    pub fn managed_attach(
+        &mut self,
+        thread: ThreadId,
+        address: u64,
+        size: u64,
+        stream: Stream,
+    ) -> Result<()> {
+        self.find_stream(thread, stream)?;
+        self.check_managed(address, size)
+    }
+
+    /// `cuMemPrefetchAsync`. Docs: it has no flags yet.
+    pub fn managed_prefetch(
+        &mut self,
+        thread: ThreadId,
+        address: u64,
+        size: u64,
+        flags: u32,
+        stream: Stream,
+    ) -> Result<()> {
+        require(flags == 0, Status::INVALID_VALUE)?;
+        self.managed_attach(thread, address, size, stream)
+    }
+}

@@ -1,0 +1,126 @@
+//! The runtime's current device, and its hold on primary contexts.
+
+use crate::context::MAP_HOST;
+use crate::{Context, Device, Model, Result, Status, ThreadId, Wait, require};
+
+impl Model {
+    /// `cudaGetDeviceCount`.
+    pub fn runtime_device_count(&mut self) -> Result<i32> {
+        self.init(0).and_then(|()| self.device_count())
+    }
+
+    /// `cudaGetDevice`.
+    pub fn runtime_device(&self, thread: ThreadId) -> Device {
+        let chosen = || self.threads.get(&thread).map(|state| state.runtime.device);
+        self.context_device(thread)
+            .ok()
+            .or_else(chosen)
+            .unwrap_or_default()
+    }
+
+    /// Gives up the runtime's retain of a context that is dead, unless someone else has already.
+    fn runtime_release(&mut self, device: Device) -> Result<()> {
+        if self.runtime.retained.remove(&device) && self.retain_count(device) > 0 {
+            drop(self.primary_release(device)?);
+        }
+        Ok(())
+    }
+
+    /// A device's primary context, retained by the runtime and alive.
+    pub fn runtime_context(&mut self, device: Device) -> Result<Context> {
+        if let Some(context) = self.primary_of(device)
+            && self.context_is_alive(context)
+            && self.runtime.retained.contains(&device)
+        {
+            return Ok(context);
+        }
+        // Only a retain revives a context that was reset.
+        self.runtime_release(device)?;
+        let context = self.primary_retain(device)?;
+        self.runtime.retained.insert(device);
+        Ok(context)
+    }
+
+    /// Measured: the runtime works in whatever context is current, and binds one only if there is none.
+    pub(super) fn runtime_bind(&mut self, thread: ThreadId) -> Result<()> {
+        let device = self.runtime_device(thread);
+        match self.context_current(thread)? {
+            None => {
+                let context = self.runtime_context(device)?;
+                self.context_set(thread, context)
+            }
+            top if top == self.primary_of(device) => self.runtime_context(device).map(drop),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// `cudaSetDevice`. Measured: it starts the primary context at once, and replaces the top of
+    /// the stack.
+    pub fn runtime_set_device(&mut self, thread: ThreadId, device: Device) -> Result<()> {
+        let context = self.runtime_context(device)?;
+        self.context_set(thread, context)?;
+        self.thread_mut(thread).runtime.device = device;
+        Ok(())
+    }
+
+    /// `cudaInitDevice`. The only flag says that `device_flags` are to be used.
+    pub fn runtime_init_device(
+        &mut self,
+        device: Device,
+        device_flags: u32,
+        flags: u32,
+    ) -> Result<()> {
+        require(flags <= 1, Status::INVALID_VALUE)?;
+        if flags == 1 {
+            self.primary_set_flags(device, device_flags & !MAP_HOST)?;
+        }
+        self.runtime_context(device).map(drop)
+    }
+
+    /// `cudaDeviceReset`. Measured: it gives up the runtime's retain too. The context stays
+    /// current, and the runtime's next call revives it.
+    pub fn runtime_reset(&mut self, thread: ThreadId) -> Result<Wait> {
+        let device = self.runtime_device(thread);
+        let wait = self.primary_reset(device)?;
+        self.runtime_release(device).map(|()| wait)
+    }
+
+    /// `cudaGetDeviceFlags`. Measured: mapping host memory is always on.
+    pub fn runtime_flags(&self, thread: ThreadId) -> Result<u32> {
+        let of_primary = || {
+            self.primary_state(self.runtime_device(thread))
+                .map(|state| state.0)
+        };
+        Ok(self.context_flags(thread).or_else(|_| of_primary())? | MAP_HOST)
+    }
+
+    /// `cudaSetDeviceFlags`.
+    pub fn runtime_set_flags(&mut self, thread: ThreadId, flags: u32) -> Result<()> {
+        self.primary_set_flags(self.runtime_device(thread), flags & !MAP_HOST)
+    }
+
+    fn runtime_peer(&mut self, thread: ThreadId, peer: Device) -> Result<Context> {
+        require(
+            peer != self.runtime_device(thread),
+            Status::PEER_ACCESS_UNSUPPORTED,
+        )?;
+        self.runtime_context(peer)
+    }
+
+    /// `cudaDeviceEnablePeerAccess`.
+    pub fn runtime_peer_enable(
+        &mut self,
+        thread: ThreadId,
+        peer: Device,
+        flags: u32,
+    ) -> Result<()> {
+        let peer = self.runtime_peer(thread, peer)?;
+        self.peer_enable(thread, peer, flags)
+    }
+
+    /// `cudaDeviceDisablePeerAccess`.
+    pub fn runtime_peer_disable(&mut self, thread: ThreadId, peer: Device) -> Result<()> {
+        let peer = self.runtime_peer(thread, peer)?;
+        self.peer_disable(thread, peer)
+    }
+}

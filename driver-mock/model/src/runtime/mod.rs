@@ -1,0 +1,57 @@
+//! The runtime API: the driver's, with contexts that it retains and binds for itself.
+//!
+//! tests/dropin/programs/rules-*.txt hold the measurements behind the rules here.
+
+mod device;
+mod errors;
+mod launch;
+mod memory;
+mod registry;
+mod setup;
+
+use std::collections::BTreeSet;
+
+pub use errors::{UNRECOGNIZED_ERROR, error_name, error_text};
+pub use launch::Configuration;
+pub use memory::PointerAttributes;
+pub use registry::Lazy;
+pub use setup::Setup;
+
+use crate::{Device, Status};
+
+/// A major release of libcudart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// CUDA 12.
+    V12,
+    /// CUDA 13.
+    V13,
+}
+
+impl Release {
+    /// `cudaRuntimeGetVersion`.
+    pub fn version(self) -> u32 {
+        match self {
+            Self::V12 => 12_090,
+            Self::V13 => 13_000,
+        }
+    }
+}
+
+/// What the runtime keeps for the process.
+#[derive(Default)]
+pub(crate) struct State {
+    /// The devices whose primary context it has retained, once each.
+    retained: BTreeSet<Device>,
+    registry: registry::Registry,
+}
+
+/// What the runtime keeps for a thread.
+#[derive(Default)]
+pub(crate) struct ThreadState {
+    /// The device that it falls back on while the thread has no context.
+    device: Device,
+    last_error: Option<Status>,
+    /// What stood between `<<<` and `>>>`. An argument may launch a kernel too, so they nest.
+    configurations: Vec<Configuration>,
+}

@@ -1,0 +1,151 @@
+//! Kernels and variables that were compiled into a program, which names each by a host address.
+//!
+//! A program registers tens of thousands before `main`, and uses few. Each is read and loaded when
+//! it is first named.
+
+use std::collections::BTreeMap;
+
+use super::errors;
+use crate::{Function, Image, Model, Module, Result, Status, ThreadId, require};
+
+/// Reads something that the program keeps for as long as its image is registered.
+pub type Lazy<T> = Box<dyn Fn() -> T + Send>;
+
+#[derive(Default)]
+pub(super) struct Registry {
+    /// By the handle that their owner got.
+    images: BTreeMap<u64, RegisteredImage>,
+    /// By their host addresses.
+    symbols: BTreeMap<u64, Symbol>,
+}
+
+struct RegisteredImage {
+    read: Lazy<Image>,
+    library: Option<Module>,
+    symbols: Vec<u64>,
+}
+
+struct Symbol {
+    image: u64,
+    name: Lazy<Result<String>>,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Kernel { loaded: Option<Function> },
+    Variable { size: u64 },
+}
+
+impl Model {
+    /// `__cudaRegisterFatBinary`.
+    pub fn register_image(&mut self, handle: u64, read: Lazy<Image>) {
+        self.runtime
+            .registry
+            .images
+            .entry(handle)
+            .or_insert(RegisteredImage {
+                read,
+                library: None,
+                symbols: Vec::new(),
+            });
+    }
+
+    /// `__cudaRegisterFunction`.
+    pub fn register_kernel(&mut self, image: u64, host: u64, name: Lazy<Result<String>>) {
+        let kind = Kind::Kernel { loaded: None };
+        self.register(host, Symbol { image, name, kind });
+    }
+
+    /// `__cudaRegisterVar`.
+    pub fn register_variable(
+        &mut self,
+        image: u64,
+        host: u64,
+        name: Lazy<Result<String>>,
+        size: u64,
+    ) {
+        let kind = Kind::Variable { size };
+        self.register(host, Symbol { image, name, kind });
+    }
+
+    fn register(&mut self, host: u64, symbol: Symbol) {
+        let Registry { images, symbols } = &mut self.runtime.registry;
+        if let Some(image) = images.get_mut(&symbol.image) {
+            // Several images may hold one template's kernel. The first stands.
+            symbols.entry(host).or_insert_with(|| {
+                image.symbols.push(host);
+                symbol
+            });
+        }
+    }
+
+    /// `__cudaUnregisterFatBinary`.
+    pub fn unregister_image(&mut self, handle: u64) {
+        let Some(image) = self.runtime.registry.images.remove(&handle) else {
+            return;
+        };
+        for host in &image.symbols {
+            self.runtime.registry.symbols.remove(host);
+        }
+        // This fails only in a forked child, which has no driver to tell.
+        let _ = image.library.map(|library| self.module_unload(library));
+    }
+
+    /// The library and the name of a symbol that is registered.
+    fn load_symbol(&mut self, host: u64) -> Result<(Module, String)> {
+        let Registry { images, symbols } = &self.runtime.registry;
+        let (handle, name) = (symbols[&host].image, (symbols[&host].name)()?);
+        let library = match images[&handle].library {
+            Some(library) => library,
+            None => self.library_load((images[&handle].read)())?,
+        };
+        self.runtime
+            .registry
+            .images
+            .entry(handle)
+            .and_modify(|it| it.library = Some(library));
+        Ok((library, name))
+    }
+
+    fn kind_of(&self, host: u64) -> Option<Kind> {
+        Some(self.runtime.registry.symbols.get(&host)?.kind)
+    }
+
+    /// The kernel that an argument names. The runtime takes a host function or a driver's handle.
+    pub fn runtime_function(&mut self, named: Function) -> Result<Function> {
+        match self.kind_of(named.0) {
+            None if named != Function::NULL => Ok(named),
+            None | Some(Kind::Variable { .. }) => Err(errors::INVALID_FUNCTION),
+            Some(Kind::Kernel { loaded: Some(it) }) => Ok(it),
+            Some(Kind::Kernel { loaded: None }) => {
+                let (library, name) = self.load_symbol(named.0)?;
+                let it = self.module_function(library, &name)?;
+                let symbol = self.runtime.registry.symbols.entry(named.0);
+                symbol.and_modify(|symbol| symbol.kind = Kind::Kernel { loaded: Some(it) });
+                Ok(it)
+            }
+        }
+    }
+
+    /// `cudaGetSymbolAddress` and `cudaGetSymbolSize`, in the current context.
+    pub fn runtime_variable(&mut self, thread: ThreadId, host: u64) -> Result<(u64, u64)> {
+        let Some(Kind::Variable { size }) = self.kind_of(host) else {
+            return Err(errors::INVALID_SYMBOL);
+        };
+        let (library, name) = self.load_symbol(host)?;
+        self.module_variable(thread, library, &name, Some(size))
+    }
+
+    /// For `cudaMemcpyToSymbol` and its kin: the address of `size` bytes at `offset` in a variable.
+    pub fn runtime_variable_part(
+        &mut self,
+        thread: ThreadId,
+        host: u64,
+        offset: u64,
+        size: u64,
+    ) -> Result<u64> {
+        let (base, whole) = self.runtime_variable(thread, host)?;
+        require(offset.saturating_add(size) <= whole, Status::INVALID_VALUE).map(|()| base + offset)
+    }
+}

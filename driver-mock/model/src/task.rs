@@ -1,0 +1,91 @@
+//! Execution: the part of a piece of work that runs outside the model, and so outside its lock.
+
+use std::sync::Arc;
+
+use crate::buffer::{PIECE, pieces};
+use crate::{Buffer, Pattern};
+
+/// A function to run in stream order. A graph may run it many times.
+#[derive(Clone)]
+pub struct HostFunction(Arc<dyn Fn() + Send + Sync>);
+
+impl HostFunction {
+    /// Wraps a closure.
+    pub fn new(function: impl Fn() + Send + Sync + 'static) -> Self {
+        Self(Arc::new(function))
+    }
+}
+
+/// Rows of bytes, `pitch` apart.
+#[derive(Clone)]
+pub(crate) struct Rows {
+    pub bytes: Arc<dyn Buffer>,
+    pub address: u64,
+    pub pitch: u64,
+}
+
+impl Rows {
+    fn address_of(&self, row: u64) -> u64 {
+        self.address + row * self.pitch
+    }
+}
+
+pub(crate) enum TaskKind {
+    Fill {
+        to: Rows,
+        pattern: Pattern,
+        width: u64,
+        height: u64,
+    },
+    Copy {
+        to: Rows,
+        from: Rows,
+        width: u64,
+        height: u64,
+    },
+    HostFunction(HostFunction),
+    /// A user object's.
+    Destructor(HostFunction),
+}
+
+/// Work whose turn has come. It holds its buffers, so a free meanwhile cannot harm it.
+pub struct Task(pub(crate) TaskKind);
+
+impl Task {
+    pub(crate) fn is_host_function(&self) -> bool {
+        matches!(self.0, TaskKind::HostFunction(_))
+    }
+
+    /// Does the work. Hold no lock on the model meanwhile.
+    pub fn run(self) {
+        match self.0 {
+            TaskKind::Fill {
+                to,
+                pattern,
+                width,
+                height,
+            } => {
+                (0..height).for_each(|row| to.bytes.fill(to.address_of(row), width, pattern));
+            }
+            TaskKind::Copy {
+                to,
+                from,
+                width,
+                height,
+            } => {
+                let mut piece = vec![0; width.min(PIECE) as usize];
+                for row in 0..height {
+                    for (start, len) in pieces(width) {
+                        if from
+                            .bytes
+                            .read(from.address_of(row) + start, &mut piece[..len])
+                        {
+                            to.bytes.write(to.address_of(row) + start, &piece[..len]);
+                        }
+                    }
+                }
+            }
+            TaskKind::HostFunction(function) | TaskKind::Destructor(function) => (function.0)(),
+        }
+    }
+}
