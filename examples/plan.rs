@@ -30,7 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for run in 1..=2 {
         ambient.run_plan(&mut plan, |index, launch| -> Result<(), Box<dyn Error>> {
             let stream = launch.stream().map(|stream| stream.handle());
-            // SAFETY: both buffers hold four bytes, and the plan orders all that touches them.
+            // SAFETY: both buffers hold four bytes, and the plan orders every access to them.
             unsafe {
                 match (index, stream) {
                     (0, None) => host_bytes.write([run; 4]),

@@ -1,4 +1,4 @@
-"""A small library on the driver API, with one common fault for adapter.py to find."""
+"""A small library on the driver API, with one common bug for adapter.py to find."""
 
 import ctypes
 import functools
@@ -50,6 +50,6 @@ class Buffer:
         self.address = address.value
 
     def clear(self) -> None:
-        # The fault: this should be `with OnDevice(self.device)`.
+        # The bug: this should be `with OnDevice(self.device)`.
         set_device(self.device)
         call("cuMemsetD8_v2", ctypes.c_uint64(self.address), 0, ctypes.c_size_t(self.size))

@@ -4,35 +4,35 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream};
 
-use super::instance::{Backend, twice};
-use super::keep::Keep;
+use super::instance::{Backend, retry_once};
+use super::keep_alive::KeepAlive;
 use super::{Ambient, Context, Error, Stream};
 use crate::driver::{ContextHandle, Device, StreamHandle};
 
 /// Another library's object, kept so that its handle stays alive.
-struct Foreign {
+struct ForeignOwner {
     backend: Arc<Backend>,
     context: ContextHandle,
     value: Option<Box<dyn Send + Sync>>,
 }
 
-impl Foreign {
+impl ForeignOwner {
     /// cudarc's destructors overwrite the top of the stack with their context, so they get an
     /// entry of their own. Destroying a private context pops that entry.
-    fn let_go(&mut self) -> Result<(), Error> {
+    fn release(&mut self) -> Result<(), Error> {
         let driver = &self.backend.driver;
-        twice(|| driver.push_context(self.context))?;
+        retry_once(|| driver.push_context(self.context))?;
         self.value = None;
-        match twice(|| driver.current_context()).map_err(Error::Restore)? {
+        match retry_once(|| driver.current_context()).map_err(Error::Restore)? {
             Some(top) if top == self.context => self.backend.unbind(),
             _ => Ok(()),
         }
     }
 }
 
-impl Drop for Foreign {
+impl Drop for ForeignOwner {
     fn drop(&mut self) {
-        let outcome = self.let_go();
+        let outcome = self.release();
         self.backend.report(outcome);
     }
 }
@@ -69,21 +69,21 @@ impl Ambient {
     /// Adopts cudarc's context, and keeps it alive for as long as `ambient` needs it.
     pub fn adopt_cudarc_context(&self, context: &Arc<CudaContext>) -> Result<Context, Error> {
         let handle = ContextHandle::from_raw(context.cu_ctx() as usize).ok_or(Error::NoContext)?;
-        let keep = Keep::context(self.foreign(handle, context.clone()));
+        let keep_alive = KeepAlive::context(self.foreign(handle, context.clone()));
         let device = Device(context.ordinal() as u32);
-        Ok(self.wrap_context(handle, device, Some(keep)))
+        Ok(self.wrap_context(handle, device, Some(keep_alive)))
     }
 
     /// Adopts cudarc's stream, and keeps it alive for as long as `ambient` needs it.
     pub fn adopt_cudarc_stream(&self, stream: &Arc<CudaStream>) -> Result<Stream, Error> {
         let context = self.adopt_cudarc_context(stream.context())?;
         let handle = StreamHandle::from_raw(stream.cu_stream() as usize);
-        let life = self.foreign(context.handle, stream.clone());
-        Ok(Stream::owning(handle, context, life))
+        let owner = self.foreign(context.handle, stream.clone());
+        Ok(Stream::owning(handle, context, owner))
     }
 
-    fn foreign(&self, context: ContextHandle, value: impl Send + Sync + 'static) -> Foreign {
-        Foreign {
+    fn foreign(&self, context: ContextHandle, value: impl Send + Sync + 'static) -> ForeignOwner {
+        ForeignOwner {
             backend: self.backend.clone(),
             context,
             value: Some(Box::new(value)),

@@ -1,7 +1,7 @@
-//! A pair of fences for a path that runs often and one that runs seldom.
+//! A pair of fences for a path that runs often and one that runs rarely.
 //!
 //! Of two threads that each store, fence and load, at least one sees the other's store. Linux's
-//! `membarrier` lets the seldom side pay for both. Elsewhere both are ordinary fences.
+//! `membarrier` lets the rare side pay for both. Elsewhere both are ordinary fences.
 
 use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -56,7 +56,7 @@ fn membarrier(command: i32) -> Option<i32> {
     } else {
         283
     };
-    // SAFETY: the call takes three numbers, and touches no memory.
+    // SAFETY: the call takes three numbers, and accesses no memory.
     let answer = unsafe { syscall(number, command, 0, 0) };
     (answer >= 0).then_some(answer as i32)
 }

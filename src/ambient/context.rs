@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::instance::{Backend, InstanceId};
-use super::keep::Keep;
+use super::keep_alive::KeepAlive;
 use super::{Ambient, Error};
 use crate::driver::{ContextHandle, Device, DriverError};
 use crate::sync::lock;
@@ -31,7 +31,7 @@ pub struct Context {
     pub(super) handle: ContextHandle,
     pub(super) device: Device,
     /// `None` where other code answers for the context's life.
-    pub(super) keep: Option<Keep>,
+    pub(super) keep_alive: Option<KeepAlive>,
 }
 
 enum ContextOwner {
@@ -102,7 +102,7 @@ impl Ambient {
         } else {
             let handle = self.driver().retain_primary(device)?;
             let owner = ContextOwner::Primary(self.backend.clone(), device);
-            self.wrap_context(handle, device, Some(Keep::context(owner)))
+            self.wrap_context(handle, device, Some(KeepAlive::context(owner)))
         };
         Ok(slot.get_or_init(|| context))
     }
@@ -114,7 +114,7 @@ impl Ambient {
         }
         let handle = self.driver().create_context(device)?;
         let owner = ContextOwner::Private(self.backend.clone(), handle);
-        let context = self.wrap_context(handle, device, Some(Keep::context(owner)));
+        let context = self.wrap_context(handle, device, Some(KeepAlive::context(owner)));
         self.backend.unbind()?;
         Ok(context)
     }
@@ -123,13 +123,13 @@ impl Ambient {
         &self,
         handle: ContextHandle,
         device: Device,
-        keep: Option<Keep>,
+        keep_alive: Option<KeepAlive>,
     ) -> Context {
         Context {
             instance: self.id,
             handle,
             device,
-            keep,
+            keep_alive,
         }
     }
 
@@ -158,7 +158,7 @@ impl Ambient {
     }
 
     fn wrap_other(&self, top: ContextHandle) -> Result<Context, DriverError> {
-        match super::state::read(self.id, |choices| choices.held(self.id, top)) {
+        match super::thread_local::read(self.id, |state| state.retained_context(self.id, top)) {
             Some(context) => Ok(context),
             None => Ok(Context {
                 instance: self.id.borrowed(),

@@ -5,9 +5,9 @@ use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{self, Poll};
 
-use super::choices::Choices;
-use super::instance::twice;
-use super::{Ambient, Error, Target, state};
+use super::instance::retry_once;
+use super::thread_state::ThreadState;
+use super::{Ambient, Error, Target, thread_local};
 use crate::driver::ContextHandle;
 
 /// The future of [`Ambient::carry`].
@@ -15,19 +15,19 @@ use crate::driver::ContextHandle;
 pub struct Carry<'a, F> {
     ambient: &'a Ambient,
     /// `None` once it has finished.
-    running: Option<(Pin<Box<F>>, Luggage)>,
+    running: Option<(Pin<Box<F>>, TaskState)>,
 }
 
 /// What a future has made current, between its polls.
-struct Luggage {
+struct TaskState {
     context: ContextHandle,
-    choices: Choices,
+    state: ThreadState,
 }
 
-/// One stay of a future on a thread, during which the luggage holds the thread's own choices.
-struct Stay<'a> {
+/// Lasts for one poll, during which `task` holds the thread's own state.
+struct PollGuard<'a> {
     ambient: &'a Ambient,
-    luggage: &'a mut Luggage,
+    task: &'a mut TaskState,
     found: Option<ContextHandle>,
 }
 
@@ -36,7 +36,7 @@ impl Ambient {
     ///
     /// The future starts with `target` and with no other stream chosen. What it chooses with
     /// [`use_`](Self::use_) or a scope lasts across `await`, and no thread or other future sees
-    /// it. If the future is cancelled, it is dropped with its choices in force. A guard that was
+    /// it. If the future is cancelled, it is dropped with its own state current. A guard that was
     /// made outside the future and is dropped inside it counts as [forgotten](super::Scope).
     ///
     /// The output is an error if the context could not be bound or put back around a poll.
@@ -63,45 +63,45 @@ impl Ambient {
             Target::Device(_) => {}
         }
         let binding = self.resolve(target)?;
-        let mut luggage = Luggage {
+        let mut task = TaskState {
             context: binding.context,
-            choices: Choices::NEW,
+            state: ThreadState::NEW,
         };
-        luggage.choices.choose(binding, None);
+        task.state.choose(binding, None);
         Ok(Carry {
             ambient: self,
-            running: Some((Box::pin(future.into_future()), luggage)),
+            running: Some((Box::pin(future.into_future()), task)),
         })
     }
 }
 
-impl Luggage {
-    /// Runs `body` with these choices in place of the thread's.
-    fn unpacked<T>(&mut self, ambient: &Ambient, body: impl FnOnce() -> T) -> Result<T, Error> {
-        let found = state::update(ambient, |choices| {
+impl TaskState {
+    /// Runs `body` with this state in place of the thread's.
+    fn scope<T>(&mut self, ambient: &Ambient, body: impl FnOnce() -> T) -> Result<T, Error> {
+        let found = thread_local::update(ambient, |state| {
             let found = ambient.backend.bind(self.context)?;
-            choices.swap(&mut self.choices);
+            state.swap(&mut self.state);
             Ok(found)
         });
         let found = found.map_err(|error| *error)?;
-        let stay = Stay {
+        let guard = PollGuard {
             ambient,
-            luggage: self,
+            task: self,
             found,
         };
         let value = body();
-        ManuallyDrop::new(stay).end()?;
+        ManuallyDrop::new(guard).end()?;
         Ok(value)
     }
 }
 
-impl Stay<'_> {
+impl PollGuard<'_> {
     fn end(&mut self) -> Result<(), Error> {
-        state::update(self.ambient, |choices| {
-            choices.swap(&mut self.luggage.choices);
-            let left = twice(|| self.ambient.backend.switch_to(self.found));
+        thread_local::update(self.ambient, |state| {
+            state.swap(&mut self.task.state);
+            let left = retry_once(|| self.ambient.backend.switch_to(self.found));
             if let Some(context) = left.map_err(Error::Restore)? {
-                self.luggage.context = context;
+                self.task.context = context;
             }
             Ok(())
         })
@@ -109,7 +109,7 @@ impl Stay<'_> {
     }
 }
 
-impl Drop for Stay<'_> {
+impl Drop for PollGuard<'_> {
     /// Reached only by a panic.
     fn drop(&mut self) {
         let ended = self.end();
@@ -122,8 +122,8 @@ impl<F: Future> Future for Carry<'_, F> {
 
     fn poll(mut self: Pin<&mut Self>, waker: &mut task::Context<'_>) -> Poll<Self::Output> {
         let ambient = self.ambient;
-        let (future, luggage) = self.running.as_mut().expect("polled after it finished");
-        let polled = luggage.unpacked(ambient, || future.as_mut().poll(waker));
+        let (future, task) = self.running.as_mut().expect("polled after it finished");
+        let polled = task.scope(ambient, || future.as_mut().poll(waker));
         let output = match polled {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(value)) => Ok(value),
@@ -135,10 +135,10 @@ impl<F: Future> Future for Carry<'_, F> {
 }
 
 impl<F> Carry<'_, F> {
-    /// Drops the future under its own choices: its destructors may queue work.
+    /// Drops the future under its own state: its destructors may queue work.
     fn finish(&mut self) {
-        if let Some((future, mut luggage)) = self.running.take() {
-            let dropped = luggage.unpacked(self.ambient, || drop(future));
+        if let Some((future, mut task)) = self.running.take() {
+            let dropped = task.scope(self.ambient, || drop(future));
             self.ambient.backend.report(dropped);
         }
     }

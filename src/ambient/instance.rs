@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::route::StreamCache;
-use super::{Context, Error, NppStreamContext, state};
+use super::{Context, Error, NppStreamContext, thread_local};
 use crate::driver::{ContextHandle, Cuda, Device, Driver, DriverError, Status, StreamHandle};
 
 type Handler = Box<dyn Fn(&Error) + Send + Sync>;
@@ -38,7 +38,7 @@ pub(super) struct Backend {
 
 #[cold]
 #[inline(never)]
-fn seldom<T>(call: impl FnOnce() -> T) -> T {
+fn cold_path<T>(call: impl FnOnce() -> T) -> T {
     call()
 }
 
@@ -49,7 +49,7 @@ macro_rules! direct {
         pub(super) fn $call(&self, $($parameter: $type)?) -> Result<$result, DriverError> {
             match &self.cuda {
                 Some(cuda) => cuda.$call($($parameter)?),
-                None => Ok(seldom(move || self.driver.$call($($parameter)?))?),
+                None => Ok(cold_path(move || self.driver.$call($($parameter)?))?),
             }
         }
     )*};
@@ -88,13 +88,13 @@ impl Backend {
 
     /// Pops what a call pushed for its own use.
     pub(super) fn unbind(&self) -> Result<(), Error> {
-        twice(|| self.driver.pop_context()).map_err(Error::Restore)
+        retry_once(|| self.driver.pop_context()).map_err(Error::Restore)
     }
 }
 
 /// Gives one more try to a call that undoes a binding. A call of `ambient` that fails must change
 /// nothing, and there is no other way back.
-pub(super) fn twice<T>(call: impl Fn() -> Result<T, DriverError>) -> Result<T, DriverError> {
+pub(super) fn retry_once<T>(call: impl Fn() -> Result<T, DriverError>) -> Result<T, DriverError> {
     call().or_else(|_| call())
 }
 
@@ -178,7 +178,7 @@ impl Ambient {
         if instance == self.id {
             return Ok(());
         }
-        seldom(move || match self.check_owns(instance) {
+        cold_path(move || match self.check_owns(instance) {
             Err(Error::Borrowed) if self.driver().current_context()? == Some(context) => Ok(()),
             refused => refused,
         })
@@ -193,7 +193,7 @@ impl Ambient {
 
 impl Drop for Ambient {
     fn drop(&mut self) {
-        state::retire(self);
+        thread_local::retire(self);
     }
 }
 

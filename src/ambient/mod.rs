@@ -26,22 +26,23 @@
 
 mod adopt;
 mod barrier;
-mod choices;
 mod context;
 mod error;
 mod event;
 mod future;
 mod instance;
-mod keep;
+mod keep_alive;
 mod npp;
 mod operation;
 mod plan;
 mod route;
 mod scope;
-mod state;
 mod stream;
+mod sync;
 #[cfg(test)]
 mod tests;
+mod thread_local;
+mod thread_state;
 
 pub use context::Context;
 pub use error::Error;

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::OnceLock;
 
-use super::{Ambient, Error, state};
+use super::{Ambient, Error, thread_local};
 use crate::driver::{Attribute, ContextHandle, Device, DriverError, StreamHandle};
 
 /// NPP's `NppStreamContext`, to be passed by value. The layout is that of NPP 12.3 to 13.2.
@@ -81,7 +81,7 @@ impl Ambient {
     /// and only retaining it tells.
     #[cold]
     fn primary_with_a_stream(&self, device: Device) -> Result<Option<ContextHandle>, Error> {
-        let has_stream = state::read(self.id, |choices| Some(choices.has_stream_on(device)));
+        let has_stream = thread_local::read(self.id, |state| Some(state.has_stream_on(device)));
         if self.private_contexts || has_stream != Some(true) {
             return Ok(None);
         }

@@ -104,7 +104,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    /// An operation on a device or on the host, which touches no buffer yet.
+    /// An operation on a device or on the host, which accesses no buffer yet.
     pub fn new(kind: Kind, place: impl Into<Place>) -> Self {
         Self {
             kind,

@@ -106,23 +106,23 @@ impl Launch<'_> {
     }
 }
 
-pub(super) struct Cached {
+pub(super) struct CachedStream {
     stream: Stream,
     /// As asked for, before the driver clamped it.
     priority: i32,
 }
 
-pub(super) type StreamCache = HashMap<Route, Cached>;
+pub(super) type StreamCache = HashMap<Route, CachedStream>;
 
 /// Routes operations all or nothing: the streams that it makes are cached only by `commit`.
-pub(super) struct Router<'a> {
+pub(super) struct RouteBuilder<'a> {
     ambient: &'a Ambient,
     /// Unlocked before `made` is dropped, which may run the handler.
     cache: MutexGuard<'a, StreamCache>,
     made: StreamCache,
 }
 
-impl<'a> Router<'a> {
+impl<'a> RouteBuilder<'a> {
     pub(super) fn new(ambient: &'a Ambient) -> Self {
         Self {
             ambient,
@@ -152,7 +152,8 @@ impl<'a> Router<'a> {
                 let options = StreamOptions::default().priority(priority);
                 let made = self.ambient.make_stream(device, options)?;
                 let stream = made.clone();
-                self.made.insert(route.clone(), Cached { stream, priority });
+                self.made
+                    .insert(route.clone(), CachedStream { stream, priority });
                 made
             }
         };
@@ -169,7 +170,7 @@ impl Ambient {
     /// Finds an operation's stream, making it on first use. Routed streams are non-blocking, are
     /// shared by all threads, and live as long as the instance. The thread is left as it was.
     pub fn route(&self, operation: &Operation) -> Result<Routed, Error> {
-        let mut router = Router::new(self);
+        let mut router = RouteBuilder::new(self);
         let routed = router.route(operation.route(), operation.stream_priority)?;
         router.commit();
         Ok(routed)
@@ -182,7 +183,7 @@ impl Ambient {
         routed: &Routed,
         body: impl FnOnce(&Launch<'_>) -> T,
     ) -> Result<T, Error> {
-        self.briefly(routed.stream(), || body(&Launch(routed)))
+        self.with_internal_scope(routed.stream(), || body(&Launch(routed)))
     }
 
     /// Makes `stream` the communicator's stream on its device, in place of one that routing would make.
@@ -194,7 +195,7 @@ impl Ambient {
         let priority = self.priority(stream)?;
         let route = Route::Communicator(stream.device, ring);
         let mut cache = lock(&self.routes);
-        let cached = cache.entry(route.clone()).or_insert_with(|| Cached {
+        let cached = cache.entry(route.clone()).or_insert_with(|| CachedStream {
             stream: stream.clone(),
             priority,
         });

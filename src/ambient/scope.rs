@@ -6,9 +6,9 @@
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use super::choices::{Binding, Choices, Closer, Open, ScopeId, same};
-use super::instance::{Backend, twice};
-use super::{Ambient, Context, Error, Stream, state};
+use super::instance::{Backend, retry_once};
+use super::thread_state::{Binding, ClosedBy, OpenScope, ScopeId, ThreadState, same};
+use super::{Ambient, Context, Error, Stream, thread_local};
 use crate::driver::{ContextHandle, Device, DriverError};
 
 /// What can be made current. Each converts with `into`, so calls take `&stream`, `&context` or
@@ -126,15 +126,15 @@ impl Backend {
     #[inline(always)]
     pub(super) fn close(
         &self,
-        choices: &mut Choices,
-        scope: Open,
+        state: &mut ThreadState,
+        scope: OpenScope,
         restore: impl FnOnce(&Self, Option<ContextHandle>) -> Result<(), DriverError>,
     ) -> Result<(), Box<Error>> {
         if let Err(error) = restore(self, scope.found) {
-            choices.close_unrestored(scope);
+            state.close_unrestored(scope);
             return Err(Error::Restore(error).boxed());
         }
-        choices.close(scope);
+        state.close(scope);
         Ok(())
     }
 }
@@ -145,11 +145,11 @@ impl Ambient {
     #[inline]
     pub fn use_<'a>(&self, target: impl Into<Target<'a>>) -> Result<(), Error> {
         let binding = self.resolve(target.into())?;
-        let used = state::update(
+        let used = thread_local::update(
             self,
             #[inline(always)]
-            |choices| {
-                choices.choose(binding, self.backend.bind(binding.context)?);
+            |state| {
+                state.choose(binding, self.backend.bind(binding.context)?);
                 Ok(())
             },
         );
@@ -159,7 +159,7 @@ impl Ambient {
     /// Opens a scope in which a stream, device or context is current. On an error nothing has changed.
     #[inline]
     pub fn enter<'a>(&self, target: impl Into<Target<'a>>) -> Result<Scope<'_>, Error> {
-        Ok(self.guard(self.open(target, Closer::Guard)?))
+        Ok(self.guard(self.open(target, ClosedBy::Guard)?))
     }
 
     /// Runs `body` in a scope, which also ends if `body` panics.
@@ -179,18 +179,18 @@ impl Ambient {
     /// enclosing scope, or by the thread's exit.
     #[inline]
     pub fn push<'a>(&self, target: impl Into<Target<'a>>) -> Result<(), Error> {
-        self.open(target, Closer::Pop).map(drop)
+        self.open(target, ClosedBy::Pop).map(drop)
     }
 
     /// Ends the innermost scope, which must come from [`push`](Self::push).
     #[inline]
     pub fn pop(&self) -> Result<(), Error> {
-        let popped = state::update(
+        let popped = thread_local::update(
             self,
             #[inline(always)]
-            |choices| {
-                let scope = choices.innermost_push()?;
-                self.backend.close(choices, scope, Backend::restore)
+            |state| {
+                let scope = state.innermost_push()?;
+                self.backend.close(state, scope, Backend::restore)
             },
         );
         popped.map_err(|error| *error)
@@ -198,20 +198,20 @@ impl Ambient {
 
     /// Runs `body` in a scope that is part of some other call, on a stream or on whatever is
     /// current. That call must leave the thread as it was, so a failed restore gets one more try.
-    pub(super) fn briefly<T>(
+    pub(super) fn with_internal_scope<T>(
         &self,
         stream: Option<&Stream>,
         body: impl FnOnce() -> T,
     ) -> Result<T, Error> {
         let scope = self.guard(match stream {
-            Some(stream) => self.open(stream, Closer::Guard)?,
+            Some(stream) => self.open(stream, ClosedBy::Guard)?,
             None => {
                 let found = self.backend.current_context()?;
-                state::update(self, |choices| Ok(choices.open_empty(found))).map_err(|it| *it)?
+                thread_local::update(self, |state| Ok(state.open_empty(found))).map_err(|it| *it)?
             }
         });
         let value = body();
-        let restore = |backend: &Backend, saved| twice(|| backend.restore(saved));
+        let restore = |backend: &Backend, saved| retry_once(|| backend.restore(saved));
         let closed = self.close(ManuallyDrop::new(scope).id, restore);
         closed.map(|()| value).map_err(|error| *error)
     }
@@ -226,21 +226,25 @@ impl Ambient {
     }
 
     #[inline(always)]
-    fn open<'a>(&self, target: impl Into<Target<'a>>, closer: Closer) -> Result<ScopeId, Error> {
-        self.open_boxed(target, closer).map_err(|error| *error)
+    fn open<'a>(
+        &self,
+        target: impl Into<Target<'a>>,
+        closed_by: ClosedBy,
+    ) -> Result<ScopeId, Error> {
+        self.open_boxed(target, closed_by).map_err(|error| *error)
     }
 
     /// Generic, so that each sort of target gets code of its own.
     fn open_boxed<'a>(
         &self,
         target: impl Into<Target<'a>>,
-        closer: Closer,
+        closed_by: ClosedBy,
     ) -> Result<ScopeId, Box<Error>> {
         let binding = self.resolve(target.into()).map_err(Error::boxed)?;
-        state::update(
+        thread_local::update(
             self,
             #[inline(always)]
-            move |choices| Ok(choices.open(closer, binding, self.backend.bind(binding.context)?)),
+            move |state| Ok(state.open(closed_by, binding, self.backend.bind(binding.context)?)),
         )
     }
 
@@ -250,11 +254,11 @@ impl Ambient {
         id: ScopeId,
         restore: impl FnOnce(&Backend, Option<ContextHandle>) -> Result<(), DriverError>,
     ) -> Result<(), Box<Error>> {
-        let closed = state::update(
+        let closed = thread_local::update(
             self,
             #[inline(always)]
-            |choices| match choices.find(id) {
-                Some(scope) => self.backend.close(choices, scope, restore),
+            |state| match state.find(id) {
+                Some(scope) => self.backend.close(state, scope, restore),
                 None => Ok(()),
             },
         );
@@ -279,7 +283,7 @@ impl Ambient {
                     context: stream.context,
                     stream: Some(stream.handle),
                     device: stream.device,
-                    keep: stream.keep.as_ref(),
+                    keep_alive: stream.keep_alive.as_ref(),
                     is_own_context: false,
                 });
             }
@@ -288,7 +292,7 @@ impl Ambient {
             context: context.handle,
             stream: None,
             device: context.device,
-            keep: context.keep.as_ref(),
+            keep_alive: context.keep_alive.as_ref(),
             is_own_context: matches!(target, Target::Device(_)),
         })
     }

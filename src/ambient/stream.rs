@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::instance::{Backend, InstanceId};
-use super::keep::Keep;
-use super::{Ambient, Context, Error, state};
+use super::keep_alive::KeepAlive;
+use super::{Ambient, Context, Error, thread_local};
 use crate::driver::{ContextHandle, Device, Driver, DriverError, StreamHandle, StreamOptions};
 
 /// A shared reference to a stream, which knows its context.
@@ -32,13 +32,13 @@ pub struct Stream {
     pub(super) context: ContextHandle,
     pub(super) device: Device,
     /// A share in the stream, or in its context if the stream's life is not ours to end.
-    pub(super) keep: Option<Keep>,
+    pub(super) keep_alive: Option<KeepAlive>,
 }
 
 /// Destroys a stream that `ambient` made.
-struct Made(Arc<Backend>, StreamHandle);
+struct StreamOwner(Arc<Backend>, StreamHandle);
 
-impl Drop for Made {
+impl Drop for StreamOwner {
     fn drop(&mut self) {
         // A stream can be destroyed under any context or none, so nothing is bound.
         self.0.report(self.0.driver.destroy_stream(self.1));
@@ -54,7 +54,7 @@ impl Stream {
             handle,
             context: context.handle,
             device: context.device,
-            keep: context.keep,
+            keep_alive: context.keep_alive,
         }
     }
 
@@ -62,10 +62,10 @@ impl Stream {
     pub(super) fn owning(
         handle: StreamHandle,
         context: Context,
-        life: impl Send + Sync + 'static,
+        owner: impl Send + Sync + 'static,
     ) -> Self {
         let mut stream = Self::new(handle, context);
-        stream.keep = Some(Keep::stream(life, stream.keep.take()));
+        stream.keep_alive = Some(KeepAlive::stream(owner, stream.keep_alive.take()));
         stream
     }
 
@@ -87,7 +87,11 @@ impl Stream {
             instance: self.instance,
             handle: self.context,
             device: self.device,
-            keep: self.keep.as_ref().and_then(Keep::of_context).cloned(),
+            keep_alive: self
+                .keep_alive
+                .as_ref()
+                .and_then(KeepAlive::of_context)
+                .cloned(),
         }
     }
 }
@@ -133,8 +137,8 @@ impl Ambient {
         self.check_owns(context.instance)?;
         self.backend.bound(context.handle, |driver| {
             let handle = driver.create_stream(options)?;
-            let life = Made(self.backend.clone(), handle);
-            Ok(Stream::owning(handle, context.clone(), life))
+            let owner = StreamOwner(self.backend.clone(), handle);
+            Ok(Stream::owning(handle, context.clone(), owner))
         })
     }
 
@@ -146,7 +150,7 @@ impl Ambient {
         let Some(top) = self.backend.current_context()? else {
             return Ok(None);
         };
-        let stream = match state::read(self.id, |choices| choices.stream(self.id, top)) {
+        let stream = match thread_local::read(self.id, |state| state.stream(self.id, top)) {
             Some(chosen) => chosen,
             None => Stream::new(StreamHandle::LEGACY, self.wrap_top(top)?),
         };
@@ -164,7 +168,7 @@ impl Ambient {
     /// This thread's current stream in a context, which need not be bound.
     #[inline]
     pub(super) fn stream_handle_in(&self, context: ContextHandle) -> StreamHandle {
-        state::read(self.id, |choices| choices.stream_handle(context))
+        thread_local::read(self.id, |state| state.stream_handle(context))
             .unwrap_or(StreamHandle::LEGACY)
     }
 

@@ -60,7 +60,7 @@ fn nv12_becomes_rgb_on_the_current_stream() {
             gpu.pinned_memory(&frame),
             gpu.pinned_memory(&vec![0; rgb_bytes]),
         );
-        gpu.hold_up(&stream);
+        gpu.delay(&stream);
         gpu.copy(&nv12, &source, &stream);
         let planes = [nv12.start.0, nv12.start.0 + (WIDTH * HEIGHT) as u64];
         let (width, npp) = (WIDTH as c_int, gpu.ambient.npp_context().unwrap());

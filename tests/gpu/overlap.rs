@@ -8,7 +8,7 @@ use super::support::{GPU0, Gpu};
 
 const CHUNKS: u32 = 5;
 
-/// For each stream in turn, whether two runs back to back give the right data with it held up.
+/// For each stream in turn, whether two runs back to back give the right data with it delayed.
 fn right_when_held_up(describe: impl Fn(&Pipeline<'_>) -> Vec<Operation>) -> [bool; 3] {
     let gpu = Gpu::take();
     assert!(!gpu.driver.is_mock(), "the mock runs no kernels");
@@ -22,9 +22,9 @@ fn right_when_held_up(describe: impl Fn(&Pipeline<'_>) -> Vec<Operation>) -> [bo
         .unwrap();
     ambient.synchronize_plan(&plan).unwrap();
 
-    [0, 1, 2].map(|held| {
-        let runs = [1, 2].map(|run| pipeline.chunks(2 * held + run, CHUNKS));
-        gpu.hold_up(&plan.streams()[held as usize]);
+    [0, 1, 2].map(|delayed| {
+        let runs = [1, 2].map(|run| pipeline.chunks(2 * delayed + run, CHUNKS));
+        gpu.delay(&plan.streams()[delayed as usize]);
         for chunks in &runs {
             ambient
                 .run_plan(&mut plan, |index, on| pipeline.queue(chunks, index, on))
@@ -72,7 +72,7 @@ fn a_host_operation_sees_a_download_that_waited_for_another_context() {
     ];
     let mut plan = ambient.plan(&operations).unwrap();
 
-    gpu.hold_up(&producer);
+    gpu.delay(&producer);
     gpu.driver
         .fill(on_device.start, 7, 64, producer.handle())
         .unwrap();

@@ -8,7 +8,7 @@ use ctxcheck::driver::{Address, Cuda, Device, Driver};
 
 pub const GPU0: Device = Device(0);
 
-/// The GPU, for one test at a time: another's frees would wait for a stream that is held up.
+/// The GPU, for one test at a time: another's frees would wait for a stream that is delayed.
 pub struct Gpu {
     pub ambient: Ambient,
     pub driver: Arc<Cuda>,
@@ -30,7 +30,7 @@ impl Gpu {
     }
 
     /// Keeps the stream's later work from starting for a while.
-    pub fn hold_up(&self, stream: &Stream) {
+    pub fn delay(&self, stream: &Stream) {
         let sleep = Box::new(|| std::thread::sleep(Duration::from_millis(200)));
         self.driver
             .launch_host_function(stream.handle(), sleep)

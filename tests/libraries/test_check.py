@@ -10,7 +10,7 @@ import pytest
 
 CTXCHECK = os.environ["CTXCHECK"]
 PINS = os.environ["CTXCHECK_PINS"]
-FAULTS = Path(__file__).parents[2] / "docs" / "faults"
+BUGS = Path(__file__).parents[2] / "docs" / "faults"
 
 # For each file of pins and each subject: the programs in docs/faults that fail. The others pass.
 FAILING = {
@@ -78,13 +78,13 @@ def detail(finding, label):
 
 @pytest.mark.parametrize("subject", subjects(FAILING))
 def test_the_listed_programs_fail_and_no_others(subject):
-    found = findings("replay", FAULTS / subject)
+    found = findings("replay", BUGS / subject)
     failing = {Path(detail(finding, "program")).stem for finding in found}
     assert failing == set(FAILING[PINS, subject].split())
 
 
 @pytest.mark.parametrize("subject", subjects(FOUND))
-def test_a_default_search_finds_the_known_fault_and_its_script_fails(subject, tmp_path):
+def test_a_default_search_finds_the_known_bug_and_its_script_fails(subject, tmp_path):
     kind, operation, verbs = FOUND[PINS, subject]
     found = findings("check", subject, "--save", tmp_path)
     [finding] = [it for it in found if (it["kind"], it["operation"]) == (kind, operation)]

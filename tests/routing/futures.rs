@@ -1,4 +1,4 @@
-//! A future keeps its own choices, and leaves each thread as it found it.
+//! A future keeps its own context and streams, and leaves each thread as it found it.
 
 use std::future::{pending, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

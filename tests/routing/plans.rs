@@ -135,7 +135,7 @@ fn scheduling_priority_overtakes_only_what_it_may() {
 }
 
 #[test]
-fn a_body_sees_its_own_stream_and_its_choices_do_not_leak() {
+fn a_body_sees_its_own_stream_and_what_it_makes_current_does_not_leak() {
     let (_, ambient) = start();
     let (caller, other) = (stream(&ambient, GPU1), stream(&ambient, GPU0));
     let mut plan = ambient.plan(&[on("a"), host(), on("b")]).unwrap();

@@ -1,4 +1,4 @@
-//! Random search finds each fault of NPP contexts and routing.
+//! Random search finds each bug in NPP contexts and routing.
 
 use ctxcheck::Check;
 use ctxcheck::finding::Kind;

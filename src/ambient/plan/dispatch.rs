@@ -3,22 +3,22 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use super::hazards::{Hazards, Needs};
+use super::hazards::{Dependencies, Hazards};
 use crate::ambient::Operation;
 
 /// Always takes, of the operations that follow nothing still to come, the one with the lowest
 /// scheduling priority, and of those the first in the list.
-pub(super) fn order(operations: &[Operation], needs: &Needs) -> Vec<usize> {
+pub(super) fn order(operations: &[Operation], dependencies: &Dependencies) -> Vec<usize> {
     if operations.is_sorted_by_key(|operation| operation.scheduling_priority) {
         return (0..operations.len()).collect();
     }
     let mut followers = vec![Vec::new(); operations.len()];
     let mut blockers = Vec::with_capacity(operations.len());
-    let (mut hazards, mut earlier) = (Hazards::new(needs), Vec::new());
+    let (mut hazards, mut earlier) = (Hazards::new(dependencies), Vec::new());
     let mut last_on_ring = HashMap::new();
     for (index, operation) in operations.iter().enumerate() {
         hazards.visit(index, index, &mut earlier);
-        earlier.extend(needs.manual.get(index));
+        earlier.extend(dependencies.manual.get(index));
         // Ranks that issue a communicator's collectives in different orders deadlock.
         if let Some((ring, _)) = operation.kind.collective() {
             earlier.extend(last_on_ring.insert(ring, index));

@@ -29,8 +29,8 @@ impl Lists {
     }
 }
 
-/// What each operation touches and waits for, with names turned into small numbers.
-pub(super) struct Needs {
+/// What each operation accesses and waits for, with names turned into small numbers.
+pub(super) struct Dependencies {
     reads: Lists,
     writes: Lists,
     buffers: usize,
@@ -38,7 +38,7 @@ pub(super) struct Needs {
     pub(super) manual: Lists,
 }
 
-impl Needs {
+impl Dependencies {
     pub(super) fn of(operations: &[Operation]) -> Result<Self, Error> {
         let (mut reads, mut writes, mut manual) = (Lists::new(), Lists::new(), Lists::new());
         let (mut buffers, mut recorders) = (HashMap::new(), HashMap::new());
@@ -86,21 +86,21 @@ struct LastAccess {
 
 /// Follows a sequence of operations, and finds the earlier ones that each conflicts with.
 pub(super) struct Hazards<'a> {
-    needs: &'a Needs,
+    dependencies: &'a Dependencies,
     buffers: Vec<LastAccess>,
     /// Each read's position, and the read of the same buffer before it.
     reads: Vec<(u32, u32)>,
 }
 
 impl<'a> Hazards<'a> {
-    pub(super) fn new(needs: &'a Needs) -> Self {
+    pub(super) fn new(dependencies: &'a Dependencies) -> Self {
         let untouched = LastAccess {
             write: NONE,
             read: NONE,
         };
         Self {
-            needs,
-            buffers: vec![untouched; needs.buffers],
+            dependencies,
+            buffers: vec![untouched; dependencies.buffers],
             reads: Vec::new(),
         }
     }
@@ -115,13 +115,13 @@ impl<'a> Hazards<'a> {
                 earlier.push(with as usize);
             }
         };
-        for buffer in self.needs.reads.get(operation) {
+        for buffer in self.dependencies.reads.get(operation) {
             let last = &mut self.buffers[buffer];
             conflict(last.write);
             self.reads.push((position, last.read));
             last.read = self.reads.len() as u32 - 1;
         }
-        for buffer in self.needs.writes.get(operation) {
+        for buffer in self.dependencies.writes.get(operation) {
             let last = &mut self.buffers[buffer];
             conflict(std::mem::replace(&mut last.write, position));
             while last.read != NONE {

@@ -10,10 +10,10 @@ use std::fmt;
 
 use super::event::Event;
 use super::instance::InstanceId;
-use super::route::Router;
+use super::route::RouteBuilder;
 use super::{Ambient, Error, Launch, Operation, Routed, Stream};
 use crate::driver::EventHandle;
-use hazards::Needs;
+use hazards::Dependencies;
 
 /// One operation of a plan waiting for another's event. Both go by their place in the list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,14 +107,17 @@ impl Ambient {
     /// Routes and orders operations. Time and memory grow as operations times streams. On an
     /// error no stream has been added to the instance. The thread is left as it was.
     pub fn plan(&self, operations: &[Operation]) -> Result<Plan, Error> {
-        let needs = Needs::of(operations)?;
-        let mut router = Router::new(self);
+        let dependencies = Dependencies::of(operations)?;
+        let mut router = RouteBuilder::new(self);
         let (routes, route_of) = route_all(&mut router, operations)?;
-        let (streams, lane_of_route) = lanes(&routes);
-        let lane_of: Vec<_> = route_of.iter().map(|&route| lane_of_route[route]).collect();
-        let order = dispatch::order(operations, &needs);
-        let waits = waits::plan(&order, &lane_of, streams.len() + 1, &needs);
-        let (events, event_of) = self.make_events(&waits, &lane_of, &streams)?;
+        let (streams, queue_of_route) = queues(&routes);
+        let queue_of: Vec<_> = route_of
+            .iter()
+            .map(|&route| queue_of_route[route])
+            .collect();
+        let order = dispatch::order(operations, &dependencies);
+        let waits = waits::plan(&order, &queue_of, streams.len() + 1, &dependencies);
+        let (events, event_of) = self.make_events(&waits, &queue_of, &streams)?;
         router.commit();
         Ok(Plan {
             instance: self.id,
@@ -133,14 +136,14 @@ impl Ambient {
     fn make_events(
         &self,
         waits: &[Wait],
-        lane_of: &[usize],
+        queue_of: &[usize],
         streams: &[Stream],
     ) -> Result<(Vec<Event>, Vec<Option<EventHandle>>), Error> {
         let mut recorders = vec![Vec::new(); streams.len()];
         for wait in waits {
-            recorders[lane_of[wait.recorder] - 1].push(wait.recorder);
+            recorders[queue_of[wait.recorder] - 1].push(wait.recorder);
         }
-        let (mut events, mut event_of) = (Vec::new(), vec![None; lane_of.len()]);
+        let (mut events, mut event_of) = (Vec::new(), vec![None; queue_of.len()]);
         let recording = streams.iter().zip(recorders);
         for (stream, recorders) in recording.filter(|(_, recorders)| !recorders.is_empty()) {
             self.backend.bound(stream.context, |_| {
@@ -208,7 +211,7 @@ impl Ambient {
 
 /// The answer to each different request, and each operation's place among them.
 fn route_all(
-    router: &mut Router<'_>,
+    router: &mut RouteBuilder<'_>,
     operations: &[Operation],
 ) -> Result<(Vec<Routed>, Vec<usize>), Error> {
     let (mut routes, mut route_of) = (Vec::new(), Vec::with_capacity(operations.len()));
@@ -228,11 +231,11 @@ fn route_all(
     Ok((routes, route_of))
 }
 
-/// The different streams, and each route's lane: the host's, or its stream's place plus one.
-/// Communicators can be supplied with the same stream, so routes may share a lane.
-fn lanes(routes: &[Routed]) -> (Vec<Stream>, Vec<usize>) {
+/// The different streams, and each route's queue: the host's, or its stream's place plus one.
+/// Communicators can be supplied with the same stream, so routes may share a queue.
+fn queues(routes: &[Routed]) -> (Vec<Stream>, Vec<usize>) {
     let (mut streams, mut seen) = (Vec::new(), HashMap::new());
-    let mut lane = |stream: &Stream| {
+    let mut queue = |stream: &Stream| {
         *seen
             .entry((stream.handle, stream.context))
             .or_insert_with(|| {
@@ -240,9 +243,9 @@ fn lanes(routes: &[Routed]) -> (Vec<Stream>, Vec<usize>) {
                 streams.len()
             })
     };
-    let lanes = routes
+    let queues = routes
         .iter()
-        .map(|routed| routed.stream().map_or(waits::HOST, &mut lane));
-    let lanes = lanes.collect();
-    (streams, lanes)
+        .map(|routed| routed.stream().map_or(waits::HOST, &mut queue));
+    let queues = queues.collect();
+    (streams, queues)
 }

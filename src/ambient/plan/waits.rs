@@ -1,28 +1,28 @@
 //! The fewest waits that order every conflict, within a run and from one run to the next.
 //!
-//! A lane is a stream, or the host. The dispatch order is walked twice, as two runs, and each
-//! operation gets a vector clock: how far into each lane its start is known to follow. A conflict
+//! A queue is a stream, or the host. The dispatch order is walked twice, as two runs, and each
+//! operation gets a vector clock: how far into each queue its start is known to follow. A conflict
 //! that the clock does not cover becomes a wait. No nearest conflict lies more than one run back,
 //! so the waits of the second walk serve every run.
 
 use super::Wait;
-use super::hazards::{Hazards, Needs};
+use super::hazards::{Dependencies, Hazards};
 
-/// The lane of host operations. All that is dispatched after one follows it, with no event.
+/// The queue of host operations. All that is dispatched after one follows it, with no event.
 pub(super) const HOST: usize = 0;
 
 /// The clocks of the last run's worth of positions.
 struct Clocks {
-    lanes: usize,
+    queues: usize,
     operations: usize,
-    /// For each lane, how many positions from the start are known to be past.
+    /// For each queue, how many positions from the start are known to be past.
     known: Vec<u32>,
 }
 
 impl Clocks {
     fn at(&mut self, position: usize) -> &mut [u32] {
-        let start = position % self.operations * self.lanes;
-        &mut self.known[start..start + self.lanes]
+        let start = position % self.operations * self.queues;
+        &mut self.known[start..start + self.queues]
     }
 
     fn join_into(&mut self, clock: &mut [u32], position: usize) {
@@ -32,36 +32,41 @@ impl Clocks {
     }
 }
 
-/// The waits, in their waiters' dispatch order. `lane_of` goes by place in the list.
-pub(super) fn plan(order: &[usize], lane_of: &[usize], lanes: usize, needs: &Needs) -> Vec<Wait> {
+/// The waits, in their waiters' dispatch order. `queue_of` goes by place in the list.
+pub(super) fn plan(
+    order: &[usize],
+    queue_of: &[usize],
+    queues: usize,
+    dependencies: &Dependencies,
+) -> Vec<Wait> {
     let operations = order.len();
     let mut position_of = vec![0; operations];
     for (position, &operation) in order.iter().enumerate() {
         position_of[operation] = position;
     }
     let mut clocks = Clocks {
-        lanes,
+        queues,
         operations,
-        known: vec![0; operations * lanes],
+        known: vec![0; operations * queues],
     };
-    let mut last_on_lane = vec![None; lanes];
-    let (mut hazards, mut conflicts) = (Hazards::new(needs), Vec::new());
-    let mut clock = vec![0; lanes];
+    let mut last_in_queue = vec![None; queues];
+    let (mut hazards, mut conflicts) = (Hazards::new(dependencies), Vec::new());
+    let mut clock = vec![0; queues];
     let mut waits = Vec::new();
 
     for run_start in [0, operations] {
         waits.clear();
         for (position, &waiter) in (run_start..).zip(order) {
-            let lane = lane_of[waiter];
+            let queue = queue_of[waiter];
             clock.fill(0);
-            for before in [last_on_lane[lane], last_on_lane[HOST]]
+            for before in [last_in_queue[queue], last_in_queue[HOST]]
                 .into_iter()
                 .flatten()
             {
                 clocks.join_into(&mut clock, before);
             }
-            for recorder in needs.manual.get(waiter) {
-                if ![lane, HOST].contains(&lane_of[recorder]) {
+            for recorder in dependencies.manual.get(waiter) {
+                if ![queue, HOST].contains(&queue_of[recorder]) {
                     clocks.join_into(&mut clock, run_start + position_of[recorder]);
                     waits.push(Wait {
                         waiter,
@@ -76,7 +81,7 @@ pub(super) fn plan(order: &[usize], lane_of: &[usize], lanes: usize, needs: &Nee
             conflicts.sort_unstable_by(|a, b| b.cmp(a));
             for &conflict in &conflicts {
                 let recorder = order[conflict % operations];
-                if clock[lane_of[recorder]] as usize <= conflict {
+                if clock[queue_of[recorder]] as usize <= conflict {
                     clocks.join_into(&mut clock, conflict);
                     waits.push(Wait {
                         waiter,
@@ -86,9 +91,9 @@ pub(super) fn plan(order: &[usize], lane_of: &[usize], lanes: usize, needs: &Nee
                     });
                 }
             }
-            clock[lane] = position as u32 + 1;
+            clock[queue] = position as u32 + 1;
             clocks.at(position).copy_from_slice(&clock);
-            last_on_lane[lane] = Some(position);
+            last_in_queue[queue] = Some(position);
         }
     }
     waits

@@ -1,5 +1,6 @@
 //! The exact driver calls that `ambient` makes, and each of its error paths.
 
+mod keep_alive;
 mod routing;
 mod scopes;
 

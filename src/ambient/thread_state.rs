@@ -1,10 +1,10 @@
-//! What one thread, or one future, has chosen.
+//! What one thread, or one future, has made current.
 //!
-//! Choices form a stack. A scope is its first choice and all above it, so the usual scope is one
+//! It is a stack of entries. A scope is its first entry and all above it, so the usual scope is one
 //! push and one pop. Nothing here calls the driver or destroys an object.
 
 use super::instance::InstanceId;
-use super::keep::{Keep, LeaseId, Leases};
+use super::keep_alive::{KeepAlive, LeaseId, Leases};
 use super::{Context, Error, Stream};
 use crate::driver::{ContextHandle, Device, StreamHandle};
 
@@ -17,13 +17,13 @@ impl ScopeId {
 
     #[inline]
     fn is_push(self) -> bool {
-        self.0 & 1 == Closer::Pop as u64
+        self.0 & 1 == ClosedBy::Pop as u64
     }
 }
 
 /// What closes a scope.
 #[derive(Clone, Copy)]
-pub(super) enum Closer {
+pub(super) enum ClosedBy {
     Guard = 0,
     Pop = 1,
 }
@@ -40,13 +40,13 @@ pub(super) struct Binding<'a> {
     pub(super) context: ContextHandle,
     pub(super) stream: Option<StreamHandle>,
     pub(super) device: Device,
-    pub(super) keep: Option<&'a Keep>,
+    pub(super) keep_alive: Option<&'a KeepAlive>,
     /// The instance keeps its own contexts alive, so one that is already current needs no lease.
     pub(super) is_own_context: bool,
 }
 
-/// What one scope has chosen about one context.
-struct Choice {
+/// What one scope has made current in one context.
+struct StackEntry {
     /// The scope that starts here, if one does.
     scope: ScopeId,
     /// The context that the scope's start found.
@@ -61,7 +61,7 @@ struct Choice {
     lease: LeaseId,
 }
 
-impl Choice {
+impl StackEntry {
     const NOTHING: Self = Self {
         scope: ScopeId::NONE,
         found: None,
@@ -75,18 +75,18 @@ impl Choice {
 
 /// An open scope, by its place in the stack.
 #[derive(Clone, Copy)]
-pub(super) struct Open {
+pub(super) struct OpenScope {
     start: usize,
     pub(super) found: Option<ContextHandle>,
 }
 
-pub(super) struct Choices {
-    stack: Vec<Choice>,
+pub(super) struct ThreadState {
+    stack: Vec<StackEntry>,
     newest: ScopeId,
     pub(super) leases: Leases,
 }
 
-impl Choices {
+impl ThreadState {
     pub(super) const NEW: Self = Self {
         stack: Vec::new(),
         newest: ScopeId::NONE,
@@ -94,9 +94,9 @@ impl Choices {
     };
 
     #[inline]
-    fn with_stream(&self, context: ContextHandle) -> Option<&Choice> {
+    fn with_stream(&self, context: ContextHandle) -> Option<&StackEntry> {
         let mut newest_first = self.stack.iter().rev();
-        newest_first.find(|choice| same(choice.context, Some(context)) && choice.stream.is_some())
+        newest_first.find(|entry| same(entry.context, Some(context)) && entry.stream.is_some())
     }
 
     #[inline]
@@ -106,8 +106,8 @@ impl Choices {
 
     #[inline]
     pub(super) fn stream(&mut self, instance: InstanceId, top: ContextHandle) -> Option<Stream> {
-        let choice = self.with_stream(top)?;
-        let (handle, device, lease) = (choice.stream?, choice.device, choice.lease);
+        let entry = self.with_stream(top)?;
+        let (handle, device, lease) = (entry.stream?, entry.device, entry.lease);
         let is_borrowed = lease == LeaseId::NONE && handle.is_default();
         Some(Stream {
             instance: if is_borrowed {
@@ -118,27 +118,31 @@ impl Choices {
             handle,
             context: top,
             device,
-            keep: self.leases.share(lease),
+            keep_alive: self.leases.share(lease),
         })
     }
 
     pub(super) fn has_stream_on(&self, device: Device) -> bool {
         self.stack
             .iter()
-            .any(|choice| choice.device == device && choice.stream.is_some())
+            .any(|entry| entry.device == device && entry.stream.is_some())
     }
 
-    /// The context, if a choice keeps it alive.
-    pub(super) fn held(&mut self, instance: InstanceId, handle: ContextHandle) -> Option<Context> {
+    /// The context, if an entry keeps it alive.
+    pub(super) fn retained_context(
+        &mut self,
+        instance: InstanceId,
+        handle: ContextHandle,
+    ) -> Option<Context> {
         let mut stack = self.stack.iter();
-        let choice =
-            stack.find(|choice| choice.context == Some(handle) && choice.lease != LeaseId::NONE)?;
-        let (device, lease) = (choice.device, choice.lease);
+        let entry =
+            stack.find(|entry| entry.context == Some(handle) && entry.lease != LeaseId::NONE)?;
+        let (device, lease) = (entry.device, entry.lease);
         Some(Context {
             instance,
             handle,
             device,
-            keep: Some(self.leases.share_context(lease)?),
+            keep_alive: Some(self.leases.share_context(lease)?),
         })
     }
 
@@ -150,15 +154,17 @@ impl Choices {
     #[inline(always)]
     pub(super) fn open(
         &mut self,
-        closer: Closer,
+        closed_by: ClosedBy,
         binding: Binding<'_>,
         found: Option<ContextHandle>,
     ) -> ScopeId {
         let switched = !same(found, Some(binding.context));
-        let keep = binding.keep.filter(|_| switched || !binding.is_own_context);
-        let lease = self.leases.acquire(keep);
-        let scope = self.next_scope(closer);
-        self.stack.push(Choice {
+        let keep_alive = binding
+            .keep_alive
+            .filter(|_| switched || !binding.is_own_context);
+        let lease = self.leases.acquire(keep_alive);
+        let scope = self.next_scope(closed_by);
+        self.stack.push(StackEntry {
             scope,
             found,
             context: Some(binding.context),
@@ -172,19 +178,19 @@ impl Choices {
 
     /// Opens a scope that binds nothing.
     pub(super) fn open_empty(&mut self, found: Option<ContextHandle>) -> ScopeId {
-        let scope = self.next_scope(Closer::Guard);
-        self.stack.push(Choice {
+        let scope = self.next_scope(ClosedBy::Guard);
+        self.stack.push(StackEntry {
             scope,
             found,
-            ..Choice::NOTHING
+            ..StackEntry::NOTHING
         });
         scope
     }
 
     #[inline]
-    fn next_scope(&mut self, closer: Closer) -> ScopeId {
+    fn next_scope(&mut self, closed_by: ClosedBy) -> ScopeId {
         self.newest.0 += 2;
-        ScopeId(self.newest.0 | closer as u64)
+        ScopeId(self.newest.0 | closed_by as u64)
     }
 
     /// Notes a `use`, whose context has taken the place of `found`.
@@ -208,25 +214,25 @@ impl Choices {
         }
     }
 
-    /// Adds to the innermost scope's choice about a context.
+    /// Adds to the innermost scope's entry for a context.
     #[inline(always)]
     fn add(&mut self, binding: Binding<'_>, bound: u32) {
         let index = self.in_scope(binding.context).unwrap_or_else(|| {
-            self.stack.push(Choice {
+            self.stack.push(StackEntry {
                 context: Some(binding.context),
-                ..Choice::NOTHING
+                ..StackEntry::NOTHING
             });
             self.stack.len() - 1
         });
-        let choice = &mut self.stack[index];
-        choice.bound += bound;
+        let entry = &mut self.stack[index];
+        entry.bound += bound;
         // The handle may have been that of a context which has since been destroyed.
-        choice.device = binding.device;
-        if binding.stream.is_some() || choice.lease == LeaseId::NONE {
-            let lease = self.leases.acquire(binding.keep);
-            choice.stream = binding.stream.or(choice.stream);
+        entry.device = binding.device;
+        if binding.stream.is_some() || entry.lease == LeaseId::NONE {
+            let lease = self.leases.acquire(binding.keep_alive);
+            entry.stream = binding.stream.or(entry.stream);
             self.leases
-                .release(std::mem::replace(&mut choice.lease, lease));
+                .release(std::mem::replace(&mut entry.lease, lease));
         }
     }
 
@@ -239,14 +245,14 @@ impl Choices {
     }
 
     #[inline]
-    fn open_at(&self, start: usize) -> Open {
+    fn open_at(&self, start: usize) -> OpenScope {
         let found = self.stack[start].found;
-        Open { start, found }
+        OpenScope { start, found }
     }
 
     /// The scope, unless an outer one has closed it.
     #[inline]
-    pub(super) fn find(&self, scope: ScopeId) -> Option<Open> {
+    pub(super) fn find(&self, scope: ScopeId) -> Option<OpenScope> {
         match self.stack.last() {
             Some(last) if last.scope == scope => Some(self.open_at(self.stack.len() - 1)),
             _ => self.find_below(scope).map(|start| self.open_at(start)),
@@ -255,11 +261,11 @@ impl Choices {
 
     #[cold]
     fn find_below(&self, scope: ScopeId) -> Option<usize> {
-        self.stack.iter().rposition(|choice| choice.scope == scope)
+        self.stack.iter().rposition(|entry| entry.scope == scope)
     }
 
     #[inline]
-    pub(super) fn innermost_push(&self) -> Result<Open, Box<Error>> {
+    pub(super) fn innermost_push(&self) -> Result<OpenScope, Box<Error>> {
         match self.stack.iter().rposition(|it| it.scope != ScopeId::NONE) {
             Some(start) if self.stack[start].scope.is_push() => Ok(self.open_at(start)),
             Some(_) => Err(Error::PopAcrossScope.boxed()),
@@ -267,57 +273,57 @@ impl Choices {
         }
     }
 
-    pub(super) fn outermost(&self) -> Option<Open> {
+    pub(super) fn outermost(&self) -> Option<OpenScope> {
         let start = self.stack.iter().position(|it| it.scope != ScopeId::NONE)?;
         Some(self.open_at(start))
     }
 
     /// Closes a scope whose context has been restored, and all inside it.
     #[inline(always)]
-    pub(super) fn close(&mut self, scope: Open) {
+    pub(super) fn close(&mut self, scope: OpenScope) {
         if self.stack.len() > scope.start + 1 {
             self.close_above(scope.start);
         }
-        if let Some(choice) = self.stack.pop() {
-            self.leases.release(choice.lease);
+        if let Some(entry) = self.stack.pop() {
+            self.leases.release(entry.lease);
         }
     }
 
     #[cold]
     fn close_above(&mut self, start: usize) {
-        for choice in self.stack.drain(start + 1..) {
-            self.leases.release(choice.lease);
+        for entry in self.stack.drain(start + 1..) {
+            self.leases.release(entry.lease);
         }
     }
 
     /// Closes a scope whose context is still bound: the enclosing scope then keeps it alive.
     #[cold]
-    pub(super) fn close_unrestored(&mut self, scope: Open) {
-        for choice in self.stack.split_off(scope.start) {
-            if let Some(context) = choice.context.filter(|_| choice.bound > 0) {
-                let keep = self.leases.share_context(choice.lease);
+    pub(super) fn close_unrestored(&mut self, scope: OpenScope) {
+        for entry in self.stack.split_off(scope.start) {
+            if let Some(context) = entry.context.filter(|_| entry.bound > 0) {
+                let keep_alive = self.leases.share_context(entry.lease);
                 let binding = Binding {
                     context,
                     stream: None,
-                    device: choice.device,
-                    keep: keep.as_ref(),
+                    device: entry.device,
+                    keep_alive: keep_alive.as_ref(),
                     is_own_context: false,
                 };
-                self.add(binding, choice.bound);
+                self.add(binding, entry.bound);
             }
-            self.leases.release(choice.lease);
+            self.leases.release(entry.lease);
         }
     }
 
     /// Lets go of all but the contexts that are still bound.
     pub(super) fn forget_streams(&mut self) {
-        self.close_unrestored(Open {
+        self.close_unrestored(OpenScope {
             start: 0,
             found: None,
         });
     }
 
-    /// Trades places with a future's choices. Scopes opened later get names that neither has used.
+    /// Trades places with a future's state. Scopes opened later get names that neither has used.
     pub(super) fn swap(&mut self, other: &mut Self) {
         let newest = self.newest.max(other.newest);
         (self.newest, other.newest) = (newest, newest);

@@ -4,17 +4,17 @@
 //! So each thread counts its uses in a lease of its own, which outlasts the scope and is taken up
 //! again by the next. The last handle to go cancels the idle leases. It marks the busy ones as
 //! orphans, and their threads cancel those when the last use ends.
+//!
+//! `tests/loom` compiles this file against loom's primitives, and checks its interleavings.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, Weak};
 
 use super::barrier;
-use crate::sync::lock;
+use super::sync::{Arc, AtomicBool, AtomicUsize, Mutex, Weak, lock};
 
 /// A handle's share in an object.
 #[derive(Clone)]
-pub(super) struct Keep(Arc<Handles>);
+pub(super) struct KeepAlive(Arc<Handles>);
 
 /// Lives exactly as long as some handle does.
 struct Handles {
@@ -24,13 +24,13 @@ struct Handles {
 
 /// The fields drop in order: a stream goes before its context.
 struct Object {
-    _life: Box<dyn Send + Sync>,
+    _owner: Box<dyn Send + Sync>,
     role: Role,
 }
 
 enum Role {
     Context,
-    Stream { context: Option<Keep> },
+    Stream { context: Option<KeepAlive> },
 }
 
 /// Aligned so that no two threads' counts share a cache line.
@@ -42,19 +42,22 @@ struct Lease {
     object: Mutex<Option<Arc<Object>>>,
 }
 
-impl Keep {
+impl KeepAlive {
     /// Shares a context, which dropping `life` ends.
-    pub(super) fn context(life: impl Send + Sync + 'static) -> Self {
-        Self::new(Box::new(life), Role::Context)
+    pub(super) fn context(owner: impl Send + Sync + 'static) -> Self {
+        Self::new(Box::new(owner), Role::Context)
     }
 
     /// Shares a stream, which dropping `life` ends.
-    pub(super) fn stream(life: impl Send + Sync + 'static, context: Option<Keep>) -> Self {
-        Self::new(Box::new(life), Role::Stream { context })
+    pub(super) fn stream(owner: impl Send + Sync + 'static, context: Option<KeepAlive>) -> Self {
+        Self::new(Box::new(owner), Role::Stream { context })
     }
 
-    fn new(life: Box<dyn Send + Sync>, role: Role) -> Self {
-        Self::of(Arc::new(Object { _life: life, role }))
+    fn new(owner: Box<dyn Send + Sync>, role: Role) -> Self {
+        Self::of(Arc::new(Object {
+            _owner: owner,
+            role,
+        }))
     }
 
     fn of(object: Arc<Object>) -> Self {
@@ -69,7 +72,7 @@ impl Keep {
 
     /// The share in the context alone.
     #[inline]
-    pub(super) fn of_context(&self) -> Option<&Keep> {
+    pub(super) fn of_context(&self) -> Option<&KeepAlive> {
         match &self.0.object.role {
             Role::Context => Some(self),
             Role::Stream { context } => context.as_ref(),
@@ -112,23 +115,23 @@ pub(super) struct Slot {
     handles: Weak<Handles>,
     lease: Arc<Lease>,
     /// What getters hand out once the object's first handles are gone.
-    revived: Option<Keep>,
+    revived: Option<KeepAlive>,
 }
 
-const GUESSES: usize = 64;
+const HINTS: usize = 64;
 
 /// One thread's leases. Only dropping it, or what [`sweep`](Self::sweep) returns, destroys anything.
 pub(super) struct Leases {
     slots: Vec<Option<Slot>>,
     /// Where an object's slot probably is, by a hash of its address.
-    guesses: [u8; GUESSES],
+    hints: [u8; HINTS],
     needs_sweep: bool,
 }
 
 impl Slot {
     #[inline]
-    fn is_for(&self, keep: &Keep) -> bool {
-        self.key == keep.key()
+    fn is_for(&self, keep_alive: &KeepAlive) -> bool {
+        self.key == keep_alive.key()
     }
 
     #[inline]
@@ -139,10 +142,10 @@ impl Slot {
     }
 
     #[cold]
-    fn revive(&mut self) -> Option<Keep> {
+    fn revive(&mut self) -> Option<KeepAlive> {
         if self.revived.is_none() {
             self.lease.orphaned.store(true, Relaxed);
-            self.revived = lock(&self.lease.object).clone().map(Keep::of);
+            self.revived = lock(&self.lease.object).clone().map(KeepAlive::of);
         }
         self.revived.clone()
     }
@@ -151,29 +154,30 @@ impl Slot {
 impl Leases {
     pub(super) const NEW: Self = Self {
         slots: Vec::new(),
-        guesses: [0; GUESSES],
+        hints: [0; HINTS],
         needs_sweep: false,
     };
 
     #[inline(always)]
-    pub(super) fn acquire(&mut self, keep: Option<&Keep>) -> LeaseId {
-        let Some(keep) = keep else {
+    pub(super) fn acquire(&mut self, keep_alive: Option<&KeepAlive>) -> LeaseId {
+        let Some(keep_alive) = keep_alive else {
             return LeaseId::NONE;
         };
-        let bucket = (keep.key() >> 5) % GUESSES;
-        let guess = self.guesses[bucket];
-        match self.slots.get(usize::from(guess)) {
-            Some(Some(slot)) if slot.is_for(keep) => {
+        let bucket = (keep_alive.key() >> 5) % HINTS;
+        let hint = self.hints[bucket];
+        match self.slots.get(usize::from(hint)) {
+            Some(Some(slot)) if slot.is_for(keep_alive) => {
                 slot.add_use();
-                LeaseId(guess.into())
+                LeaseId(hint.into())
             }
-            _ => self.search(keep, bucket),
+            _ => self.search(keep_alive, bucket),
         }
     }
 
     #[cold]
-    fn search(&mut self, keep: &Keep, bucket: usize) -> LeaseId {
-        let is_for = |slot: &Option<Slot>| slot.as_ref().is_some_and(|slot| slot.is_for(keep));
+    fn search(&mut self, keep_alive: &KeepAlive, bucket: usize) -> LeaseId {
+        let is_for =
+            |slot: &Option<Slot>| slot.as_ref().is_some_and(|slot| slot.is_for(keep_alive));
         let index = self.slots.iter().position(is_for).unwrap_or_else(|| {
             // Leases that were cancelled while idle are cleared away here.
             self.needs_sweep = true;
@@ -186,9 +190,9 @@ impl Leases {
                 })
         });
         self.slots[index]
-            .get_or_insert_with(|| sign(keep))
+            .get_or_insert_with(|| new_slot(keep_alive))
             .add_use();
-        self.guesses[bucket] = index as u8;
+        self.hints[bucket] = index as u8;
         LeaseId(index as u32)
     }
 
@@ -207,14 +211,22 @@ impl Leases {
 
     /// A new handle's share in an object that is in use.
     #[inline]
-    pub(super) fn share(&mut self, id: LeaseId) -> Option<Keep> {
+    pub(super) fn share(&mut self, id: LeaseId) -> Option<KeepAlive> {
         let slot = self.slots.get_mut(id.0 as usize)?.as_mut()?;
-        slot.handles.upgrade().map(Keep).or_else(|| slot.revive())
+        slot.handles
+            .upgrade()
+            .map(KeepAlive)
+            .or_else(|| slot.revive())
     }
 
     /// The same for the object's context.
-    pub(super) fn share_context(&mut self, id: LeaseId) -> Option<Keep> {
+    pub(super) fn share_context(&mut self, id: LeaseId) -> Option<KeepAlive> {
         self.share(id)?.of_context().cloned()
+    }
+
+    #[cfg(test)]
+    pub(super) fn slot_count(&self) -> usize {
+        self.slots.len()
     }
 
     #[inline]
@@ -233,126 +245,22 @@ impl Leases {
     }
 }
 
-fn sign(keep: &Keep) -> Slot {
+fn new_slot(keep_alive: &KeepAlive) -> Slot {
     barrier::prepare();
     let lease = Arc::new(Lease {
         uses: AtomicUsize::new(0),
         orphaned: AtomicBool::new(false),
-        object: Mutex::new(Some(keep.0.object.clone())),
+        object: Mutex::new(Some(keep_alive.0.object.clone())),
     });
-    let mut leases = lock(&keep.0.leases);
+    let mut leases = lock(&keep_alive.0.leases);
     if leases.len() == leases.capacity() {
         leases.retain(|lease| lease.strong_count() > 0);
     }
     leases.push(Arc::downgrade(&lease));
     Slot {
-        key: keep.key(),
-        handles: Arc::downgrade(&keep.0),
+        key: keep_alive.key(),
+        handles: Arc::downgrade(&keep_alive.0),
         lease,
         revived: None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Barrier;
-
-    use super::*;
-
-    /// An object, and a way to see whether it lives.
-    fn object() -> (Keep, impl Fn() -> bool) {
-        let life = Arc::new(());
-        let watch = Arc::downgrade(&life);
-        (Keep::context(life), move || watch.strong_count() > 0)
-    }
-
-    fn release(leases: &mut Leases, id: LeaseId) {
-        leases.release(id);
-        if leases.needs_sweep() {
-            leases.sweep();
-        }
-    }
-
-    #[test]
-    fn an_idle_lease_keeps_nothing_alive() {
-        let (mut leases, (keep, lives)) = (Leases::NEW, object());
-        let id = leases.acquire(Some(&keep));
-        release(&mut leases, id);
-        assert!(lives());
-        drop(keep);
-        assert!(!lives());
-    }
-
-    #[test]
-    fn an_orphan_lives_until_its_last_use_on_any_thread() {
-        let (mut here, mut there) = (Leases::NEW, Leases::NEW);
-        let (keep, lives) = object();
-        let uses = [here.acquire(Some(&keep)), here.acquire(Some(&keep))];
-        let elsewhere = there.acquire(Some(&keep));
-        drop(keep);
-        release(&mut here, uses[0]);
-        release(&mut there, elsewhere);
-        assert!(lives());
-        release(&mut here, uses[1]);
-        assert!(!lives());
-    }
-
-    #[test]
-    fn an_orphan_can_get_a_handle_again() {
-        let (mut leases, (keep, lives)) = (Leases::NEW, object());
-        let first = leases.acquire(Some(&keep));
-        drop(keep);
-        let revived = leases.share(first).unwrap();
-        release(&mut leases, first);
-        let second = leases.acquire(Some(&revived));
-        drop(revived);
-        assert!(lives());
-        release(&mut leases, second);
-        assert!(!lives());
-    }
-
-    #[test]
-    fn many_objects_are_told_apart_and_their_slots_are_used_again() {
-        let mut leases = Leases::NEW;
-        for _ in 0..3 {
-            let objects: Vec<_> = (0..300).map(|_| object()).collect();
-            let ids: Vec<_> = objects
-                .iter()
-                .map(|(keep, _)| leases.acquire(Some(keep)))
-                .collect();
-            for ((keep, lives), id) in objects.into_iter().zip(ids) {
-                assert_eq!(leases.acquire(Some(&keep)).0, id.0);
-                drop(keep);
-                release(&mut leases, id);
-                assert!(lives());
-                release(&mut leases, id);
-                assert!(!lives());
-            }
-        }
-        assert_eq!(leases.slots.len(), 300);
-    }
-
-    #[test]
-    fn one_side_destroys_when_the_last_handle_and_the_last_use_end_together() {
-        let (keeps, lives): (Vec<_>, Vec<_>) = (0..500).map(|_| object()).unzip();
-        let mut leases = Leases::NEW;
-        let ids: Vec<_> = keeps
-            .iter()
-            .map(|keep| leases.acquire(Some(keep)))
-            .collect();
-        let together = Barrier::new(2);
-        std::thread::scope(|threads| {
-            threads.spawn(|| {
-                for keep in keeps {
-                    together.wait();
-                    drop(keep);
-                }
-            });
-            for id in ids {
-                together.wait();
-                release(&mut leases, id);
-            }
-        });
-        assert!(!lives.iter().any(|lives| lives()));
     }
 }

@@ -1,4 +1,4 @@
-//! Where a thread keeps its choices, for each instance.
+//! Where a thread keeps its state, for each instance.
 //!
 //! Destroying a stream or a context can run the user's code, which may call back in; so nothing
 //! is destroyed while the state is borrowed.
@@ -7,46 +7,46 @@ use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::choices::Choices;
 use super::instance::{Backend, InstanceId};
+use super::thread_state::ThreadState;
 use super::{Ambient, Error};
 
 thread_local! {
     static STATES: RefCell<States> = const {
-        RefCell::new(States { newest: ThreadState::VACANT, older: Vec::new() })
+        RefCell::new(States { newest: InstanceState::VACANT, older: Vec::new() })
     };
 }
 
 /// Most threads meet one instance, so the newest is kept where it needs no search.
 struct States {
-    newest: ThreadState,
-    older: Vec<ThreadState>,
+    newest: InstanceState,
+    older: Vec<InstanceState>,
 }
 
-struct ThreadState {
+struct InstanceState {
     instance: InstanceId,
     backend: Option<Arc<Backend>>,
-    choices: Choices,
+    state: ThreadState,
 }
 
-impl ThreadState {
+impl InstanceState {
     const VACANT: Self = Self {
         instance: InstanceId::NONE,
         backend: None,
-        choices: Choices::NEW,
+        state: ThreadState::NEW,
     };
 
     fn close_all(&mut self) {
-        if let (Some(outermost), Some(backend)) = (self.choices.outermost(), &self.backend) {
-            let closed = backend.close(&mut self.choices, outermost, Backend::restore);
+        if let (Some(outermost), Some(backend)) = (self.state.outermost(), &self.backend) {
+            let closed = backend.close(&mut self.state, outermost, Backend::restore);
             backend.report(closed.map_err(|error| *error));
         }
-        self.choices.forget_streams();
-        self.choices.leases.sweep();
+        self.state.forget_streams();
+        self.state.leases.sweep();
     }
 }
 
-impl Drop for ThreadState {
+impl Drop for InstanceState {
     fn drop(&mut self) {
         self.close_all();
     }
@@ -54,7 +54,7 @@ impl Drop for ThreadState {
 
 impl States {
     #[inline]
-    fn find(&mut self, instance: InstanceId) -> Option<&mut ThreadState> {
+    fn find(&mut self, instance: InstanceId) -> Option<&mut InstanceState> {
         if self.newest.instance == instance {
             return Some(&mut self.newest);
         }
@@ -62,15 +62,15 @@ impl States {
     }
 
     #[cold]
-    fn find_older(&mut self, instance: InstanceId) -> Option<&mut ThreadState> {
+    fn find_older(&mut self, instance: InstanceId) -> Option<&mut InstanceState> {
         self.older
             .iter_mut()
-            .rfind(|state| state.instance == instance)
+            .rfind(|entry| entry.instance == instance)
     }
 
     /// Makes the instance's state the newest, adding it if need be.
     #[inline]
-    fn select(&mut self, ambient: &Ambient) -> &mut ThreadState {
+    fn select(&mut self, ambient: &Ambient) -> &mut InstanceState {
         if self.newest.instance != ambient.id {
             self.bring_forward(ambient);
         }
@@ -79,15 +79,15 @@ impl States {
 
     #[cold]
     fn bring_forward(&mut self, ambient: &Ambient) {
-        let state = match self.older.iter().rposition(|it| it.instance == ambient.id) {
+        let entry = match self.older.iter().rposition(|it| it.instance == ambient.id) {
             Some(index) => self.older.swap_remove(index),
-            None => ThreadState {
+            None => InstanceState {
                 instance: ambient.id,
                 backend: Some(ambient.backend.clone()),
-                choices: Choices::NEW,
+                state: ThreadState::NEW,
             },
         };
-        let displaced = std::mem::replace(&mut self.newest, state);
+        let displaced = std::mem::replace(&mut self.newest, entry);
         self.older
             .extend(displaced.backend.is_some().then_some(displaced));
     }
@@ -103,25 +103,25 @@ fn borrow<'a>() -> Option<RefMut<'a, States>> {
     Some(unsafe { &*states }.borrow_mut())
 }
 
-/// Looks at this thread's choices, if it has any.
+/// Reads this thread's state, if it has any.
 #[inline(always)]
 pub(super) fn read<T>(
     instance: InstanceId,
-    look: impl FnOnce(&mut Choices) -> Option<T>,
+    read: impl FnOnce(&mut ThreadState) -> Option<T>,
 ) -> Option<T> {
-    look(&mut borrow()?.find(instance)?.choices)
+    read(&mut borrow()?.find(instance)?.state)
 }
 
-/// Changes this thread's choices, and then destroys what they no longer keep alive. The error is
+/// Changes this thread's state, and then destroys what it no longer keeps alive. The error is
 /// boxed so that the result fits in registers.
 #[inline(always)]
 pub(super) fn update<T>(
     ambient: &Ambient,
-    change: impl FnOnce(&mut Choices) -> Result<T, Box<Error>>,
+    change: impl FnOnce(&mut ThreadState) -> Result<T, Box<Error>>,
 ) -> Result<T, Box<Error>> {
     let mut states = borrow().ok_or_else(|| Error::ThreadExiting.boxed())?;
-    let changed = change(&mut states.select(ambient).choices);
-    if states.newest.choices.leases.needs_sweep() {
+    let changed = change(&mut states.select(ambient).state);
+    if states.newest.state.leases.needs_sweep() {
         drop(states);
         sweep(ambient.id);
     }
@@ -130,11 +130,11 @@ pub(super) fn update<T>(
 
 #[cold]
 fn sweep(instance: InstanceId) {
-    drop(read(instance, |choices| Some(choices.leases.sweep())));
+    drop(read(instance, |state| Some(state.leases.sweep())));
     // What is left of instances that other threads dropped.
-    let is_over = |state: &mut ThreadState| {
+    let is_over = |entry: &mut InstanceState| {
         let is_retired = |backend: &Arc<Backend>| backend.retired.load(Relaxed);
-        state.choices.is_empty() && state.backend.as_ref().is_some_and(is_retired)
+        entry.state.is_empty() && entry.backend.as_ref().is_some_and(is_retired)
     };
     let over = borrow().map(|mut states| Vec::from_iter(states.older.extract_if(.., is_over)));
     drop(over);
@@ -144,11 +144,11 @@ fn sweep(instance: InstanceId) {
 pub(super) fn retire(ambient: &Ambient) {
     ambient.backend.retired.store(true, Relaxed);
     let Some(mut states) = borrow() else { return };
-    let mut state = std::mem::replace(states.select(ambient), ThreadState::VACANT);
+    let mut entry = std::mem::replace(states.select(ambient), InstanceState::VACANT);
     drop(states);
-    state.close_all();
+    entry.close_all();
     // What `use` left on the stack must not die there.
-    if !state.choices.is_empty() {
-        STATES.with_borrow_mut(|states| states.older.push(state));
+    if !entry.state.is_empty() {
+        STATES.with_borrow_mut(|states| states.older.push(entry));
     }
 }
