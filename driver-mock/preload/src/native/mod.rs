@@ -1,7 +1,7 @@
 //! What runs inside a process that has loaded the libraries.
 //!
 //! To answer another call, write its body under `driver/` or `runtime/` and name it in the call's
-//! row under `symbols/`. A body takes the [`call::Call`], then the C arguments in order.
+//! row under `symbols/`. A body takes the `Call`, then the C arguments in order.
 
 mod argument;
 mod call;

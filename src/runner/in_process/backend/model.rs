@@ -1,7 +1,7 @@
 //! The model as a backend. It answers every call itself, and its ledger supplies every fact.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use driver_mock::check::{LifetimeEvent, MisuseKind, Name, ObjectInContext, ObjectKind, Violation};
 use driver_mock::{self as mock, ThreadId};
@@ -38,7 +38,7 @@ impl ModelBackend {
         lock(&self.first_race).take()
     }
 
-    fn view(&self) -> MutexGuard<'_, mock::Model> {
+    fn view(&self) -> mock::ModelGuard<'_> {
         self.model.machine().lock()
     }
 
@@ -118,11 +118,7 @@ impl TrackedDriver for ModelBackend {
     fn call_failed(&self, error: DriverError) {
         self.model.machine().call(|model, thread| {
             model.call_mut().name = error.call.into();
-            model.call_failed(
-                thread,
-                mock::Status(error.status.0),
-                &error.status.to_string(),
-            );
+            model.report_failure(thread, mock::Api::Driver, mock::Status(error.status.0));
         });
     }
 
