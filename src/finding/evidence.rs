@@ -131,7 +131,8 @@ pub(crate) struct Access {
     /// The kernel's name, for a launch.
     pub(crate) kernel: Option<String>,
     /// Its index in the timeline.
-    pub(crate) moment: usize,
+    #[serde(rename = "moment")]
+    pub(crate) timeline_index: usize,
 }
 
 /// One operation or wait in a timeline.

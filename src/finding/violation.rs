@@ -146,7 +146,7 @@ impl Finding {
             let call = access.call.name_or_default();
             let what = match access.action {
                 Action::Change => format!("the host, at some time before {call}"),
-                _ => format!("{call} on {}", lane(access.stream)),
+                _ => format!("{call} on {}", stream_name(access.stream)),
             };
             finding.add_site(role, what, &access.call, stacks);
         }
@@ -160,12 +160,12 @@ impl Finding {
         if second.action == Action::ReadEarly {
             finding.add("why", "a small copy from pinned memory can take its bytes during the call,\nahead of the order that the legacy stream implies");
         }
-        finding.add("mend", mend(first, second));
+        finding.add("mend", advice(first, second));
         let access = |access: &check::Access| Access {
             action: verb(access),
-            stream: lane(access.stream),
+            stream: stream_name(access.stream),
             kernel: access.kernel.as_deref().map(String::from),
-            moment: index_of(&race.history, access.number).unwrap_or(0),
+            timeline_index: index_of(&race.history, access.number).unwrap_or(0),
         };
         finding.race = Some(Box::new(Race {
             accesses: [access(first), access(second)],
@@ -177,7 +177,7 @@ impl Finding {
     }
 }
 
-fn lane(stream: Option<Name>) -> String {
+fn stream_name(stream: Option<Name>) -> String {
     stream.map_or("the host".into(), |stream| stream.to_string())
 }
 
@@ -202,7 +202,7 @@ fn verb(access: &check::Access) -> &'static str {
     }
 }
 
-fn mend(first: &check::Access, second: &check::Access) -> String {
+fn advice(first: &check::Access, second: &check::Access) -> String {
     let in_graph = |access: &check::Access| {
         access
             .stream
@@ -212,7 +212,7 @@ fn mend(first: &check::Access, second: &check::Access) -> String {
         if in_graph(access) {
             "the stream that launches the graph".into()
         } else {
-            lane(access.stream)
+            stream_name(access.stream)
         }
     };
     let (earlier, later) = (launching(first), launching(second));
@@ -230,20 +230,18 @@ fn mend(first: &check::Access, second: &check::Access) -> String {
 }
 
 fn index_of(history: &[check::HistoryEntry], number: u64) -> Option<usize> {
-    history.iter().position(|moment| moment.number == number)
+    history.iter().position(|entry| entry.number == number)
 }
 
 fn timeline(history: &[check::HistoryEntry]) -> Vec<TimelineEntry> {
-    let moment = |(index, moment): (usize, &check::HistoryEntry)| TimelineEntry {
-        stream: lane(moment.stream),
-        call: moment.call.to_string(),
-        waits: moment.waits_for.is_some(),
-        waits_for: moment
-            .waits_for
-            .and_then(|number| index_of(history, number)),
+    let entry = |(index, entry): (usize, &check::HistoryEntry)| TimelineEntry {
+        stream: stream_name(entry.stream),
+        call: entry.call.to_string(),
+        waits: entry.waits_for.is_some(),
+        waits_for: entry.waits_for.and_then(|number| index_of(history, number)),
         after_gap: history[..index]
             .last()
-            .is_some_and(|previous| !moment.comes_right_after(previous)),
+            .is_some_and(|previous| !entry.comes_right_after(previous)),
     };
-    history.iter().enumerate().map(moment).collect()
+    history.iter().enumerate().map(entry).collect()
 }

@@ -114,7 +114,10 @@ fn picture(race: &Race) -> String {
         {
             lines += &format!("<path class=\"wait\" d=\"{path}\" marker-end=\"url(#head)\"/>\n");
         }
-        let access = race.accesses.iter().find(|access| access.moment == index);
+        let access = race
+            .accesses
+            .iter()
+            .find(|access| access.timeline_index == index);
         let (class, label) = match access {
             Some(access) if access.stream == "the host" => ("racing", access.action.to_owned()),
             Some(access) => (
@@ -138,7 +141,10 @@ fn picture(race: &Race) -> String {
             escaped(&cut),
         );
     }
-    if let Some((path, (x, y))) = layout.curve(race.accesses[0].moment, race.accesses[1].moment) {
+    if let Some((path, (x, y))) = layout.curve(
+        race.accesses[0].timeline_index,
+        race.accesses[1].timeline_index,
+    ) {
         boxes += &format!(
             "<path class=\"race\" d=\"{path}\"/><text class=\"race\" x=\"{x}\" y=\"{y}\">race</text>\n"
         );

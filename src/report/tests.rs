@@ -32,13 +32,13 @@ fn full_report(text: &str) -> Report {
         thread: 1,
         stack: vec![frame],
     }];
-    let access = |moment| Access {
+    let access = |timeline_index| Access {
         action: "writes",
         stream: text.into(),
         kernel: Some(text.into()),
-        moment,
+        timeline_index,
     };
-    let moment = |waits_for: Option<usize>| TimelineEntry {
+    let entry = |waits_for: Option<usize>| TimelineEntry {
         stream: text.into(),
         call: text.into(),
         waits: waits_for.is_some(),
@@ -49,7 +49,7 @@ fn full_report(text: &str) -> Report {
         accesses: [0, 2].map(access),
         allocation: text.into(),
         bytes: 0..4,
-        timeline: [None, Some(0), None].map(moment).into(),
+        timeline: [None, Some(0), None].map(entry).into(),
     }));
 
     let mut report = Report::new("check", text);

@@ -1,8 +1,8 @@
 //! What a search needs of a runner, wherever the subject runs.
 
+use super::coverage::Coverage;
 use super::error::Error;
 use super::profile::Profile;
-use super::tally::Tally;
 use crate::finding::Finding;
 use crate::program::Program;
 use crate::report::Report;
@@ -22,7 +22,7 @@ pub enum Backend {
 #[derive(Debug, Default)]
 pub(crate) struct Run {
     pub(crate) findings: Vec<Finding>,
-    pub(crate) tally: Tally,
+    pub(crate) coverage: Coverage,
 }
 
 /// A finding's program in the library's own language.

@@ -5,6 +5,7 @@
 
 mod abilities;
 mod capabilities;
+mod coverage;
 mod error;
 mod in_process;
 mod interface;
@@ -13,10 +14,10 @@ mod observation;
 mod profile;
 mod seen;
 mod subprocess;
-mod tally;
 mod timeline;
 mod watchdog;
 
+pub(crate) use coverage::{Coverage, plural};
 pub use error::Error;
 pub(crate) use in_process::{InProcess, Start};
 pub use interface::Backend;
@@ -24,4 +25,3 @@ pub(crate) use interface::{Run, Runner, Script};
 pub(crate) use judge::EndOperation;
 pub(crate) use profile::Profile;
 pub(crate) use subprocess::{Settings, Subprocess};
-pub(crate) use tally::{Tally, plural};

@@ -11,7 +11,7 @@ use super::signature::signature;
 use super::store;
 use crate::finding::Finding;
 use crate::report::{Report, shell_word};
-use crate::runner::{Backend, Error, Run, Runner, Tally, plural};
+use crate::runner::{Backend, Coverage, Error, Run, Runner, plural};
 
 impl Check {
     /// Searches, and shrinks each distinct finding. An `Err` means that nothing could be checked.
@@ -21,14 +21,14 @@ impl Check {
         let saved = self.run_saved(runner, &mut report);
         let reducer = Reducer::new(runner, self.devices, self.jobs, &self.interrupted);
         let mut findings = Findings::new(reducer);
-        let mut tally = Tally::default();
+        let mut coverage = Coverage::default();
         let (cases, total) = self.own_cases(runner);
         let searched = match self.fail_fast && !saved.is_empty() {
             true => Ok(()),
-            false => self.search(runner, (cases, total), &mut findings, &mut tally),
+            false => self.search(runner, (cases, total), &mut findings, &mut coverage),
         };
-        tally.describe(&mut report);
-        tally.describe_unused(runner.profile(), &mut report);
+        coverage.describe(&mut report);
+        coverage.describe_unused(runner.profile(), &mut report);
         self.describe(runner, &mut report);
 
         // A symptom that no rule covers may have shrunk to a cause that one does.
@@ -54,14 +54,14 @@ impl Check {
                  in statics?\n{kind}: {message}"
             ));
         }
-        if tally.programs < total {
+        if coverage.programs < total {
             let cause = match searched {
                 Err(error) if report.findings.is_empty() => return Err(error),
                 Err(error) => error.0,
                 Ok(()) if self.is_interrupted() => "interrupted".into(),
                 Ok(()) => "stopped at the first error".into(),
             };
-            let done = tally.programs;
+            let done = coverage.programs;
             report.unchecked = Some(format!(
                 "cut short after {done} of {total} programs: {cause}"
             ));
@@ -128,7 +128,7 @@ impl Check {
         runner: &dyn Runner,
         (cases, total): (impl Iterator<Item = Case> + Send, u64),
         findings: &mut Findings<'_>,
-        tally: &mut Tally,
+        coverage: &mut Coverage,
     ) -> Result<(), Error> {
         let shape = self.shape(runner);
         let run = |cases: Vec<Case>| {
@@ -157,11 +157,11 @@ impl Check {
                 for finding in self.wanted(run.findings) {
                     findings.add(&program, finding, &self.origin(index))?;
                 }
-                tally.add(run.tally);
+                coverage.add(run.coverage);
                 Ok(())
             });
             if let Some(progress) = &self.progress {
-                progress(tally.programs, total);
+                progress(coverage.programs, total);
             }
             let fails = |finding: &Finding| self.policy.fails(finding, &self.name);
             let has_failed = findings.distinct.iter().any(fails);

@@ -24,7 +24,7 @@ impl Check {
         let run = self.run_as_it_is(&*runner, program)?;
         let mut report = Report::new("replay", self.title(&*runner, devices));
         report.findings = run.findings;
-        run.tally.describe(&mut report);
+        run.coverage.describe(&mut report);
         runner.describe(devices, &mut report);
         Ok(report)
     }
@@ -102,7 +102,7 @@ pub(crate) fn replay_files(
 
     let mut report = Report::new("replay", "");
     let mut runners = std::collections::BTreeMap::new();
-    let mut tally = crate::runner::Tally::default();
+    let mut coverage = crate::runner::Coverage::default();
     let mut most_devices = 1;
     let mut scripts_named = std::collections::BTreeMap::new();
     for (file, program, check) in &programs {
@@ -125,7 +125,7 @@ pub(crate) fn replay_files(
                 continue;
             }
         };
-        if run.tally.checked + run.tally.too_large == 0 && run.findings.is_empty() {
+        if run.coverage.checked + run.coverage.too_large == 0 && run.findings.is_empty() {
             report.unchecked = Some(format!("{} took none of the steps of {file}", check.name));
         }
         for finding in &mut run.findings {
@@ -149,11 +149,11 @@ pub(crate) fn replay_files(
             }
         }
         report.findings.append(&mut run.findings);
-        tally.add(run.tally);
+        coverage.add(run.coverage);
         most_devices = most_devices.max(check.devices_for(program));
     }
     let unchecked = report.unchecked.take();
-    tally.describe(&mut report);
+    coverage.describe(&mut report);
     report.unchecked = unchecked.or(report.unchecked);
     // Which rules a search reached says something; which ones a given program has does not.
     report.counts.remove("rules");

@@ -34,7 +34,7 @@ fn random_plans_order_every_conflict_with_no_wait_to_spare() {
         };
         let run = runner.run(&program, shape.devices).unwrap();
         assert_eq!(run.findings, []);
-        for (rule, count) in run.tally.rules {
+        for (rule, count) in run.coverage.rules {
             *rules.entry(rule.name()).or_insert(0) += count;
         }
         planned = 5 * (case + 1) - rules.get("bad-operation-is-refused").unwrap_or(&0);

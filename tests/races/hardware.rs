@@ -29,7 +29,7 @@ fn in_sequence(program: &Program, ops: &[Op]) -> Memory {
     for op in ops {
         match *op {
             Op::Queue(_, work @ Work::Fill { value, .. }) => {
-                work.touches()
+                work.accesses()
                     .into_iter()
                     .for_each(|row| memory[row.buffer][row.bytes].fill(value));
             }

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use crate::program::{
-    At, BUFFER_SIZE, EVENTS, Op, PINNED, Program, Stream, StreamKind, Touched, Work,
+    At, BUFFER_SIZE, EVENTS, MemoryAccess, Op, PINNED, Program, Stream, StreamKind, Work,
 };
 
 /// Two operations, by index, that touch `bytes` of one buffer with nothing to order them.
@@ -23,7 +23,7 @@ struct Node {
     /// The stream whose work it is, and how often that had been renewed.
     queued_on: Option<(usize, usize)>,
     /// With how often the buffer had been reallocated.
-    touches: Vec<(Touched, usize)>,
+    accesses: Vec<(MemoryAccess, usize)>,
 }
 
 struct Graph<'a> {
@@ -36,7 +36,12 @@ struct Graph<'a> {
 }
 
 impl Graph<'_> {
-    fn add(&mut self, after: Vec<usize>, queued_on: Option<usize>, touches: Vec<Touched>) -> usize {
+    fn add(
+        &mut self,
+        after: Vec<usize>,
+        queued_on: Option<usize>,
+        accesses: Vec<MemoryAccess>,
+    ) -> usize {
         let mut reached_from = vec![false; self.nodes.len()];
         for &earlier in after.iter().chain(self.host.last()) {
             reached_from[earlier] = true;
@@ -47,7 +52,7 @@ impl Graph<'_> {
                 *own |= theirs;
             }
         }
-        let with_generation = |touched: Touched| {
+        let with_generation = |touched: MemoryAccess| {
             let generation = self.reallocations[touched.buffer];
             (touched, generation)
         };
@@ -55,7 +60,7 @@ impl Graph<'_> {
             op: self.op,
             reached_from,
             queued_on: queued_on.map(|stream| (stream, self.renewals[stream])),
-            touches: touches.into_iter().map(with_generation).collect(),
+            accesses: accesses.into_iter().map(with_generation).collect(),
         });
         self.nodes.len() - 1
     }
@@ -86,16 +91,21 @@ impl Graph<'_> {
         before
     }
 
-    fn queue(&mut self, stream: usize, also_after: Vec<usize>, touches: Vec<Touched>) -> usize {
+    fn queue(
+        &mut self,
+        stream: usize,
+        also_after: Vec<usize>,
+        accesses: Vec<MemoryAccess>,
+    ) -> usize {
         self.add(
             [self.all_before(stream), also_after].concat(),
             Some(stream),
-            touches,
+            accesses,
         )
     }
 
-    fn on_host(&mut self, after: Vec<usize>, touches: Vec<Touched>) {
-        let node = self.add(after, None, touches);
+    fn on_host(&mut self, after: Vec<usize>, accesses: Vec<MemoryAccess>) {
+        let node = self.add(after, None, accesses);
         self.host.push(node);
     }
 }
@@ -112,7 +122,7 @@ fn graph_of(program: &Program) -> Vec<Node> {
     let mut records: [Option<usize>; EVENTS] = [None; EVENTS];
     let is_legacy = |stream: usize| program.streams[stream].kind == StreamKind::Legacy;
     let written = |buffer, bytes| {
-        vec![Touched {
+        vec![MemoryAccess {
             buffer,
             bytes,
             writes: true,
@@ -130,14 +140,14 @@ fn graph_of(program: &Program) -> Vec<Node> {
                 },
             ) => {
                 let reads = work
-                    .touches()
+                    .accesses()
                     .into_iter()
                     .filter(|touched| !touched.writes)
                     .collect();
                 let read = graph.add(graph.own_work(stream), None, reads);
-                graph.queue(stream, vec![read], work.touches());
+                graph.queue(stream, vec![read], work.accesses());
             }
-            Op::Queue(stream, work) => _ = graph.queue(stream, vec![], work.touches()),
+            Op::Queue(stream, work) => _ = graph.queue(stream, vec![], work.accesses()),
             // Off the legacy stream, a record is the stream's work only if it notes the time.
             Op::Record { event, stream } => {
                 let queued_on = (is_legacy(stream) || program.timed_events).then_some(stream);
@@ -182,7 +192,7 @@ fn graph_of(program: &Program) -> Vec<Node> {
                 let start = graph.queue(stream, vec![], vec![]);
                 let ends = branches.iter().map(|branch| {
                     branch.iter().fold(start, |previous, work| {
-                        graph.add(vec![previous], None, work.touches())
+                        graph.add(vec![previous], None, work.accesses())
                     })
                 });
                 let ends = ends.collect();
@@ -202,8 +212,8 @@ pub fn races(program: &Program) -> Vec<Race> {
             .zip(&second.reached_from)
             .filter(|(_, reached)| !**reached)
         {
-            for (one, one_generation) in &first.touches {
-                for (other, other_generation) in &second.touches {
+            for (one, one_generation) in &first.accesses {
+                for (other, other_generation) in &second.accesses {
                     let bytes =
                         one.bytes.start.max(other.bytes.start)..one.bytes.end.min(other.bytes.end);
                     let same_memory =

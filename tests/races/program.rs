@@ -100,15 +100,15 @@ impl Program {
 /// Event `n` belongs to device `n % devices`.
 pub const EVENTS: usize = 6;
 
-pub struct Touched {
+pub struct MemoryAccess {
     pub buffer: usize,
     pub bytes: Range<usize>,
     pub writes: bool,
 }
 
 impl Work {
-    pub fn touches(self) -> Vec<Touched> {
-        let touched = |At(buffer, start), size, writes| Touched {
+    pub fn accesses(self) -> Vec<MemoryAccess> {
+        let touched = |At(buffer, start), size, writes| MemoryAccess {
             buffer,
             bytes: start..start + size,
             writes,

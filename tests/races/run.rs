@@ -101,7 +101,7 @@ fn one_launch_of_an_unloaded_kernel_counts_once() {
 }
 
 #[test]
-fn a_race_says_where_and_how_to_mend_it() {
+fn a_race_says_where_and_how_to_fix_it() {
     let report = scenario(&[], "race")
         .report
         .replace(concat!(env!("CARGO_MANIFEST_DIR"), "/"), "");

@@ -262,7 +262,7 @@ impl Model {
                 None,
             ),
             Work::Host(_) => self.checker.save(key_of(op), stream.0),
-            Work::Marker | Work::Record(_) | Work::Stage(..) | Work::Destructor(_) => {}
+            Work::Marker | Work::Record(_) | Work::StagingCopy(..) | Work::Destructor(_) => {}
         }
     }
 

@@ -74,7 +74,7 @@ impl Model {
         let (task, engine) = match work {
             Work::Fill(fill) => (self.fill_task(fill), Engine::Copies),
             Work::Copy(copy, staged) => (self.copy_task(copy, staged.as_ref()), Engine::Copies),
-            Work::Stage(copy, staged) => (self.staging_task(copy, staged), Engine::Copies),
+            Work::StagingCopy(copy, staged) => (self.staging_task(copy, staged), Engine::Copies),
             Work::Host(function) => {
                 self.check_host_function_start(op);
                 let task = TaskKind::HostFunction(function.clone());

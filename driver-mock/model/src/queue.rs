@@ -1,6 +1,6 @@
 //! The one path of all queued work, and the one path of all host waits.
 //!
-//! This decides what work is ordered after. [`pending`](crate::pending) follows it from there.
+//! This decides what work is ordered after. `pending.rs` follows it from there.
 
 use super::checking::Launched;
 use super::event::Record;
@@ -45,7 +45,7 @@ pub(crate) enum Work {
     /// With the source's bytes, if they were pageable and had to be taken early.
     Copy(Transfer, Option<Rows>),
     /// Takes those bytes. It is on no stream.
-    Stage(Transfer, Rows),
+    StagingCopy(Transfer, Rows),
     Launch(Launched),
     Host(HostFunction),
     /// A user object's. It is on no stream.

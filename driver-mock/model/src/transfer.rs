@@ -309,7 +309,7 @@ impl Model {
         // Docs: pageable bytes are taken before the call returns.
         let deferred = blocking == Blocking::Never && self.has_deferred_work() && !captured;
         let (staged, staging) = (from.is_none() && deferred)
-            .then(|| self.stage(copy))
+            .then(|| self.copy_to_staging(copy))
             .unzip();
         if !synchronous && on_device(to) && from.is_some_and(MemoryKind::is_pinned) {
             self.check_early_read(stream, &copy);
@@ -432,13 +432,13 @@ impl Model {
     }
 
     /// Has the caller take a copy's source now. Gives where it will be, and what to wait for.
-    fn stage(&mut self, copy: Transfer) -> (Rows, After) {
+    fn copy_to_staging(&mut self, copy: Transfer) -> (Rows, After) {
         let staged = Rows {
             bytes: Arc::new(SparseBuffer::new(0, copy.width * copy.height, HeapPages)),
             address: 0,
             pitch: copy.width,
         };
-        let op = self.schedule_aside(Work::Stage(copy, staged.clone()), &[]);
+        let op = self.schedule_aside(Work::StagingCopy(copy, staged.clone()), &[]);
         (staged, After::Op(op))
     }
 

@@ -3,7 +3,7 @@
 use super::state::{Judge, Role};
 use crate::contract::Taken;
 use crate::program::{Action, Step};
-use crate::runner::tally::bump;
+use crate::runner::coverage::bump;
 
 impl Judge {
     /// Moves the contract on, and counts the step.
@@ -16,24 +16,24 @@ impl Judge {
             let qualifier = self.qualifier(index, step);
             self.qualifiers.extend(qualifier.map(|text| (index, text)));
         }
-        let tally = &mut self.run.tally;
+        let coverage = &mut self.run.coverage;
         if taken == Taken::Skipped {
-            bump(&mut tally.skipped, step.action.kind());
+            bump(&mut coverage.skipped, step.action.kind());
         } else {
-            bump(&mut tally.steps, step.action.kind());
+            bump(&mut coverage.steps, step.action.kind());
             if let Action::Call { operation, .. } = step.action {
-                bump(&mut tally.operations, operation);
+                bump(&mut coverage.operations, operation);
             }
             self.contract
-                .rules(step, taken, |rule| bump(&mut tally.rules, rule));
+                .rules(step, taken, |rule| bump(&mut coverage.rules, rule));
             let on_foreign = |name| self.contract.object(name).is_some_and(|one| one.foreign);
-            tally.checked += u64::from(match step.action {
+            coverage.checked += u64::from(match step.action {
                 Action::Make(made) => !made.foreign,
                 Action::Drop(name) => !on_foreign(name),
                 ref action => action.calls_subject(),
             });
             if let Action::Use(target) | Action::With(target) | Action::Push(target) = step.action {
-                tally.stream_choices += u64::from(self.contract.resolve(target).1.is_some());
+                coverage.stream_choices += u64::from(self.contract.resolve(target).1.is_some());
             }
         }
         let state = self.contract.thread(step.thread);

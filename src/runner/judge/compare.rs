@@ -218,7 +218,7 @@ impl Judge {
             );
         }
         let Some(seen) = getters.stream else { return };
-        self.run.tally.stream_observations += 1;
+        self.run.coverage.stream_observations += 1;
         let agrees = match (seen, stream) {
             (Some(handle), Some(chosen)) => self.handles.is_stream(handle, chosen.stream),
             (seen, expected) => seen.is_none() && expected.is_none(),
@@ -295,7 +295,7 @@ impl Judge {
         });
         let queued: Vec<_> = queued.collect();
         let is_observed = !queued.is_empty() && expected == current;
-        self.run.tally.stream_observations += u64::from(is_observed);
+        self.run.coverage.stream_observations += u64::from(is_observed);
         let strays = |&(handle, owner): &(usize, ContextId)| {
             self.contract.distinguishes(owner, context) || !self.handles.is_stream(handle, stream)
         };

@@ -4,8 +4,8 @@ use super::state::{Judge, Order, Role};
 use crate::contract::{Contract, Taken};
 use crate::finding::Finding;
 use crate::program::{Action, Declaration, Step};
+use crate::runner::coverage::bump;
 use crate::runner::observation::{Observation, Outcome};
-use crate::runner::tally::bump;
 
 impl Judge {
     /// Compares what came of the last order with the contract.
@@ -84,7 +84,7 @@ impl Judge {
         self.note_dropped(step, seen.fault.is_some());
         self.take(step, role, taken);
         if let Some(fault) = seen.fault {
-            bump(&mut self.run.tally.faults, fault.call);
+            bump(&mut self.run.coverage.faults, fault.call);
         }
         let may_fail = is_excused || is_unverifiable || self.is_in_unjudged_end();
         if !(may_fail && matches!(seen.outcome, Outcome::Failed(_))) {

@@ -45,7 +45,7 @@ impl Judge {
             Action::Init(_) | Action::Work(_) | Action::Look => kind.into(),
             _ => return,
         };
-        *self.run.tally.asked.entry(asked).or_default() |= taken != Taken::Skipped;
+        *self.run.coverage.asked.entry(asked).or_default() |= taken != Taken::Skipped;
     }
 
     fn sort_of_target(&self, target: Target) -> &'static str {

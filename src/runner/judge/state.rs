@@ -104,7 +104,7 @@ pub(super) struct DroppedObjects {
 impl Judge {
     pub(crate) fn new(program: &Program, profile: Arc<Profile>) -> Self {
         let mut run = Run::default();
-        run.tally.programs = 1;
+        run.coverage.programs = 1;
         Self {
             program: program.clone(),
             named_devices: program.named_devices(),

@@ -184,7 +184,7 @@ impl Runner for Subprocess {
     fn run(&self, program: &Program, devices: u32) -> Result<Run, Error> {
         if program.devices_needed() > self.most_devices() {
             let mut run = Run::default();
-            (run.tally.programs, run.tally.too_large) = (1, 1);
+            (run.coverage.programs, run.coverage.too_large) = (1, 1);
             return Ok(run);
         }
         Ok(self.run_case(program, devices)?.0)

@@ -9,7 +9,7 @@ static atomic_int host_functions, destructors, stopping;
 
 static void count(P counter) { ++*(atomic_int *)counter; }
 
-/* Checks its own context and its own bytes, which another thread's state would spoil. */
+/* Checks its own context and its own bytes, which another thread's state would corrupt. */
 static void round_of_work(int id) {
     P context, stream, memory, top;
     unsigned char byte;

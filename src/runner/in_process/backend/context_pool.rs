@@ -12,8 +12,8 @@ use crate::driver::{
     Address, Attribute, ContextHandle, Cuda, Device, Driver, DriverError, EventHandle,
     HostFunction, Status, StreamHandle, StreamOptions, sealed,
 };
+use crate::runner::coverage::plural;
 use crate::runner::error::Error;
-use crate::runner::tally::plural;
 use crate::sync::lock;
 
 type Result<T = ()> = std::result::Result<T, DriverError>;

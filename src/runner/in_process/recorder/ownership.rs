@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::driver::{ContextHandle, Device};
 use crate::finding::{Finding, Kind};
+use crate::runner::coverage::plural;
 use crate::runner::in_process::backend::{LiveResource, Resource, TrackedDriver};
 use crate::runner::seen::SeenContext;
-use crate::runner::tally::plural;
 
 /// The retains of a primary context that are not the subject's to release.
 #[derive(Clone, Copy, Default)]

@@ -8,7 +8,7 @@ use crate::program::Name;
 use crate::report::Report;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tally {
+pub(crate) struct Coverage {
     pub(crate) programs: u64,
     /// Those of them that were skipped, as they need more devices than the machine has.
     pub(crate) too_large: u64,
@@ -40,7 +40,7 @@ fn merge<K: Ord>(into: &mut BTreeMap<K, u64>, from: BTreeMap<K, u64>) {
     }
 }
 
-impl Tally {
+impl Coverage {
     pub(crate) fn add(&mut self, other: Self) {
         self.programs += other.programs;
         self.too_large += other.too_large;
