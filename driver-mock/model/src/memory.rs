@@ -102,7 +102,9 @@ impl AddressSpace {
 
     /// The block that holds `address`, even if it is freed.
     pub fn block(&self, address: u64) -> Option<&Block> {
-        let (base, block) = self.blocks.range(..=address).next_back()?;
+        // Most pointers are to the start of an allocation, which is twice as quick to find.
+        let exact = self.blocks.get_key_value(&address);
+        let (base, block) = exact.or_else(|| self.blocks.range(..=address).next_back())?;
         (address - base < block.allocation.size).then_some(block)
     }
 

@@ -95,6 +95,10 @@ impl Model {
             Work::Marker | Work::Record(_) | Work::Allocate(_) => return false,
         };
         match task.map(Task) {
+            Some(task) if task.is_trivial() => {
+                task.run();
+                return false;
+            }
             Some(task) if deferred => self.pending.for_workers.push_back((op, engine, task)),
             Some(task) => self.pending.for_callers.push_back((op, task)),
             None => return false,

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use crate::buffer::{PIECE, pieces};
+use crate::memory::DEVICE_ADDRESSES;
 use crate::{Buffer, Pattern};
+
+const TRIVIAL_FILL: u64 = 1024;
 
 /// A function to run in stream order. A graph may run it many times.
 #[derive(Clone)]
@@ -54,6 +57,16 @@ pub struct Task(pub(crate) TaskKind);
 impl Task {
     pub(crate) fn is_host_function(&self) -> bool {
         matches!(self.0, TaskKind::HostFunction(_))
+    }
+
+    /// Whether it takes less time than releasing the lock would, and reaches none of the program's
+    /// own memory or code. The model then runs it on the spot.
+    pub(crate) fn is_trivial(&self) -> bool {
+        matches!(
+            &self.0,
+            TaskKind::Fill { to, width: ..=TRIVIAL_FILL, height: 1, .. }
+                if DEVICE_ADDRESSES.contains(&to.address)
+        )
     }
 
     /// Does the work. Hold no lock on the model meanwhile.
