@@ -6,12 +6,14 @@ use std::process::{Command, ExitCode};
 
 use driver_mock::abi::faults::{self, Fault};
 use driver_mock::abi::records::Records;
-use driver_mock::abi::{BACKTRACE_VARIABLE, MAX_DEVICES};
+use driver_mock::abi::{BACKTRACE_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, MAX_DEVICES};
 
 use super::CommandError;
 use super::output::Output;
 use super::policy::PolicyFlags;
-use crate::dropin::{DropIn, allow_ctrl_c, findings, run_forwarding_signals};
+use crate::dropin::{
+    DropIn, allow_ctrl_c, demangled, findings, run_forwarding_signals, unpack_hooks,
+};
 use crate::finding::Policy;
 use crate::program::text::suggestion;
 use crate::report::{Report, Verdict, shell_word};
@@ -32,6 +34,12 @@ pub(super) struct Arguments {
     /// Show whole native and Python stacks, at some microseconds for each call
     #[arg(long)]
     backtrace: bool,
+    /// Compute PyTorch's operators on the CPU, and fail any kernel that cannot be executed
+    #[arg(long)]
+    execute: bool,
+    /// Leave Python libraries as they are, so that PyTorch's operators go unchecked
+    #[arg(long)]
+    no_hooks: bool,
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
@@ -60,10 +68,17 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     command.args(rest).envs(mock.environment());
     let faults: Vec<_> = arguments.fail.iter().map(Fault::to_string).collect();
     command.env(faults::VARIABLE, faults.join(" "));
-    match arguments.backtrace {
-        true => command.env(BACKTRACE_VARIABLE, "1"),
-        false => command.env_remove(BACKTRACE_VARIABLE),
-    };
+    let hooks = (!arguments.no_hooks).then(unpack_hooks).transpose()?;
+    for (name, value) in [
+        (BACKTRACE_VARIABLE, arguments.backtrace.then(|| "1".into())),
+        (EXECUTE_VARIABLE, arguments.execute.then(|| "1".into())),
+        (HOOKS_VARIABLE, hooks),
+    ] {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
     let exit_code = run_forwarding_signals(&mut command)
         .map_err(|error| format!("cannot run `{}`: {error}", program.display()))?;
 
@@ -84,10 +99,13 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
     let words: Vec<_> = words.map(|it| shell_word(&it.to_string_lossy())).collect();
     let mut report = Report::new("run", words.join(" "));
     report.summary = format!(
-        "{} on {}; {} not executed",
+        "{} on {}; {}",
         plural(records.calls(), "call"),
         plural(arguments.devices.into(), "mock device"),
-        plural(records.kernels, "kernel"),
+        match arguments.execute {
+            true => format!("{} run on the CPU", plural(records.kernels, "operator")),
+            false => format!("{} not executed", plural(records.kernels, "kernel")),
+        },
     );
     report.findings = findings(
         &records.violations,
@@ -103,6 +121,22 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         );
     }
     count_kernel_accesses(&mut report, records);
+    if records.interrupted_exits > 0 {
+        report.add(
+            "not checked",
+            "leaks and pinned memory at an exit from a signal handler during a call",
+        );
+    }
+    for (label, text) in &records.remarks {
+        report.add(label, text.as_str());
+    }
+    let refused = lines(
+        &records
+            .refused_kernels
+            .iter()
+            .map(|it| demangled(it))
+            .collect(),
+    );
     for fault in &records.injected {
         report.count("injected", fault, 1);
     }
@@ -137,6 +171,10 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         ))
     } else if !static_runtimes.is_empty() && !records.used_a_context() {
         Some(STATIC_RUNTIME.into())
+    } else if !refused.is_empty() {
+        Some(format!(
+            "--execute cannot run these kernels, so their launches failed:\n{refused}"
+        ))
     } else if exit_code != 0 {
         Some(format!("the command exited with {exit_code}"))
     } else if records.calls() == 0 && !arguments.allow_unused {

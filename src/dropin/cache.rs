@@ -1,4 +1,4 @@
-//! Unpacks the carried libraries into a folder that only this user can write to.
+//! Unpacks the carried libraries and hooks into a folder that only this user can write to.
 
 use std::fmt::Write as _;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -44,9 +44,9 @@ fn unpack_in(cache: &Path, files: Files) -> io::Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     files.hash(&mut hasher);
     let folder = cache.join(format!("{:016x}", hasher.finish()));
-    fs::create_dir_all(&folder)?;
     for (name, bytes) in files {
         let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(&folder))?;
         let found = fs::read(&path);
         if found.as_ref().is_ok_and(|found| found == bytes) {
             continue;

@@ -1,7 +1,7 @@
 //! Turns a run's records into findings.
 
 use driver_mock::abi::records::ViolationRecord;
-use driver_mock::check::Violation;
+use driver_mock::check::{self, MisuseKind, Violation};
 
 use super::symbols::{Symbols, demangled};
 use crate::finding::{Finding, Frame, Policy, Stacks, fold};
@@ -14,7 +14,9 @@ pub(crate) fn findings(
     whole_stacks: bool,
 ) -> Vec<Finding> {
     let mut symbols = Symbols::default();
-    fold(records.iter().filter_map(|record| {
+    let records = records.iter();
+    let records = records.filter(|record| !is_pytorchs_own(&record.violation));
+    fold(records.filter_map(|record| {
         let stacks = &mut Stacks {
             name: &mut |call| symbols.stack(call),
             whole: whole_stacks,
@@ -27,6 +29,30 @@ pub(crate) fn findings(
         });
         policy.judge(finding, subject)
     }))
+}
+
+/// PyTorch keeps its pools until the process ends, and its allocator deals with its own failures,
+/// as when it frees its cache and tries again.
+fn is_pytorchs_own(violation: &Violation) -> bool {
+    let Violation::Misuse(misuse) = violation else {
+        return false;
+    };
+    let mut frames = misuse.call.stack.iter().flat_map(|stack| stack.iter());
+    let library = frames.find_map(|frame| match frame {
+        check::Frame::Native { library, .. } => library.rsplit('/').next(),
+        check::Frame::Python { .. } => None,
+    });
+    match (misuse.kind, library) {
+        (MisuseKind::Leak, Some("libc10_cuda.so" | "libtorch_cuda.so")) => true,
+        (MisuseKind::Leak, Some("libtorch_python.so")) => misuse.call.name.contains("Event"),
+        (MisuseKind::DriverError, Some("libc10_cuda.so")) => {
+            matches!(
+                &*misuse.call.name,
+                "cudaMalloc" | "cudaDeviceEnablePeerAccess"
+            )
+        }
+        _ => false,
+    }
 }
 
 fn with_readable_kernels(violation: &Violation) -> Violation {

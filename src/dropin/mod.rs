@@ -6,6 +6,8 @@ mod cache;
 #[cfg(feature = "cli")]
 mod findings;
 #[cfg(feature = "cli")]
+mod hooks;
+#[cfg(feature = "cli")]
 mod signals;
 #[cfg(feature = "cli")]
 mod symbols;
@@ -17,13 +19,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use driver_mock::abi::records::{self, Records};
-use driver_mock::abi::{DEVICES_VARIABLE, LIBRARIES};
+use driver_mock::abi::{DEVICES_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, LIBRARIES};
 use tempfile::TempDir;
 
 #[cfg(feature = "cli")]
 pub(crate) use findings::findings;
 #[cfg(feature = "cli")]
+pub(crate) use hooks::unpack_hooks;
+#[cfg(feature = "cli")]
 pub(crate) use signals::{allow_ctrl_c, run_forwarding_signals};
+#[cfg(feature = "cli")]
+pub(crate) use symbols::demangled;
 
 /// Why the drop-in libraries cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +80,9 @@ impl DropIn {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.envs(self.environment());
-        command.env_remove("CUDA_VISIBLE_DEVICES");
+        for name in ["CUDA_VISIBLE_DEVICES", EXECUTE_VARIABLE, HOOKS_VARIABLE] {
+            command.env_remove(name);
+        }
         command
     }
 

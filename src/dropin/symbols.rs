@@ -74,7 +74,7 @@ impl Symbols {
 }
 
 /// Without the prefix, a C function called `f` would pass for the mangled type `float`.
-pub(super) fn demangled(name: &str) -> String {
+pub(crate) fn demangled(name: &str) -> String {
     match name.starts_with("_Z") || name.starts_with("_R") {
         true => addr2line::demangle_auto(name.into(), None).into(),
         false => name.into(),

@@ -51,7 +51,8 @@ impl Frame {
     /// Whether it only passes a call on to the driver, or started the thread.
     fn is_binding(&self) -> bool {
         const FUNCTIONS: [&str; 5] = ["cudarc::", "core::", "alloc::", "std::", "test::"];
-        const FILES: [&str; 6] = [
+        const FILES: [&str; 7] = [
+            "/ctxcheck/hooks/",
             "/cudarc-",
             "/rustc/",
             "-packages/",
@@ -130,6 +131,15 @@ pub(crate) struct Access {
     pub(crate) stream: String,
     /// The kernel's name, for a launch.
     pub(crate) kernel: Option<String>,
+    /// The operator, if a library's hook has named it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) operator: Option<String>,
+    /// The type of its tensor's elements.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) dtype: Option<String>,
+    /// Its tensor's shape.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) shape: Option<Vec<u64>>,
     /// Its index in the timeline.
     #[serde(rename = "moment")]
     pub(crate) timeline_index: usize,

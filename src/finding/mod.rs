@@ -16,6 +16,7 @@ mod evidence;
 mod fold;
 mod kind;
 mod policy;
+mod race;
 mod suppression;
 #[cfg(test)]
 mod tests;

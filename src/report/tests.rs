@@ -36,6 +36,9 @@ fn full_report(text: &str) -> Report {
         action: "writes",
         stream: text.into(),
         kernel: Some(text.into()),
+        operator: None,
+        dtype: None,
+        shape: None,
         timeline_index,
     };
     let entry = |waits_for: Option<usize>| TimelineEntry {

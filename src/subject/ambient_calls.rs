@@ -83,7 +83,7 @@ impl AmbientSubject {
         Ok(chose?)
     }
 
-    /// Another library's instance on the same thread, which is dropped with its choices in force.
+    /// Another library's instance on the same thread, which is dropped with its stream and device still current.
     fn visitor(&self) -> Result<Ambient> {
         Ok(self
             .builder()

@@ -34,6 +34,13 @@ pub trait Buffer: Send + Sync {
     #[must_use]
     fn read(&self, address: u64, into: &mut [u8]) -> bool;
 
+    /// Reads an equal share of `into` from each address, of which there are at most 256.
+    #[must_use]
+    fn gather(&self, addresses: &[u64], into: &mut [u8]) -> bool {
+        let shares = into.chunks_mut(into.len() / addresses.len());
+        (addresses.iter().zip(shares)).all(|(address, share)| self.read(*address, share))
+    }
+
     /// Writes bytes, if they are still there.
     fn write(&self, address: u64, bytes: &[u8]);
 
@@ -44,6 +51,12 @@ pub trait Buffer: Send + Sync {
         for (start, len) in pieces(size) {
             self.write(address + start, &piece[..len]);
         }
+    }
+
+    /// The host's address for `size` bytes of a device, which holds for as long as this buffer
+    /// lives. None if it has no room to put them side by side.
+    fn map(&self, _address: u64, _size: u64) -> Option<u64> {
+        None
     }
 
     /// Says that the program has freed it. Its addresses stay reserved until it is dropped.

@@ -6,7 +6,10 @@ use super::memory::{Block, DEVICE_ADDRESSES};
 use super::queue::{After, OpId, Work};
 use super::stream::{StreamIndex, StreamKind};
 use super::{Allocation, Kernel, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
-use crate::check::{Action, CallSite, MemoryAccess, ObjectKind, Queued, Source, Violation};
+use crate::check::{
+    Action, CallSite, MemoryAccess, ObjectKind, Operand, Queued, Source, Violation,
+};
+use crate::operator::Effect;
 
 const LARGEST_EARLY_READ: u64 = 24 << 10;
 
@@ -31,12 +34,26 @@ enum Knowledge {
 /// What the checker needs of a launch. A graph keeps it, even past the kernel's module.
 #[derive(Clone)]
 pub(crate) struct Launched {
-    name: Arc<str>,
+    /// None for an operator, which its operands name.
+    name: Option<Arc<str>>,
     accesses: Vec<MemoryAccess>,
     knowledge: Knowledge,
+    pub effect: Effect,
 }
 
+/// The source and the target of a copy, if an operator made it.
+pub(crate) type CopyOperands = [Option<Arc<Operand>>; 2];
+
 impl Launched {
+    pub(super) fn of_operator(accesses: Vec<MemoryAccess>, effect: Effect) -> Self {
+        Launched {
+            name: None,
+            accesses,
+            knowledge: Knowledge::Declared,
+            effect,
+        }
+    }
+
     /// Declared accesses take the place of inferred ones.
     pub(super) fn new(
         kernel: &Kernel,
@@ -63,9 +80,10 @@ impl Launched {
             .or_else(|| Some((infer()?, Knowledge::Inferred)))
             .unwrap_or((Vec::new(), Knowledge::Unknown));
         Launched {
-            name: Arc::clone(&kernel.name),
+            name: Some(Arc::clone(&kernel.name)),
             accesses,
             knowledge,
+            effect: Effect::Nothing,
         }
     }
 }
@@ -79,9 +97,14 @@ fn sources(after: &[After]) -> impl Iterator<Item = Source> {
     })
 }
 
-fn ends(copy: &Transfer) -> [MemoryAccess; 2] {
-    [(Action::Read, copy.from), (Action::Write, copy.to)].map(|(action, place)| {
-        MemoryAccess::new(action, place.address, copy.width).with_rows(place.pitch, copy.height)
+fn ends(copy: &Transfer, [from, to]: &CopyOperands) -> [MemoryAccess; 2] {
+    let ends = [
+        (Action::Read, copy.from, from),
+        (Action::Write, copy.to, to),
+    ];
+    ends.map(|(action, place, operand)| MemoryAccess {
+        operand: operand.clone(),
+        ..MemoryAccess::new(action, place.address, copy.width).with_rows(place.pitch, copy.height)
     })
 }
 
@@ -176,7 +199,7 @@ impl Model {
         self.declare_host(&MemoryAccess::new(Action::Write, address, bytes));
     }
 
-    fn declare_host(&mut self, access: &MemoryAccess) {
+    pub(super) fn declare_host(&mut self, access: &MemoryAccess) {
         // A host function is in stream order, and the checker has already seen the work after it.
         if !self.in_host_function {
             self.check_access(None, access, None);
@@ -234,13 +257,14 @@ impl Model {
                 let access = MemoryAccess::new(Action::Write, fill.to.address, fill.width);
                 self.check_access(queued, &access.with_rows(fill.to.pitch, fill.height), None);
             }
-            Work::Copy(copy, _) => ends(copy)
+            Work::Copy(copy, _, operands) => ends(copy, operands)
                 .iter()
                 .for_each(|end| self.check_access(queued, end, None)),
             Work::Launch(Launched {
                 name,
                 accesses,
                 knowledge,
+                ..
             }) => {
                 *match knowledge {
                     Knowledge::Declared => &mut self.kernel_counts.declared,
@@ -249,7 +273,7 @@ impl Model {
                 } += 1;
                 accesses
                     .iter()
-                    .for_each(|access| self.check_access(queued, access, Some(name)));
+                    .for_each(|access| self.check_access(queued, access, name.as_ref()));
             }
             Work::Allocate(Allocation { base, .. }) => self.check_access(
                 queued,
@@ -268,11 +292,17 @@ impl Model {
 
     /// Measured: if its own stream is idle, a small asynchronous copy from pinned memory takes its
     /// bytes during the call, ahead of what the legacy stream would make it wait for.
-    pub(super) fn check_early_read(&mut self, stream: StreamIndex, copy: &Transfer) {
+    pub(super) fn check_early_read(
+        &mut self,
+        stream: StreamIndex,
+        copy: &Transfer,
+        operands: &CopyOperands,
+    ) {
         let state = &self.streams[stream];
         let is_small = copy.height == 1 && copy.width <= LARGEST_EARLY_READ;
         if is_small && state.kind != StreamKind::NonBlocking && state.capture.is_none() {
-            let access = MemoryAccess::new(Action::ReadEarly, copy.from.address, copy.width);
+            let [mut access, _] = ends(copy, operands);
+            access.action = Action::ReadEarly;
             self.checker
                 .dry_run_ignoring(stream.0, sources(&self.implied_by(stream)), &access);
         }
@@ -280,11 +310,11 @@ impl Model {
 
     /// Watches the pinned ends of a copy.
     pub(super) fn watch_pinned(&mut self, op: OpId, work: &Work, queued: Option<Queued>) {
-        let (Work::Copy(copy, _), Some(queued)) = (work, queued) else {
+        let (Work::Copy(copy, _, operands), Some(queued)) = (work, queued) else {
             return;
         };
         let is_on_host = |end: &MemoryAccess| !DEVICE_ADDRESSES.contains(&end.addresses.start);
-        for end in ends(copy).into_iter().filter(is_on_host) {
+        for end in ends(copy, operands).into_iter().filter(is_on_host) {
             if let Some(Block {
                 allocation,
                 bytes,

@@ -18,6 +18,8 @@ pub struct Config {
     /// Whether the value of a destroyed context, stream or event goes to the next one made, as
     /// it may on the real driver. If not, a stale handle is always recognised.
     pub recycle_handles: bool,
+    /// Whether a launch fails if it cannot be executed, rather than leave wrong values.
+    pub executes: bool,
 }
 
 impl Config {
@@ -27,6 +29,7 @@ impl Config {
             devices: vec![DeviceSpec::default(); count],
             visible_devices: || None,
             recycle_handles: false,
+            executes: false,
         }
     }
 }
@@ -64,7 +67,26 @@ pub(super) struct DeviceState {
     pub chosen_pool: Option<Pool>,
 }
 
+/// The numbers of a PCI bus id. Docs: the domain and the function may be left out.
+pub(super) fn parse_pci_bus_id(id: &str) -> Option<Vec<i32>> {
+    let fields = id.split('.').take(1).flat_map(|it| it.split(':'));
+    let numbers: Option<Vec<_>> = fields.map(|it| i32::from_str_radix(it, 16).ok()).collect();
+    numbers.filter(|numbers| numbers.len() >= 2)
+}
+
 impl DeviceState {
+    fn attribute(&self, attribute: u32) -> Option<i32> {
+        let value = self.spec.attribute(attribute)?;
+        Some(match attribute {
+            PCI_BUS_ID => value + 1 + self.slot as i32,
+            _ => value,
+        })
+    }
+
+    pub fn pci_address(&self) -> [i32; 3] {
+        [PCI_DOMAIN_ID, PCI_BUS_ID, PCI_DEVICE_ID].map(|it| self.attribute(it).unwrap_or(0))
+    }
+
     pub fn all(specs: Vec<DeviceSpec>) -> Vec<Self> {
         let new = |(slot, spec)| Self {
             spec,
@@ -150,13 +172,8 @@ impl Model {
 
     /// `cuDeviceGetAttribute`.
     pub fn device_attribute(&self, device: Device, attribute: u32) -> Result<i32> {
-        let state = self.device(device)?;
-        let value = state.spec.attribute(attribute);
-        let value = value.ok_or(Status::INVALID_VALUE)?;
-        Ok(match attribute {
-            PCI_BUS_ID => value + 1 + state.slot as i32,
-            _ => value,
-        })
+        let value = self.device(device)?.attribute(attribute);
+        value.ok_or(Status::INVALID_VALUE)
     }
 
     /// `cuDeviceCanAccessPeer`. Every other device is a peer.
@@ -173,25 +190,20 @@ impl Model {
         ))
     }
 
-    fn pci_address(&self, device: Device) -> Result<[i32; 3]> {
-        let get = |attribute| self.device_attribute(device, attribute);
-        Ok([get(PCI_DOMAIN_ID)?, get(PCI_BUS_ID)?, get(PCI_DEVICE_ID)?])
-    }
-
     /// `cuDeviceGetPCIBusId`.
     pub fn device_pci_bus_id(&self, device: Device) -> Result<String> {
-        let [domain, bus, slot] = self.pci_address(device)?;
+        let [domain, bus, slot] = self.device(device)?.pci_address();
         Ok(format!("{domain:04X}:{bus:02X}:{slot:02X}.0"))
     }
 
-    /// `cuDeviceGetByPCIBusId`. Docs: the domain and the function may be left out.
+    /// `cuDeviceGetByPCIBusId`.
     pub fn device_by_pci_bus_id(&self, id: &str) -> Result<Device> {
-        let fields = id.split('.').take(1).flat_map(|it| it.split(':'));
-        let wanted: Option<Vec<_>> = fields.map(|it| i32::from_str_radix(it, 16).ok()).collect();
-        let wanted = wanted.filter(|fields| fields.len() >= 2);
-        let wanted = wanted.ok_or(Status::INVALID_VALUE)?;
+        let wanted = parse_pci_bus_id(id).ok_or(Status::INVALID_VALUE)?;
         let mut all = (0..self.device_count()?).map(Device);
-        let found = all.find(|it| self.pci_address(*it).is_ok_and(|at| at.ends_with(&wanted)));
+        let found = all.find(|it| {
+            self.device(*it)
+                .is_ok_and(|it| it.pci_address().ends_with(&wanted))
+        });
         found.ok_or(Status::INVALID_DEVICE)
     }
 }

@@ -296,6 +296,12 @@ impl Model {
         Ok(())
     }
 
+    /// The kernel for whose sake a launch gave `status`, if it could not be executed.
+    pub fn refused_kernel(&self, status: Status) -> Option<&Arc<str>> {
+        let is_refusal = status == Status::NO_BINARY_FOR_GPU;
+        self.refused_kernel.as_ref().filter(|_| is_refusal)
+    }
+
     /// `cuLaunchKernel`. Measured: the function must belong to the stream's context, or to none.
     pub fn launch(&mut self, thread: ThreadId, stream: Stream, launch: Launch) -> Result<()> {
         let declared = self
@@ -335,6 +341,10 @@ impl Model {
         if !valid {
             // Measured: a bad shape invalidates a capture, though a bad function does not.
             return Err(self.invalidate_capture_on(stream, Status::INVALID_VALUE));
+        }
+        if self.executes {
+            self.refused_kernel = Some(Arc::clone(&kernel.name));
+            return Err(Status::NO_BINARY_FOR_GPU);
         }
         let launched = Launched::new(kernel, &launch.parameters, declared);
         self.enqueue(thread, stream, Work::Launch(launched), None)

@@ -43,6 +43,7 @@ mod machine;
 mod memory;
 mod nvml;
 mod occupancy;
+mod operator;
 mod pending;
 mod pointer;
 mod pool;
@@ -76,6 +77,7 @@ pub use kernel::{Kernel, Launch};
 pub use machine::{Machine, ModelGuard};
 pub use memory::{Allocation, MemoryKind};
 pub use nvml::Nvml;
+pub use operator::{OperatorCall, Readiness};
 pub use pending::CallWork;
 pub use pointer::AttributeValue;
 pub use queue::{OpId, Wait};
@@ -118,6 +120,10 @@ pub struct Model {
     /// Whether the current call comes from a host function.
     in_host_function: bool,
     last_id: u64,
+    /// Whether the program relies on what its kernels compute.
+    executes: bool,
+    /// The latest kernel that could not be executed.
+    refused_kernel: Option<std::sync::Arc<str>>,
     kernels_launched: u64,
     kernel_counts: KernelCounts,
     checker: Checker,
@@ -140,6 +146,8 @@ struct ThreadState {
     default_streams: Vec<(Context, stream::StreamIndex)>,
     /// The accesses declared for its next launch.
     declared: Option<Vec<MemoryAccess>>,
+    /// The source and the target of the operator that its copies belong to.
+    copy_operands: checking::CopyOperands,
     runtime: runtime::ThreadState,
 }
 
@@ -174,6 +182,8 @@ impl Model {
             backing,
             in_host_function: false,
             last_id: 0,
+            executes: config.executes,
+            refused_kernel: None,
             kernels_launched: 0,
             kernel_counts: KernelCounts::default(),
             checker: Checker::default(),

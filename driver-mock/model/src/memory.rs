@@ -80,6 +80,7 @@ const ALIGNMENT: u64 = 512;
 #[derive(Default)]
 pub(super) struct AddressSpace {
     pub blocks: BTreeMap<u64, Block>,
+    pub releases: u64,
     quarantine: Quarantine,
     next: u64,
 }
@@ -501,6 +502,7 @@ impl Model {
         else {
             return;
         };
+        self.memory.releases += 1;
         match allocation.kind {
             MemoryKind::Registered => {}
             MemoryKind::Pinned | MemoryKind::Managed => {

@@ -3,7 +3,7 @@
 
 use std::ffi::CStr;
 
-use crate::device::DeviceState;
+use crate::device::{DeviceState, parse_pci_bus_id};
 use crate::{Config, Result, Status};
 
 /// A device's handle is this plus its index.
@@ -17,6 +17,8 @@ impl Nvml {
     pub const INVALID_ARGUMENT: Status = Status(2);
     /// `NVML_ERROR_NOT_SUPPORTED`
     pub const NOT_SUPPORTED: Status = Status(3);
+    /// `NVML_ERROR_NOT_FOUND`
+    pub const NOT_FOUND: Status = Status(6);
 
     /// Of the machine that `config` describes.
     pub fn new(config: Config) -> Self {
@@ -29,6 +31,7 @@ impl Nvml {
             Status::SUCCESS => c"success",
             Self::INVALID_ARGUMENT => c"invalid argument",
             Self::NOT_SUPPORTED => c"not supported",
+            Self::NOT_FOUND => c"not found",
             _ => c"unknown error",
         }
     }
@@ -49,6 +52,19 @@ impl Nvml {
     pub fn device_handle(&self, index: u32) -> Result<u64> {
         let handle = FIRST_HANDLE + u64::from(index);
         self.device(handle).map(|_| handle)
+    }
+
+    /// `nvmlDeviceGetHandleByPciBusId`.
+    pub fn device_by_pci_bus_id(&self, id: &str) -> Result<u64> {
+        let wanted = parse_pci_bus_id(id).ok_or(Self::INVALID_ARGUMENT)?;
+        let index = (self.0.iter()).position(|it| it.pci_address().ends_with(&wanted));
+        Ok(FIRST_HANDLE + index.ok_or(Self::NOT_FOUND)? as u64)
+    }
+
+    /// The count that `nvmlDeviceGetComputeRunningProcesses` gives. Each process has a machine of
+    /// its own, so none is listed, as in a container.
+    pub fn running_processes(&self, handle: u64) -> Result<u32> {
+        self.device(handle).map(|_| 0)
     }
 
     /// `nvmlDeviceGetName`.

@@ -1,13 +1,15 @@
 //! Unfinished work: what it waits for, and who is to run it.
 //!
-//! Work that is held behind a host function is *deferred*, and worker threads run it. The caller
-//! runs all other work before its call returns. CUDA's rules ask only whether work is deferred, so
-//! a verdict does not depend on how fast bytes move.
+//! Work that calls back into the program, or is held behind such work, is *deferred*, and worker
+//! threads run it. The caller runs all other work before its call returns. Only a query
+//! sees another thread's copy under way. The other rules ask whether work is deferred, so they do
+//! not depend on how fast bytes move.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
+use crate::operator::Effect;
 use crate::queue::{OpId, Wait, Work};
 use crate::task::{Task, TaskKind};
 use crate::{Context, Map, Model};
@@ -40,6 +42,8 @@ enum Engine {
     HostFunctions(Context),
     /// Docs: they share one thread of the driver's.
     Destructors,
+    /// One of its own, as an operator may wait for another process.
+    Operator(OpId),
 }
 
 /// The work that one call has queued.
@@ -48,7 +52,10 @@ pub struct CallWork(Range<u64>);
 impl Model {
     /// Starts work, or holds it until each of `blockers` has finished.
     pub(crate) fn submit(&mut self, op: OpId, work: Work, context: Context, blockers: &[OpId]) {
-        let mut deferred = matches!(work, Work::Host(_) | Work::Destructor(_));
+        let mut deferred = match &work {
+            Work::Launch(launched) => matches!(launched.effect, Effect::Compute(_)),
+            other => matches!(other, Work::Host(_) | Work::Destructor(_)),
+        };
         for blocker in blockers {
             let blocker = self.pending.all.get_mut(blocker).expect("it is unfinished");
             blocker.followers.push(op);
@@ -73,7 +80,7 @@ impl Model {
     fn start(&mut self, op: OpId, work: &Work, context: Context, deferred: bool) -> bool {
         let (task, engine) = match work {
             Work::Fill(fill) => (self.fill_task(fill), Engine::Copies),
-            Work::Copy(copy, staged) => (self.copy_task(copy, staged.as_ref()), Engine::Copies),
+            Work::Copy(copy, staged, _) => (self.copy_task(copy, staged.as_ref()), Engine::Copies),
             Work::StagingCopy(copy, staged) => (self.staging_task(copy, staged), Engine::Copies),
             Work::Host(function) => {
                 self.check_host_function_start(op);
@@ -88,9 +95,13 @@ impl Model {
                 self.perform_free(op, *address);
                 return false;
             }
-            Work::Launch(_) => {
+            Work::Launch(launched) => {
                 self.kernels_launched += 1;
-                return false;
+                let engine = match launched.effect {
+                    Effect::Compute(_) => Engine::Operator(op),
+                    _ => Engine::Copies,
+                };
+                (self.effect_task(&launched.effect), engine)
             }
             Work::Marker | Work::Record(_) | Work::Allocate(_) => return false,
         };

@@ -2,7 +2,7 @@
 //!
 //! This decides what work is ordered after. `pending.rs` follows it from there.
 
-use super::checking::Launched;
+use super::checking::{CopyOperands, Launched};
 use super::event::Record;
 use super::stream::{StreamIndex, StreamKind};
 use super::task::Rows;
@@ -43,7 +43,7 @@ pub(crate) enum Work {
     Record(Event),
     Fill(Fill),
     /// With the source's bytes, if they were pageable and had to be taken early.
-    Copy(Transfer, Option<Rows>),
+    Copy(Transfer, Option<Rows>, CopyOperands),
     /// Takes those bytes. It is on no stream.
     StagingCopy(Transfer, Rows),
     Launch(Launched),

@@ -14,7 +14,7 @@ pub trait Pages: Send {
     /// Dropping it gives its memory back.
     type Page: DerefMut<Target = [u8]> + Send;
 
-    /// Room for the `len` bytes at `offset`, which may hold anything.
+    /// Zeros for the `len` bytes at `offset`.
     fn commit(&mut self, offset: u64, len: usize) -> Self::Page;
 }
 
@@ -42,6 +42,7 @@ impl<P: Pages> SparseBuffer<P> {
             size,
             background: [0; 4],
             pages: BTreeMap::new(),
+            is_mapped: false,
             source,
         });
         Self { base, bytes }
@@ -65,14 +66,21 @@ impl<P: Pages> Buffer for SparseBuffer<P> {
     fn fill(&self, address: u64, size: u64, pattern: Pattern) {
         self.lock().fill(address - self.base, size, pattern);
     }
+
+    fn map(&self, address: u64, size: u64) -> Option<u64> {
+        self.lock().map(address - self.base, size)
+    }
 }
 
 struct Bytes<P: Pages> {
     size: u64,
     /// What a page holds until it is written.
     background: Pattern,
-    pages: BTreeMap<u64, Page<P::Page>>,
+    /// Whether someone has addresses of its pages, which must then stay where they are.
+    is_mapped: bool,
+    /// It is dropped first, and so can tell that all pages are about to go.
     source: P,
+    pages: BTreeMap<u64, Page<P::Page>>,
 }
 
 enum Page<T> {
@@ -119,7 +127,7 @@ impl<P: Pages> Bytes<P> {
         for (number, range, before) in pieces(offset, bytes.len() as u64) {
             let bytes = &bytes[before..before + range.len()];
             // Copying memory that was never written, or only filled, commits nothing.
-            let whole = bytes.len() as u64 == PAGE_SIZE;
+            let whole = bytes.len() as u64 == PAGE_SIZE && self.may_drop(number);
             match bytes.first_chunk() {
                 Some(pattern) if whole && bytes[4..] == bytes[..bytes.len() - 4] => {
                     self.pages.insert(number, Page::Uniform(*pattern));
@@ -130,13 +138,16 @@ impl<P: Pages> Bytes<P> {
     }
 
     fn fill(&mut self, offset: u64, len: u64, pattern: Pattern) {
-        if len == self.size {
+        if len == self.size && !self.is_mapped {
             self.pages.clear();
             self.background = pattern;
             return;
         }
         for (number, range, _) in pieces(offset, len) {
-            if range.len() as u64 == PAGE_SIZE {
+            if pattern == self.background && !self.pages.contains_key(&number) {
+                continue;
+            }
+            if range.len() as u64 == PAGE_SIZE && self.may_drop(number) {
                 self.pages.insert(number, Page::Uniform(pattern));
             } else {
                 let start = range.start as u64;
@@ -145,13 +156,29 @@ impl<P: Pages> Bytes<P> {
         }
     }
 
+    fn may_drop(&self, number: u64) -> bool {
+        !self.is_mapped || !matches!(self.pages.get(&number), Some(Page::Committed(_)))
+    }
+
+    fn map(&mut self, offset: u64, len: u64) -> Option<u64> {
+        self.is_mapped = true;
+        let mut starts = pieces(offset, len).map(|(number, range, before)| {
+            (self.commit(number)[range].as_mut_ptr() as u64).wrapping_sub(before as u64)
+        });
+        let first = starts.next()?;
+        starts.all(|start| start == first).then_some(first)
+    }
+
     fn commit(&mut self, number: u64) -> &mut [u8] {
         let untouched = Page::Uniform(self.background);
         let page = self.pages.entry(number).or_insert(untouched);
         if let Page::Uniform(pattern) = *page {
             let len = PAGE_SIZE.min(self.size - number * PAGE_SIZE);
             let mut bytes = self.source.commit(number * PAGE_SIZE, len as usize);
-            paint(&mut bytes, 0, pattern);
+            // Writing zeros would make the system find memory for them.
+            if pattern != [0; 4] {
+                paint(&mut bytes, 0, pattern);
+            }
             *page = Page::Committed(bytes);
         }
         match page {

@@ -46,7 +46,11 @@ pub(crate) enum TaskKind {
         width: u64,
         height: u64,
     },
+    /// Zeroes each place for that many bytes.
+    Clear(Vec<(Rows, u64)>),
     HostFunction(HostFunction),
+    /// Computes an operator's values. Unlike a host function, it may make calls.
+    Operator(HostFunction),
     /// A user object's.
     Destructor(HostFunction),
 }
@@ -98,7 +102,14 @@ impl Task {
                     }
                 }
             }
-            TaskKind::HostFunction(function) | TaskKind::Destructor(function) => (function.0)(),
+            TaskKind::Clear(places) => {
+                for (to, size) in places {
+                    to.bytes.fill(to.address, size, [0; 4]);
+                }
+            }
+            TaskKind::HostFunction(function)
+            | TaskKind::Operator(function)
+            | TaskKind::Destructor(function) => (function.0)(),
         }
     }
 }

@@ -311,8 +311,10 @@ impl Model {
         let (staged, staging) = (from.is_none() && deferred)
             .then(|| self.copy_to_staging(copy))
             .unzip();
+        let operands = self.threads.get(&thread).map(|it| it.copy_operands.clone());
+        let operands = operands.unwrap_or_default();
         if !synchronous && on_device(to) && from.is_some_and(MemoryKind::is_pinned) {
-            self.check_early_read(stream, &copy);
+            self.check_early_read(stream, &copy, &operands);
         }
         // Docs: between two devices, an asynchronous copy obeys only stream order.
         let here = self.contexts[self.streams[stream].context].device;
@@ -334,7 +336,7 @@ impl Model {
         }
         let waits_first = blocking == Blocking::ForEarlierWork && !captured;
         let earlier = waits_first.then(|| self.wait_before_reading(stream, source));
-        let queued = self.enqueue(thread, stream, Work::Copy(copy, staged), staging)?;
+        let queued = self.enqueue(thread, stream, Work::Copy(copy, staged, operands), staging)?;
         if queued.is_some() {
             self.charge_to_source_context(thread, stream, [source, target]);
         }
@@ -443,7 +445,7 @@ impl Model {
     }
 
     /// The bytes at `place`. Work that was held up, or launched from a graph, may find none.
-    fn rows_at(&self, place: Place, size: (u64, u64)) -> Option<Rows> {
+    pub(super) fn rows_at(&self, place: Place, size: (u64, u64)) -> Option<Rows> {
         let Place { address, pitch, .. } = place;
         let bytes = match self.memory.block(address) {
             Some(block) => {

@@ -19,6 +19,12 @@ pub const DEVICES_VARIABLE: &str = "CTXCHECK_MOCK_DEVICES";
 /// If set, every call that a finding could point back at keeps its whole stack.
 pub const BACKTRACE_VARIABLE: &str = "CTXCHECK_MOCK_BACKTRACE";
 
+/// If set, the program relies on what its kernels and operators compute.
+pub const EXECUTE_VARIABLE: &str = "CTXCHECK_MOCK_EXECUTE";
+
+/// Names the folder with the hooks for Python libraries. If unset, they stay out.
+pub const HOOKS_VARIABLE: &str = "CTXCHECK_MOCK_HOOKS";
+
 /// The most devices that the libraries offer.
 pub const MAX_DEVICES: usize = 64;
 

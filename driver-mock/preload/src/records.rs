@@ -30,6 +30,7 @@ pub(super) enum Counter {
     InferredKernels,
     UnknownKernels,
     LostRecords,
+    InterruptedExits,
     Calls { symbol: usize },
     Failures { symbol: usize },
     Refusals { symbol: usize },
@@ -37,7 +38,7 @@ pub(super) enum Counter {
 
 impl Counter {
     pub(super) fn slots() -> usize {
-        5 + 3 * SYMBOLS.len()
+        6 + 3 * SYMBOLS.len()
     }
 
     pub(super) fn slot(self) -> usize {
@@ -47,9 +48,10 @@ impl Counter {
             Self::InferredKernels => 2,
             Self::UnknownKernels => 3,
             Self::LostRecords => 4,
-            Self::Calls { symbol } => 5 + 3 * symbol,
-            Self::Failures { symbol } => 6 + 3 * symbol,
-            Self::Refusals { symbol } => 7 + 3 * symbol,
+            Self::InterruptedExits => 5,
+            Self::Calls { symbol } => 6 + 3 * symbol,
+            Self::Failures { symbol } => 7 + 3 * symbol,
+            Self::Refusals { symbol } => 8 + 3 * symbol,
         }
     }
 }
@@ -60,6 +62,10 @@ pub(crate) enum Record {
     StaticRuntime(String),
     Injected(String),
     Panic(String),
+    /// A kernel whose launch failed, as it could not be executed.
+    RefusedKernel(String),
+    /// A label and a text for the report, from a library's hook.
+    Remark(String, String),
     /// The first of a violation. Its repeats name it by the same key.
     Violation(ViolationKey, ViolationRecord),
     Repeats(ViolationKey, u64),
@@ -114,6 +120,12 @@ pub struct Records {
     pub injected: Vec<String>,
     /// The messages of the mock's own panics.
     pub panics: BTreeSet<String>,
+    /// The kernels whose launches failed, as they could not be executed.
+    pub refused_kernels: BTreeSet<String>,
+    /// What libraries' hooks have to tell the user, each with its label.
+    pub remarks: BTreeSet<(String, String)>,
+    /// How many processes exited from a signal handler during a call, and so were not checked then.
+    pub interrupted_exits: u64,
     /// How many records could not be written, or read back. Unless this is 0, findings may be
     /// missing.
     pub lost: u64,
@@ -127,6 +139,8 @@ impl Records {
                 Ok(Record::StaticRuntime(file)) => _ = self.static_runtimes.insert(file),
                 Ok(Record::Injected(fault)) => self.injected.push(fault),
                 Ok(Record::Panic(message)) => _ = self.panics.insert(message),
+                Ok(Record::RefusedKernel(name)) => _ = self.refused_kernels.insert(name),
+                Ok(Record::Remark(label, text)) => _ = self.remarks.insert((label, text)),
                 Ok(Record::Violation(key, record)) => {
                     indices.insert(key, self.violations.len());
                     self.violations.push(record);
@@ -207,6 +221,7 @@ pub fn read(folder: &Path) -> io::Result<Records> {
             inferred: count(Counter::InferredKernels),
             unknown: count(Counter::UnknownKernels),
         },
+        interrupted_exits: count(Counter::InterruptedExits),
         lost: count(Counter::LostRecords),
         ..Records::default()
     };

@@ -207,6 +207,8 @@ impl Checker {
             action: access.action,
             certain: access.certain,
             kernel: kernel.cloned(),
+            operand: access.operand.clone(),
+            has_gaps: access.layout.is_some(),
         }
     }
 
@@ -233,9 +235,8 @@ impl Checker {
         // The host's accesses come before every later call, so they need not be remembered.
         if let Some(queued) = queued {
             let entry = Entry::new(queued.epoch, Arc::clone(&evidence));
-            for row in access.rows_in(&live.object) {
-                live.shadow.record(row, &entry, (&self.order, clock));
-            }
+            let extent = (access.first_run_in(&live.object), access.layout.as_ref());
+            live.shadow.record(extent, &entry, (&self.order, clock));
         }
         self.report_conflicts(conflicts, &evidence);
         true
@@ -308,9 +309,17 @@ impl Checker {
             return;
         };
         let base = live.object.name.handle;
+        // Whichever elements an operator picks, an access to its whole tensor meets them.
+        let judged = |own: &Access, other: &Access| {
+            let is_whole = own.operand.as_ref().is_some_and(|it| it.span == addresses);
+            Access {
+                certain: own.certain || (is_whole && other.certain && !other.has_gaps),
+                ..own.clone()
+            }
+        };
         let race = Race {
-            first: first.clone(),
-            second: second.clone(),
+            first: judged(first, second),
+            second: judged(second, first),
             bytes: addresses.start - base..addresses.end - base,
             allocation: live.object.clone(),
             history: self.history.around([first, second]),

@@ -6,6 +6,7 @@
 mod access;
 mod checker;
 mod history;
+mod layout;
 mod ledger;
 mod order;
 mod shadow;
@@ -14,8 +15,9 @@ mod watch;
 
 pub(crate) use access::MemoryAccess;
 pub(crate) use checker::{Checker, Queued, Source};
+pub(crate) use layout::Dimension;
 pub use ledger::{LifetimeEvent, ObjectInContext};
 pub use violation::{
     Access, Action, CallSite, Frame, HistoryEntry, Misuse, MisuseKind, Name, Object, ObjectKind,
-    Race, Violation,
+    Operand, Operator, Race, Violation,
 };

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::layout::{Extent, Layout, overlap};
 use super::order::{Clock, Epoch, Order};
 use super::violation::Access;
 
 /// Past this many separately touched ranges, the older half is forgotten. That can hide a race,
 /// but cannot invent one.
 const MAX_SEGMENTS: usize = 1 << 14;
+/// Likewise for accesses with gaps, of which the oldest is forgotten.
+const MAX_STRIDED: usize = 1 << 10;
 
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
@@ -77,35 +80,90 @@ impl Segment {
     }
 }
 
-/// Disjoint segments, by their first byte.
+/// An access with gaps. As segments, each of its runs would cost an entry.
+#[derive(Clone, Debug)]
+struct StridedEntry {
+    first: Range<u64>,
+    layout: Arc<Layout>,
+    /// Of its last run.
+    end: u64,
+    entry: Entry,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Shadow {
+    /// Disjoint, by their first byte.
     segments: BTreeMap<u64, Segment>,
+    /// Oldest first.
+    strided: Vec<StridedEntry>,
     prune_above: usize,
 }
 
 impl Shadow {
-    /// Calls `found` with each access to `bytes` that conflicts and is not before `clock`.
+    /// Calls `found` with each access to `extent` that conflicts and is not before `clock`.
     pub fn conflicts(
         &self,
-        bytes: Range<u64>,
+        extent @ (first, layout): Extent,
         writes: bool,
         (order, clock): (&Order, &Clock),
         mut found: impl FnMut(&Entry, Range<u64>),
     ) {
+        let bytes = first.start..first.end + layout.map_or(0, Layout::reach);
         let overlapping = self.segments.range(..bytes.end).rev();
         for (&start, segment) in overlapping.take_while(|(_, segment)| segment.end > bytes.start) {
             let reads = if writes { &segment.reads[..] } else { &[] };
             for entry in segment.writes.iter().chain(reads) {
-                if !order.is_before(entry.epoch, clock) {
-                    found(entry, start.max(bytes.start)..segment.end.min(bytes.end));
+                if !order.is_before(entry.epoch, clock)
+                    && let Some(shared) = overlap(extent, (&(start..segment.end), None))
+                {
+                    found(entry, shared);
                 }
+            }
+        }
+        for old in &self.strided {
+            if (old.first.start < bytes.end && bytes.start < old.end)
+                && (writes || old.entry.writes)
+                && !order.is_before(old.entry.epoch, clock)
+                && let Some(shared) = overlap(extent, (&old.first, Some(&old.layout)))
+            {
+                found(&old.entry, shared);
             }
         }
     }
 
-    /// Notes an access to `bytes`, which must not be empty, queued at `clock`.
-    pub fn record(&mut self, bytes: Range<u64>, new: &Entry, clocks: (&Order, &Clock)) {
+    /// Notes an access, queued at `clock`, to a run of bytes and its repeats.
+    pub fn record(
+        &mut self,
+        (first, layout): (Range<u64>, Option<&Arc<Layout>>),
+        new: &Entry,
+        clocks @ (order, clock): (&Order, &Clock),
+    ) {
+        if first.is_empty() {
+            return;
+        }
+        self.strided.retain(|old| {
+            let is_covered = match layout {
+                Some(layout) => old.first == first && old.layout == *layout,
+                None => first.start <= old.first.start && old.end <= first.end,
+            };
+            let epoch = old.entry.epoch;
+            !(order.is_done(epoch) || is_covered && clock.covers(epoch) && new.replaces(&old.entry))
+        });
+        let Some(layout) = layout else {
+            return self.record_run(first, new, clocks);
+        };
+        if self.strided.len() == MAX_STRIDED {
+            self.strided.remove(0);
+        }
+        self.strided.push(StridedEntry {
+            end: first.end + layout.reach(),
+            first,
+            layout: Arc::clone(layout),
+            entry: new.clone(),
+        });
+    }
+
+    fn record_run(&mut self, bytes: Range<u64>, new: &Entry, clocks: (&Order, &Clock)) {
         if let Some(exact) = self
             .segments
             .get_mut(&bytes.start)

@@ -77,10 +77,43 @@ pub struct Access {
     pub stream: Option<Name>,
     /// What it does to the bytes.
     pub action: Action,
-    /// False if it was worked out from PTX, which gives neither certainty nor extents.
+    /// False if it was worked out from PTX, or is to elements whose indices are not known.
     pub certain: bool,
     /// The kernel's name, for a launch.
     pub kernel: Option<Arc<str>>,
+    /// The tensor, if a library's hook has named it.
+    pub operand: Option<Arc<Operand>>,
+    #[serde(skip)]
+    pub(super) has_gaps: bool,
+}
+
+/// A tensor that an operator reads or writes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Operand {
+    /// The operator.
+    pub operator: Arc<Operator>,
+    /// The type of its elements, such as `float32`.
+    pub dtype: String,
+    /// Its size in each dimension.
+    pub shape: Vec<u64>,
+    /// Views share this number. A tensor that takes over the memory of a freed one has another.
+    pub storage: u64,
+    /// From the first address that the operator may access to the last.
+    pub span: Range<u64>,
+}
+
+/// One call of a tensor library's operator.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Operator {
+    /// Its name, such as `aten::add`.
+    pub name: String,
+    /// The step of a backward pass that it is part of.
+    #[serde(default)]
+    pub backward: Option<String>,
+    /// The frames that say most about who called it, innermost first.
+    pub stack: Vec<Frame>,
 }
 
 /// What an access does to its bytes.

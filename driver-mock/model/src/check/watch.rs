@@ -74,24 +74,26 @@ impl Watches {
 /// None if the bytes are gone, as when the program has unmapped what it registered.
 fn sum(bytes: &MemoryAccess, buffer: &dyn Buffer) -> Option<u64> {
     let width = bytes.addresses.end - bytes.addresses.start;
-    let (length, in_a_row) = (width.min(LINE), width.div_ceil(LINE));
-    let all = in_a_row * bytes.rows;
-    let is_sampled = width * bytes.rows > MAX_LINES * LINE;
+    let rows = bytes.layout.as_ref().and_then(|it| it.dimensions.first());
+    let (rows, pitch) = rows.map_or((1, 0), |it| (it.count, it.stride));
+    let is_sampled = width * rows > MAX_LINES * LINE;
+    let length = if is_sampled { width.min(LINE) } else { width };
+    let in_a_row = width.div_ceil(length);
+    let all = in_a_row * rows;
     let lines = if is_sampled { all.min(MAX_LINES) } else { all };
-    let (mut line, mut sum) = ([0; LINE as usize], 0_u64);
-    for index in 0..lines {
+    let address = |index: u64| {
         let chosen =
             (u128::from(all - 1) * u128::from(index) / u128::from((lines - 1).max(1))) as u64;
-        let offset =
-            chosen / in_a_row * bytes.pitch + (chosen % in_a_row * LINE).min(width - length);
-        let into = &mut line[..length as usize];
-        buffer
-            .read(bytes.addresses.start + offset, into)
-            .then_some(())?;
-        for word in line[..length.next_multiple_of(8) as usize].as_chunks().0 {
-            sum = (sum.rotate_left(23) ^ u64::from_ne_bytes(*word))
-                .wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        }
+        let in_row = (chosen % in_a_row * length).min(width - length);
+        bytes.addresses.start + chosen / in_a_row * pitch + in_row
+    };
+    let mut read = vec![0; (lines * length).next_multiple_of(8) as usize];
+    let addresses: Vec<_> = (0..lines).map(address).collect();
+    let batches = read[..(lines * length) as usize].chunks_mut((MAX_LINES * length) as usize);
+    for (addresses, into) in addresses.chunks(MAX_LINES as usize).zip(batches) {
+        buffer.gather(addresses, into).then_some(())?;
     }
-    Some(sum)
+    Some(read.as_chunks().0.iter().fold(0_u64, |sum, word| {
+        (sum.rotate_left(23) ^ u64::from_ne_bytes(*word)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }))
 }

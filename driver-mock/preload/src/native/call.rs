@@ -1,15 +1,15 @@
 //! The one path of every CUDA call from C.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 
 use model::runtime::Setup;
 use model::{Api, Function, Machine, Model, NullOutput, Nvml, Status, Stream, ThreadId, Wait};
 
-use super::machine::{MACHINE, guard};
+use super::machine::{MACHINE, block, guard};
 use super::pointers::Out;
 use super::reporter::Reporter;
 use super::{Result, injector, observer, process, recorder};
-use crate::records::Counter;
+use crate::records::{Counter, Record};
 use crate::{SYMBOLS, Symbol};
 
 /// A call in progress.
@@ -93,6 +93,19 @@ pub fn enter<R: Reply>(index: usize, caller: usize, body: impl FnOnce(&Call) -> 
     reply.unwrap_or_else(R::failed).into_raw()
 }
 
+/// Acts on the model for a function of ctxcheck's own, which is not counted and cannot be made to fail.
+pub fn outside_cuda<R>(name: &'static str, act: impl FnOnce(&mut Model, ThreadId) -> R) -> R {
+    process::watch_thread();
+    let reporter = Reporter::new(name, 0);
+    let result = MACHINE.call(|model, thread| {
+        let result = reporter.act(model, |model| act(model, thread));
+        recorder::count_kernels(model);
+        result
+    });
+    reporter.end();
+    result
+}
+
 impl Call {
     fn new(index: usize, caller: usize) -> Self {
         let symbol = &SYMBOLS[index];
@@ -132,7 +145,9 @@ impl Call {
             let is_unreported = is_own && !is_refusal && self.reporter.found_nothing();
             self.model(|m, t| {
                 m.call_failed(t, api, error);
-                if is_unreported {
+                if let Some(kernel) = m.refused_kernel(error).filter(|_| is_own) {
+                    recorder::write(&Record::RefusedKernel(kernel.to_string()));
+                } else if is_unreported {
                     m.report_failure(t, api, error);
                 }
             });
@@ -145,6 +160,14 @@ impl Call {
             Api::Nvml => Nvml::NOT_SUPPORTED,
             _ => Status::NOT_SUPPORTED,
         }
+    }
+
+    /// The text of an error that a launch gave because its kernel could not be executed.
+    pub fn refusal_text(&self, status: Status) -> Option<&'static CStr> {
+        let kernel = self.model(|m, _| m.refused_kernel(status).cloned())?;
+        let text = format!("ctxcheck cannot execute the kernel {kernel}");
+        // The program may keep the text for good.
+        Some(Box::leak(CString::new(text).ok()?.into_boxed_c_str()))
     }
 
     /// What a stream handle means in this form of the call.
@@ -191,7 +214,7 @@ impl Call {
         if wait.is_empty() {
             return Ok(());
         }
-        MACHINE.finish(wait);
+        block(wait);
         // Takes what the work brought to light meanwhile.
         self.model(|_, _| Ok(()))
     }

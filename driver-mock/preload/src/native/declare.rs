@@ -2,9 +2,8 @@
 
 use model::{Model, Result, Status, Stream, ThreadId};
 
-use super::machine::{MACHINE, guard};
-use super::process;
-use super::reporter::Reporter;
+use super::call::outside_cuda;
+use super::machine::guard;
 
 const KERNEL_READS: u32 = 1;
 const KERNEL_WRITES: u32 = 2;
@@ -33,15 +32,9 @@ fn tell(
 
 pub fn declare(what: u32, address: u64, bytes: u64, stream: Stream) -> u32 {
     let result = guard(|| {
-        process::watch_thread();
-        let reporter = Reporter::new("ctxcheck_declare", 0);
-        let result = MACHINE.call(|model, thread| {
-            reporter.act(model, |model| {
-                tell(model, thread, what, address, bytes, stream)
-            })
-        });
-        reporter.end();
-        result
+        outside_cuda("ctxcheck_declare", |model, thread| {
+            tell(model, thread, what, address, bytes, stream)
+        })
     });
     result.flatten().err().unwrap_or(Status::SUCCESS).0
 }

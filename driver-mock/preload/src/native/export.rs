@@ -5,6 +5,7 @@ pub use model::{Context, Stream};
 
 pub use super::declare::declare;
 pub use super::observer::{look, stream_owner, version};
+pub use super::operator;
 pub use super::pointers::Out;
 pub use super::process::on_load;
 pub use super::shim::{SHIMS, Shim};
@@ -26,6 +27,9 @@ macro_rules! export {
         extern "C" fn ctxcheck_declare(what: u32, address: u64, bytes: u64, on: Stream) -> u32 {
             declare(what, address, bytes, on)
         }
+
+        #[unsafe(no_mangle)]
+        static ctxcheck_hook_functions: operator::Functions = operator::FUNCTIONS;
 
         #[unsafe(no_mangle)]
         extern "C" fn ctxcheck_mock_version() -> *const std::ffi::c_char {

@@ -1,22 +1,28 @@
 //! The process's one machine, and the one way into it from C.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use model::{Config, Machine, Model, Status};
+use model::{Config, Machine, Model, Status, Wait};
 
 use super::memory::MappedMemory;
 use super::{Result, environment};
-use crate::{DEVICES_VARIABLE, MAX_DEVICES};
+use crate::{DEVICES_VARIABLE, EXECUTE_VARIABLE, MAX_DEVICES};
 
-pub static MACHINE: LazyLock<Machine> =
-    LazyLock::new(|| Machine::with_memory(config(), Box::new(MappedMemory)));
+pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
+    let mut config = config();
+    config.executes = environment::get(EXECUTE_VARIABLE).is_some();
+    Machine::with_memory(config, Box::new(MappedMemory))
+});
 
 /// Whether this process was forked by a signal handler that had interrupted a call. Its copy of
 /// the model may be half changed, and locked for good.
 pub static FORKED_IN_CALL: AtomicBool = AtomicBool::new(false);
+
+thread_local!(static IS_RUNNING: Cell<bool> = const { Cell::new(false) });
 
 /// The whole machine, before `CUDA_VISIBLE_DEVICES` hides any of it.
 pub fn config() -> Config {
@@ -38,8 +44,23 @@ pub fn guard<R>(act: impl FnOnce() -> R) -> Result<R> {
         // A signal handler is calling, most often through `exit`, where libraries expect this error.
         return Err(Status::DEINITIALIZED);
     }
+    let was_running = IS_RUNNING.replace(true);
     // The panic hook has recorded it.
-    catch_unwind(AssertUnwindSafe(act)).or(Err(Status::UNKNOWN))
+    let result = catch_unwind(AssertUnwindSafe(act));
+    IS_RUNNING.set(was_running);
+    result.or(Err(Status::UNKNOWN))
+}
+
+/// Whether a signal handler has interrupted our code on this thread, perhaps inside `malloc`.
+pub fn is_interrupted() -> bool {
+    IS_RUNNING.get()
+}
+
+/// Blocks until `wait` is over. A signal handler finds nothing half done meanwhile.
+pub fn block(wait: Wait) {
+    let was_running = IS_RUNNING.replace(false);
+    MACHINE.finish(wait);
+    IS_RUNNING.set(was_running);
 }
 
 /// State of the reports that is reached only under the model's lock, so that a fork can never

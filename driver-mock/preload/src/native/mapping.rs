@@ -93,6 +93,30 @@ pub fn try_read(address: u64, into: &mut [u8]) -> bool {
     unsafe { try_copy(into.as_mut_ptr() as u64, address, into.len()) }
 }
 
+/// Reads an equal share of `into` from each address, in one system call where that is allowed.
+pub fn try_gather(addresses: &[u64], into: &mut [u8]) -> bool {
+    let (len, share) = (into.len(), into.len() / addresses.len());
+    let piece = |address: u64, iov_len| libc::iovec {
+        iov_base: address as *mut c_void,
+        iov_len,
+    };
+    let local = piece(into.as_mut_ptr() as u64, len);
+    let remote: Vec<_> = addresses.iter().map(|it| piece(*it, share)).collect();
+    // SAFETY: `into` is ours to write, and the kernel checks the rest.
+    let read = unsafe {
+        libc::process_vm_readv(
+            libc::getpid(),
+            &local,
+            1,
+            remote.as_ptr(),
+            remote.len() as _,
+            0,
+        )
+    };
+    let mut shares = addresses.iter().zip(into.chunks_mut(share));
+    read == len as isize || shares.all(|(address, share)| try_read(*address, share))
+}
+
 /// Copies through the kernel, which gives an error where a plain copy would fault.
 ///
 /// # Safety

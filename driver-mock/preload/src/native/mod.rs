@@ -6,6 +6,7 @@
 mod argument;
 mod call;
 mod declare;
+mod device_pages;
 mod driver;
 mod environment;
 pub mod export;
@@ -15,6 +16,7 @@ mod mapping;
 mod memory;
 mod nvml;
 mod observer;
+pub mod operator;
 mod pointers;
 mod process;
 mod python;

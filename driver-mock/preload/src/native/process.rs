@@ -9,11 +9,11 @@ use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use model::ModelGuard;
+use model::{Machine, ModelGuard};
 
-use super::machine::{FORKED_IN_CALL, MACHINE, guard};
-use super::{injector, observer, recorder, reporter, system};
-use crate::records::Record;
+use super::machine::{FORKED_IN_CALL, MACHINE, guard, is_interrupted};
+use super::{injector, observer, python, recorder, reporter, system};
+use crate::records::{Counter, Record};
 
 static THREAD_KEY: LazyLock<system::ThreadKey> =
     LazyLock::new(|| system::ThreadKey::new(thread_ends));
@@ -32,6 +32,7 @@ pub extern "C" fn on_load() {
         recorder::write(&Record::Panic(panic.to_string()));
     }));
     let _ = guard(|| {
+        python::put_hooks_on_path();
         recorder::open();
         injector::start();
         reporter::start(&MACHINE.lock());
@@ -85,5 +86,8 @@ extern "C" fn thread_ends(round: *mut c_void) {
 }
 
 extern "C" fn process_ends(_status: c_int, _: usize) {
+    if is_interrupted() || Machine::is_in_call() {
+        return recorder::add(Counter::InterruptedExits, 1);
+    }
     let _ = guard(reporter::finish);
 }

@@ -1,4 +1,4 @@
-//! Python's stack, if the calling thread is running Python. Hold no lock of ours meanwhile.
+//! Python's start and its stack, if the process runs it. Hold no lock of ours meanwhile.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
@@ -10,9 +10,28 @@ use std::sync::OnceLock;
 use libc::{MFD_CLOEXEC, dlsym, memfd_create};
 use model::check::Frame;
 
+use super::environment;
+use crate::HOOKS_VARIABLE;
+
 const MAX_FRAMES: usize = 100;
 
 type Object = *mut c_void;
+
+/// Each process does this for itself, as scripts and test runners set `PYTHONPATH` afresh. The
+/// hooks' `sitecustomize` takes the folder out again.
+pub fn put_hooks_on_path() {
+    let Some(mut path) = environment::get(HOOKS_VARIABLE) else {
+        return;
+    };
+    if let Some(own) = environment::get("PYTHONPATH").filter(|own| !own.is_empty()) {
+        if std::env::split_paths(&own).any(|folder| folder == path) {
+            return;
+        }
+        path.extend([":".as_ref(), own.as_os_str()]);
+    }
+    // SAFETY: a preloaded library starts before the program can have a second thread.
+    unsafe { std::env::set_var("PYTHONPATH", path) };
+}
 
 /// A function of the process, by name.
 ///

@@ -134,7 +134,11 @@ fn key_of(violation: &Violation, test: &str, in_detail: bool) -> u64 {
     let calls = match violation {
         Violation::Race(race) => {
             [&race.first, &race.second]
-                .map(|access| (access.action, access.certain, &access.kernel))
+                .map(|access| {
+                    let operator = access.operand.as_ref().map(|it| &it.operator);
+                    let operator = operator.map(|it| (&it.name, in_detail.then_some(it)));
+                    (access.action, access.certain, &access.kernel, operator)
+                })
                 .hash(&mut hasher);
             [&race.first.call, &race.second.call]
         }

@@ -78,6 +78,7 @@ pub fn error_name(_: &Call, status: u32, out: Out<*const c_char>) -> Result {
     set_or_null(out, Status(status).c_name())
 }
 
-pub fn error_text(_: &Call, status: u32, out: Out<*const c_char>) -> Result {
-    set_or_null(out, Status(status).c_text())
+pub fn error_text(call: &Call, status: u32, out: Out<*const c_char>) -> Result {
+    let refusal = call.refusal_text(Status(status));
+    set_or_null(out, refusal.or(Status(status).c_text()))
 }

@@ -19,6 +19,9 @@ pub fn name(_: &Call, code: u32) -> &'static CStr {
     error_name(Status(code)).unwrap_or(UNRECOGNIZED_ERROR)
 }
 
-pub fn text(_: &Call, code: u32) -> &'static CStr {
-    error_text(Status(code)).unwrap_or(UNRECOGNIZED_ERROR)
+pub fn text(call: &Call, code: u32) -> &'static CStr {
+    let refusal = call.refusal_text(Status(code));
+    refusal
+        .or(error_text(Status(code)))
+        .unwrap_or(UNRECOGNIZED_ERROR)
 }

@@ -1,0 +1,51 @@
+"""The mock's functions for hooks. `driver-mock/preload/src/native/operator.rs` describes them."""
+
+import ctypes
+import enum
+import json
+import os
+from ctypes import c_char_p, c_int64, c_uint64, c_void_p
+
+EXECUTES = "CTXCHECK_MOCK_EXECUTE" in os.environ
+
+Callback = ctypes.CFUNCTYPE(None, c_uint64)
+
+
+class Readiness(enum.IntEnum):
+    NOW = 0
+    LATER = 1
+    CAPTURED = 2
+
+
+class Functions(ctypes.Structure):
+    # Giving up Python's lock costs more than a call does. Only `finish` can wait for Python.
+    _fields_ = (
+        ("prepare", ctypes.PYFUNCTYPE(c_int64, c_uint64)),
+        ("finish", ctypes.CFUNCTYPE(c_int64, c_uint64)),
+        ("launch", ctypes.PYFUNCTYPE(c_int64, c_char_p, c_uint64, c_void_p, c_uint64)),
+        ("run_on_host", ctypes.PYFUNCTYPE(c_int64, c_char_p)),
+        ("name_copies", ctypes.PYFUNCTYPE(c_int64, c_char_p)),
+        ("map", ctypes.PYFUNCTYPE(c_int64, c_uint64, c_uint64)),
+        ("is_shared", ctypes.PYFUNCTYPE(c_int64, c_uint64)),
+        ("remark", ctypes.PYFUNCTYPE(c_int64, c_char_p)),
+        ("dropped", ctypes.PYFUNCTYPE(c_int64)),
+    )
+
+
+_driver = ctypes.CDLL("libcuda.so.1")
+functions = Functions.in_dll(_driver, "ctxcheck_hook_functions")
+_remarks: set[tuple[str, str]] = set()
+
+
+def remark(label: str, text: str) -> None:
+    """Adds a line to the report."""
+    if (label, text) not in _remarks:
+        _remarks.add((label, text))
+        functions.remark(json.dumps([label, text]).encode())
+
+
+def error_text(result: int) -> str:
+    """What CUDA says of a function's negative result."""
+    text = c_char_p()
+    _driver.cuGetErrorString(-result, ctypes.byref(text))
+    return (text.value or b"unknown error").decode()

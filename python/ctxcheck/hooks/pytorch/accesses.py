@@ -1,0 +1,108 @@
+"""What an operator does with each of its tensors. Its schema says most, and this says the rest."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import indexing
+from .dispatcher import Arguments, Keywords
+from .streams import Access
+
+_RUNNING = frozenset({"running_mean", "running_var"})
+# They update these in training, though their schemas do not say so.
+_BATCH_NORMS = {
+    "_native_batch_norm_legit",
+    "batch_norm_gather_stats",
+    "batch_norm_gather_stats_with_counts",
+    "batch_norm_update_stats",
+    "cudnn_batch_norm",
+    "native_batch_norm",
+}
+# They write their gradients only to unscale them.
+_FUSED_OPTIMIZERS = {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}
+
+# These take the shape of `self` or `input`, and none of its values.
+_SHAPE_ONLY = (
+    "_adaptive_avg_pool",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "fractional_max_pool",
+    "max_pool",
+    "nll_loss",
+    "reflection_pad",
+    "replication_pad",
+)
+# These replace all of `self`, so without values it is best left as zeros.
+_OVERWRITING = {"bernoulli_", "fill_", "normal_", "random_", "uniform_", "zero_"}
+
+# Besides single numbers, these may be on the CPU.
+_ON_CPU = {"input_lengths", "lr", "scalars", "target_lengths"}
+_INDEXED_FROM_CPU = {"_index_put_impl_", "index"}
+
+
+class Usage:
+    def __init__(self, packet: str, arguments: list[Any]) -> None:
+        self.packet = packet
+        self.parameters = [it.name for it in arguments]
+        self.defaults = {it.name: it.default_value for it in arguments}
+        self.mutable = frozenset(it.name for it in arguments if it.is_write)
+        self.overwritten = {it.name for it in arguments if it.is_out}
+        if packet in _OVERWRITING:
+            self.overwritten.add("self")
+        is_shape_only = packet.startswith(_SHAPE_ONLY) and "backward" in packet
+        self.unread = {"self"} if is_shape_only else set()
+        self.selector = indexing.SELECTORS.get(packet)
+
+    def by_name(self, args: Arguments, kwargs: Keywords) -> Keywords:
+        return {**self.defaults, **dict(zip(self.parameters, args)), **kwargs}
+
+    def written(self, named: Keywords) -> frozenset[str]:
+        if self.packet in _BATCH_NORMS:
+            is_training = named.get("training", True)
+            return self.mutable | _RUNNING if is_training else self.mutable - _RUNNING
+        if self.packet in _FUSED_OPTIMIZERS and named["grad_scale"] is None:
+            return self.mutable - {"grads"}
+        return self.mutable
+
+    def takes_cpu(self, name: str, tensor: Tensor) -> bool:
+        if name == "indices":
+            return self.packet in _INDEXED_FROM_CPU
+        if name == "targets":
+            return "ctc_loss" in self.packet
+        return tensor.dim() == 0 or name in _ON_CPU
+
+    def accesses(
+        self,
+        named: Keywords,
+        tensors: list[tuple[str, Tensor]],
+        has_values: bool,
+        clears: bool = False,
+    ) -> list[Access]:
+        found: list[Access] = []
+        written_names = self.written(named)
+        for name, tensor in tensors:
+            if name in self.unread:
+                continue
+            usage, selection = "write" if name in written_names else "read", None
+            if clears and name in self.overwritten:
+                usage = "clear"
+            if self.selector is not None and name == self.selector.argument:
+                selection = self.selector.select(tensor, named, has_values)
+            found.append((usage, tensor, selection))
+        return found
+
+
+def device_mismatch(
+    packet: str, named: Keywords, first: torch.device, second: torch.device
+) -> RuntimeError:
+    """Programs match on the start of PyTorch's messages."""
+    if packet in _INDEXED_FROM_CPU and named["self"].is_cpu:
+        return RuntimeError(
+            "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
+        )
+    return RuntimeError(
+        "Expected all tensors to be on the same device, "
+        f"but found at least two devices, {first} and {second}!"
+    )

@@ -1,0 +1,82 @@
+"""The CPU's operators, as accesses by the host to pinned memory.
+
+Passing through Python slows each of them, so this starts at the first copy that could race with one.
+"""
+
+import atexit
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..mock import functions
+from . import accesses, dispatcher, memory
+from .dispatcher import Keywords, tensors_in, thread
+from .streams import describe
+
+# These look at no element.
+_UNREAD = {"empty", "empty_strided", "is_set_to", "resize_", "set_", "_efficientzerotensor"}
+_NAMES = {"_local_scalar_dense": "item"}
+_tolist = Tensor.tolist
+
+
+def _is_shared(tensor: Tensor) -> bool:
+    if not (tensor.is_cpu and memory.is_plain(tensor)):
+        return False
+    return bool(functions.is_shared(torch._C._data_address(tensor)))
+
+
+@functools.cache
+def _usage(name: str) -> accesses.Usage:
+    return accesses.Usage(name.partition(".")[0], dispatcher.schema(name).arguments)
+
+
+def _declare(name: str, args: dispatcher.Arguments, kwargs: Keywords) -> None:
+    usage = _usage(name)
+    named = usage.by_name(args, kwargs)
+    tensors = [(key, it) for key, all in named.items() for it in tensors_in(all) if _is_shared(it)]
+    found = usage.accesses(named, tensors, has_values=True)
+    functions.run_on_host(describe("aten::" + _NAMES.get(usage.packet, usage.packet), found))
+
+
+def _kernel(name: str) -> Callable[..., Any]:
+    native = dispatcher.original(name, "CPU")
+    positions = functools.cache(lambda: dispatcher.tensor_positions(name))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        was_in_kernel, thread.is_in_kernel = thread.is_in_kernel, True
+        try:
+            with torch._C.DisableTorchFunction():
+                args = dispatcher.with_wrapped_numbers(args, positions())
+                if was_in_kernel or not any(map(_is_shared, tensors_in((*args, *kwargs.values())))):
+                    return native(*args, **kwargs)
+                # A write must be known before it is made, or it would pass for one by NumPy.
+                _declare(name, args, kwargs)
+                return native(*args, **kwargs)
+        finally:
+            thread.is_in_kernel = was_in_kernel
+
+    return dispatcher.never_compiled(call)
+
+
+@functools.wraps(_tolist)
+def _declared_tolist(self: Tensor) -> Any:
+    if not thread.is_in_kernel and type(self) in (Tensor, torch.nn.Parameter):
+        with torch._C.DisableTorchFunction():
+            if torch._C._has_storage(self) and _is_shared(self):
+                functions.run_on_host(describe("Tensor.tolist", [("read", self, None)]))
+    return _tolist(self)
+
+
+@functools.cache
+def watch() -> None:
+    names = [it for it in dispatcher.operators_with("CPU") if it.partition(".")[0] not in _UNREAD]
+    names = [it for it in names if not dispatcher.is_view(it)] + ["copy_"]
+    library = dispatcher.register_functions("CPU", {name: _kernel(name) for name in names})
+    Tensor.tolist = _declared_tolist
+    # Threads of C++ may outlive Python, and a forked child, such as a DataLoader's, has no CUDA.
+    atexit.register(library.reset)
+    os.register_at_fork(after_in_child=library.reset)

@@ -1,0 +1,216 @@
+"""One call of an operator on a device: what it accesses, and where its results come from."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import mock
+from ..mock import Readiness
+from . import accesses, deferred, dispatcher, generators, kernels, memory, shapes, waits
+from .dispatcher import Arguments, Keywords, replace, tensors_in
+from .streams import Access, CurrentStream, computing
+
+# Without --execute, integers are still computed in operators with at most this many elements.
+_SMALL = 1 << 16
+_NOT_COMPUTED = "PyTorch's operators were checked, but their values not computed; add --execute"
+
+
+class Operator:
+    def __init__(self, name: str) -> None:
+        self.overload = name
+        self.packet = name.partition(".")[0]
+        self.name = "aten::" + self.packet
+        self.tensor_positions = dispatcher.tensor_positions(name)
+        self.usage = accesses.Usage(self.packet, dispatcher.schema(name).arguments)
+        self.kernel = kernels.for_cpu(name)
+        self.is_random = "generator" in self.usage.parameters or name in kernels.RANDOM
+        self.is_foreach = name.startswith("_foreach_")
+
+    def run(self, args: Arguments, kwargs: Keywords) -> Any:
+        args = dispatcher.with_wrapped_numbers(args, self.tensor_positions)
+        call = Call(self, args, kwargs)
+        device = call.device()
+        if device is None:
+            # PyTorch too goes through such lists one tensor at a time.
+            keys = torch._C.DispatchKeySet(torch._C.DispatchKey.XLA)
+            return dispatcher.overload(self.overload).redispatch(keys, *args, **kwargs)
+        with CurrentStream(device) as stream:
+            return call.run(stream)
+
+
+class Call:
+    __slots__ = ("args", "kwargs", "named", "operator", "tensors", "written")
+
+    def __init__(self, operator: Operator, args: Arguments, kwargs: Keywords) -> None:
+        self.operator, self.args, self.kwargs = operator, args, kwargs
+        self.named = operator.usage.by_name(args, kwargs)
+        self.tensors = [(name, it) for name, all in self.named.items() for it in tensors_in(all)]
+        written = operator.usage.written(self.named)
+        self.written = [it for name, it in self.tensors if name in written]
+
+    def device(self) -> int | None:
+        """The one device of its tensors. None for a foreach operator that has several."""
+        first = next((it.device for _, it in self.tensors if it.is_cuda), None)
+        if first is None:
+            index = self.named["device"].index
+            return int(torch.cuda.current_device() if index is None else index)
+        for name, tensor in self.tensors:
+            if tensor.device == first:
+                continue
+            is_written = any(tensor is it for it in self.written)
+            if tensor.is_cpu and not is_written and self.operator.usage.takes_cpu(name, tensor):
+                continue
+            if self.operator.is_foreach:
+                return None
+            raise accesses.device_mismatch(self.operator.packet, self.named, first, tensor.device)
+        return int(first.index)
+
+    def run(self, stream: CurrentStream) -> Any:
+        if not mock.EXECUTES:
+            mock.remark("values", _NOT_COMPUTED)
+        wait = waits.of(self.operator.packet, self.named)
+        if wait == waits.NEEDS_VALUES and stream.readiness == Readiness.CAPTURED:
+            # This fails, and invalidates the capture.
+            stream.synchronize()
+        elif wait == waits.NEEDS_VALUES:
+            stream.finish()
+        deferred.raise_any_failure()
+        if not mock.EXECUTES:
+            results = self.without_values(stream)
+        elif stream.readiness == Readiness.NOW:
+            results = self.now(stream)
+        else:
+            results = self.later(stream)
+        if wait and stream.readiness != Readiness.CAPTURED:
+            stream.synchronize()
+        return results
+
+    def accesses(self, fresh: list[Tensor], has_values: bool, clears: bool = False) -> list[Access]:
+        on_device = [it for it in self.tensors if it[1].is_cuda]
+        found = self.operator.usage.accesses(self.named, on_device, has_values, clears)
+        return found + [("clear" if clears else "write", it, None) for it in fresh]
+
+    def seed(self, device: int) -> Callable[[], int] | None:
+        if not self.operator.is_random or self.named.get("dropout_p") == 0:
+            return None
+        return functools.partial(generators.next_seed, self.named.get("generator"), device)
+
+    def on_cpu(self, args: Arguments, kwargs: Keywords, seed: int | None) -> Any:
+        if "device" in kwargs:
+            kwargs = {**kwargs, "device": memory.CPU}
+        if seed is not None:
+            # The generator is positional in some schemas, and always the last that is.
+            if "generator" in self.operator.usage.parameters:
+                args = args[: self.operator.usage.parameters.index("generator")]
+            kwargs = {**kwargs, "generator": generators.on_cpu(seed)}
+        return self.operator.kernel(*args, **kwargs)
+
+    def apply(self, stand_in: Callable[[Tensor], Tensor], seed: int | None) -> shapes.Outcome:
+        """Runs the kernel with a stand-in for each tensor of the device."""
+        stand_ins = {id(it): stand_in(it) for _, it in self.tensors if it.is_cuda}
+        args, kwargs = replace((self.args, self.kwargs), lambda it: stand_ins.get(id(it), it))
+        results = self.on_cpu(args, kwargs, seed)
+        return results, [stand_ins[id(it)] for it in self.written]
+
+    def adopt(self, outcome: shapes.Outcome, device: int) -> tuple[Any, list[tuple[Tensor, Tensor]]]:
+        """The results on the device, and each tensor that is new there beside its stand-in."""
+        results, written = outcome
+        originals, fresh = {}, []
+        for tensor, stand_in in zip(self.written, written):
+            originals[id(stand_in)] = tensor
+            if tensor.shape != stand_in.shape:
+                tensor.resize_(stand_in.shape).as_strided_(stand_in.shape, stand_in.stride())
+
+        def on_device(result: Tensor) -> Tensor:
+            if id(result) in originals:
+                return originals[id(result)]
+            if not memory.is_plain(result):
+                return result.to(device)
+            fresh.append((torch.empty_like(result, device=device), result))
+            return fresh[-1][0]
+
+        return replace(results, on_device), fresh
+
+    def now(self, stream: CurrentStream) -> Any:
+        seed = draw() if (draw := self.seed(stream.device)) else None
+        with computing:
+            copied = [it for it in self.written if it.numel() == 0]
+            try:
+                outcome = self.apply(functools.partial(_view_or_copy, copied), seed)
+            except RuntimeError as error:
+                if "not resizable" not in str(error):
+                    raise
+                copied = self.written
+                outcome = self.apply(functools.partial(_view_or_copy, copied), seed)
+            results, fresh = self.adopt(outcome, stream.device)
+            resized = [it for it in zip(self.written, outcome[1]) if _is_in(it[0], copied)]
+            for tensor, value in fresh + resized:
+                memory.view(tensor).copy_(value)
+            stream.launch(self.operator.name, self.accesses([it for it, _ in fresh], mock.EXECUTES))
+        return results
+
+    def without_values(self, stream: CurrentStream) -> Any:
+        outcome = shapes.on_meta(self.operator.overload, self.named, self.tensors, self.dry_run)
+        tensors = (it for _, it in self.tensors)
+        if stream.readiness == Readiness.NOW:
+            if outcome is None:
+                return self.now(stream)
+            # Sizes, indices and masks steer a program, and DDP's start cannot do without them.
+            if all(map(_is_small_integer, tensors)) and all(
+                map(_is_small_integer, tensors_in(outcome))
+            ):
+                try:
+                    return self.now(stream)
+                except (IndexError, RuntimeError):
+                    # They may have come from values that were not computed.
+                    pass
+        results, fresh = self.adopt(outcome or self.dry_run(shapes.zeros), stream.device)
+        stream.launch(self.operator.name, self.accesses([it for it, _ in fresh], False, True))
+        return results
+
+    def dry_run(self, stand_in: Callable[[Tensor], Tensor]) -> shapes.Outcome:
+        return self.apply(stand_in, 0 if self.seed(0) else None)
+
+    def later(self, stream: CurrentStream) -> Any:
+        try:
+            # Meta kernels describe CUDA's, whose extra results can differ from the CPU's.
+            outcome = self.dry_run(shapes.zeros)
+        except (IndexError, RuntimeError):
+            outcome = self.dry_run(shapes.meta)
+        results, fresh = self.adopt(outcome, stream.device)
+        draw, device = self.seed(stream.device), stream.device
+        if draw and stream.readiness == Readiness.LATER:
+            draw = functools.partial(int, draw())
+        # It must hold no tensor, or their memory would not be reused as it is on a GPU.
+        tensorless = Call(self.operator, (), {})
+
+        def compute(args: Arguments, kwargs: Keywords, outputs: Any) -> None:
+            with computing, CurrentDevice(device):
+                values = tensorless.on_cpu(args, kwargs, draw() if draw else None)
+                for output, value in zip(tensors_in(outputs), tensors_in(values)):
+                    if output.data_ptr() != value.data_ptr():
+                        output.copy_(value)
+
+        found = self.accesses([it for it, _ in fresh], False)
+        deferred.launch(stream, self.operator.name, found, compute, self.args, self.kwargs, results)
+        return results
+
+
+CurrentDevice = torch.cuda._DeviceGuard
+
+
+def _is_in(tensor: Tensor, tensors: list[Tensor]) -> bool:
+    return any(tensor is it for it in tensors)
+
+
+def _view_or_copy(copied: list[Tensor], tensor: Tensor) -> Tensor:
+    """A view cannot grow, so an output that must is computed aside."""
+    view = memory.view(tensor)
+    return view.clone() if copied and _is_in(tensor, copied) else view
+
+
+def _is_small_integer(tensor: Tensor) -> bool:
+    return tensor.numel() <= _SMALL and not (tensor.is_floating_point() or tensor.is_complex())

@@ -1,0 +1,65 @@
+"""Waits for PyTorch to be imported, and otherwise leaves no trace.
+
+Every Python under `ctxcheck run` starts with this, so it imports nothing that is not loaded already.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+HERE = os.path.dirname(__file__)
+# The program may have a `ctxcheck` of its own.
+PACKAGE = "_ctxcheck_hooks"
+
+
+def hook_pytorch() -> None:
+    import importlib
+
+    package = sys.modules[PACKAGE] = type(sys)(PACKAGE)
+    package.__path__ = [os.path.dirname(HERE)]
+    importlib.import_module(PACKAGE + ".pytorch").install()
+
+
+class Finder:
+    """Finds nothing itself. It has the loader of `torch` run the hook afterwards."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if name != "torch":
+            return None
+        others = (it for it in sys.meta_path if it is not self and hasattr(it, "find_spec"))
+        spec = next(filter(None, (it.find_spec(name, path, target) for it in others)), None)
+        if spec is not None and spec.loader is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_hook(module: "ModuleType") -> None:
+                execute(module)
+                if module.__name__ == "torch" and self in sys.meta_path:
+                    sys.meta_path.remove(self)
+                    hook_pytorch()
+
+            loader.exec_module = execute_and_hook
+        return spec
+
+
+def leave_the_path() -> None:
+    sys.path[:] = [folder for folder in sys.path if folder != HERE]
+    rest = [it for it in os.environ.pop("PYTHONPATH", HERE).split(":") if it != HERE]
+    if rest:
+        os.environ["PYTHONPATH"] = ":".join(rest)
+
+
+def run_the_users_own() -> None:
+    # If there is none, `site` takes the ImportError to mean just that.
+    del sys.modules["sitecustomize"]
+    __import__("sitecustomize")
+
+
+leave_the_path()
+sys.meta_path.insert(0, Finder())
+run_the_users_own()
