@@ -1,6 +1,6 @@
 """Compares `cuda` with the CPU on PyTorch's own tables of samples, forward and backward.
 
-    samples.py ANSWERS.json [--shard I/N] [--only NAME...] [--dtype float32]
+    samples.py ANSWERS.json [--shard I/N] [--only NAME...] [--dtype float32] [--shapes]
 
 It runs as it is on a GPU, or under `ctxcheck run --execute`. Each entry's answer is "agrees", "skipped" if
 the CPU cannot run it, or the first difference. Inputs are made on the CPU.
@@ -60,6 +60,8 @@ def operator_runs(info, dtype):
         return
     wants_grad = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     for sample in itertools.islice(info.sample_inputs("cpu", dtype, wants_grad), SAMPLES):
+        if sample.kwargs.get("dropout_p"):
+            continue
 
         def run(device, sample=sample):
             args, kwargs = moved(((sample.input, *sample.args), sample.kwargs), device)
@@ -75,6 +77,8 @@ def module_runs(info, dtype):
         for sample in inputs[:SAMPLES]:
             made, given = sample.constructor_input, sample.forward_input
             module = info.module_cls(*made.args, **made.kwargs).to(dtype).train(training)
+            if isinstance(module, torch.nn.modules.lazy.LazyModuleMixin):
+                module(*given.args, **given.kwargs)
 
             def run(device, module=module, given=given):
                 own = copy.deepcopy(module).to(device)
@@ -86,7 +90,8 @@ def module_runs(info, dtype):
 
 
 def optimizer_runs(info, dtype):
-    forms = [{}] + [{it: True} for it in info.supported_impls]
+    forms = [it for it in info.supported_impls if it != "fused" or "cuda" in info.supports_fused_on]
+    forms = [{}] + [{it: True} for it in forms]
     for sample, form in itertools.product(info.optim_inputs_func("cpu", dtype), forms):
 
         def run(device, settings={**sample.kwargs, **form}):  # noqa: B006
@@ -109,7 +114,11 @@ def optimizer_runs(info, dtype):
         yield run
 
 
-def answer(runs, tolerance):
+def form(value):
+    return [(it.shape, it.dtype) for it in tensors(value)]
+
+
+def answer(runs, compare):
     verdict = "skipped"
     for run in runs:
         try:
@@ -119,9 +128,7 @@ def answer(runs, tolerance):
             continue
         try:
             torch.manual_seed(0)
-            torch.testing.assert_close(
-                run("cuda"), expected, check_device=False, equal_nan=True, **tolerance
-            )
+            compare(run("cuda"), expected)
         except Exception as error:  # noqa: BLE001
             return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         verdict = "agrees"
@@ -143,17 +150,26 @@ def main():
     parser.add_argument("--shard", default="0/1")
     parser.add_argument("--only", nargs="*")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--shapes", action="store_true", help="compare no values")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    torch.backends.cudnn.allow_tf32 = False
+    torch._C._set_cudnn_allow_tf32(False)
     dtype = getattr(torch, options.dtype)
     error = 2e-2 if dtype.itemsize == 2 else 1e-3
+
+    def compare(found, expected):
+        if options.shapes:
+            assert form(found) == form(expected), f"{form(found)} are not {form(expected)}"
+        else:
+            tolerance = {"rtol": error, "atol": error, "equal_nan": True}
+            torch.testing.assert_close(found, expected, check_device=False, **tolerance)
+
     first, step = map(int, options.shard.split("/"))
     answers = {}
     for name, runs, info in list(entries())[first::step]:
         if not options.only or name.partition(" ")[2] in options.only:
             torch.manual_seed(0)
-            answers[name] = answer(runs(info, dtype), {"rtol": error, "atol": error})
+            answers[name] = answer(runs(info, dtype), compare)
     with open(options.answers, "w") as file:
         json.dump(answers, file, indent=0)
 

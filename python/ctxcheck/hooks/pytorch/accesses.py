@@ -80,7 +80,8 @@ class Usage:
         has_values: bool,
         clears: bool = False,
     ) -> list[Access]:
-        found: list[Access] = []
+        # By identity, as `x * x` is one access.
+        found: dict[tuple[str, int, bool], Access] = {}
         written_names = self.written(named)
         for name, tensor in tensors:
             if name in self.unread:
@@ -90,8 +91,8 @@ class Usage:
                 usage = "clear"
             if self.selector is not None and name == self.selector.argument:
                 selection = self.selector.select(tensor, named, has_values)
-            found.append((usage, tensor, selection))
-        return found
+            found[usage, id(tensor), selection is None] = usage, tensor, selection
+        return list(found.values())
 
 
 def device_mismatch(

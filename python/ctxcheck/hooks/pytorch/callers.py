@@ -18,7 +18,9 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 # From the least telling to the most.
 _OURS, _PYTORCH, _PACKAGE, _PROGRAM = range(4)
-_BACKWARD_CALLER = "ctxcheck.backward"
+
+# Who started each backward pass that is under way. Passes nest under checkpointing.
+_backward_callers: list[tuple[Frame, ...]] = []
 
 
 @functools.lru_cache(maxsize=4096)
@@ -59,8 +61,8 @@ def describe(name: str) -> str:
     if node is None:
         return _as_json(name, stack, None)
     # Autograd's threads have no Python frames, unless they are running a hook or a Function.
-    if torch._C._is_key_in_tls(_BACKWARD_CALLER):
-        stack += torch._C._get_obj_in_tls(_BACKWARD_CALLER)
+    for caller in _backward_callers[::-1]:
+        stack += caller
     return _as_json(name, stack, node.name())
 
 
@@ -69,8 +71,11 @@ def patches() -> list[Patch]:
 
     @functools.wraps(run_backward)
     def noting_the_caller(*args: Any, **kwargs: Any) -> Any:
-        # The engine hands this thread's state to those that do the work.
-        torch._C._stash_obj_in_tls(_BACKWARD_CALLER, _stack())
-        return run_backward(*args, **kwargs)
+        caller = _stack()
+        _backward_callers.append(caller)
+        try:
+            return run_backward(*args, **kwargs)
+        finally:
+            _backward_callers.remove(caller)
 
     return [(torch.autograd, "_engine_run_backward", noting_the_caller)]

@@ -1,7 +1,6 @@
 """Copies. Those that PyTorch makes with cudaMemcpyAsync stay its own, so the driver's rules hold."""
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,25 +10,24 @@ from ..mock import Readiness, functions
 from . import deferred, dispatcher, host
 from .dispatcher import Arguments, Keywords
 from .operators import Call, Operator
-from .streams import Access, CurrentStream, computing, describe
+from .streams import CurrentStream, computing, describe
 
-_native_copy = dispatcher.original("copy_", "CUDA")
-_native_item = dispatcher.original("_local_scalar_dense", "CUDA")
 _CONVERSION = Operator("copy_")
 
 
-def _natively(name: str, accesses: list[Access], device: int, copy: Callable[[], Any]) -> Any:
-    with CurrentStream(device) as stream:
+def _memcpy(name: str, target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    """Between host and device, PyTorch first converts on one side, through the dispatcher."""
+    with CurrentStream((source if source.is_cuda else target).get_device()) as stream:
         # A copy that waits for a deferred operator must leave it free to compute.
         lock = computing if stream.readiness == Readiness.NOW else contextlib.nullcontext()
-    functions.name_copies(describe(name, accesses))
+    functions.name_copies(describe(name, [("read", source, None), ("write", target, None)]))
     try:
         with lock:
-            result = copy()
+            dispatcher.generic("copy_", target, source, non_blocking)
     finally:
         functions.name_copies(b"null")
     deferred.raise_any_failure()
-    return result
+    return target
 
 
 def _moves_plain_bytes(target: Tensor, source: Tensor) -> bool:
@@ -64,18 +62,12 @@ def _copy(args: Arguments, kwargs: Keywords) -> Tensor:
         return _convert(target, source)
     if any(non_blocking) and not (target.is_cuda and source.is_cuda):
         host.watch()
-    # Between host and device it converts on one side first, through the dispatcher.
-    accesses: list[Access] = [("read", source, None), ("write", target, None)]
-    device = (source if source.is_cuda else target).get_device()
-    return _natively(
-        "aten::copy_", accesses, device, lambda: _native_copy(target, source, *non_blocking)
-    )
+    return _memcpy("aten::copy_", target, source, *non_blocking)
 
 
 def _item(args: Arguments, kwargs: Keywords) -> Any:
-    (tensor,) = args
-    accesses: list[Access] = [("read", tensor, None)]
-    return _natively("aten::item", accesses, tensor.get_device(), lambda: _native_item(tensor))
+    first = args[0].as_strided((), ())
+    return _memcpy("aten::item", torch.empty_like(first, device="cpu"), first).item()
 
 
 KERNELS = {"copy_": _copy, "_local_scalar_dense": _item}

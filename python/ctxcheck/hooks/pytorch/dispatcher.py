@@ -70,7 +70,10 @@ def register(key: str, kernels: Mapping[str, Kernel], namespace: str = "aten") -
 
 
 def register_functions(
-    key: str, functions: Mapping[str, Callable[..., Any]], namespace: str = "aten"
+    key: str,
+    functions: Mapping[str, Callable[..., Any]],
+    namespace: str = "aten",
+    with_keyset: bool = False,
 ) -> Any:
     # `torch.library` would refuse the program's own kernels for the same operators.
     library = torch._C._dispatch_library("IMPL", namespace, "")
@@ -78,7 +81,7 @@ def register_functions(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, function in functions.items():
-            library.impl(name, getattr(DispatchKey, key), function)
+            library.impl(name, getattr(DispatchKey, key), function, with_keyset)
     return library
 
 
@@ -102,11 +105,9 @@ def is_view(name: str) -> bool:
     return any(it.alias_info and not it.alias_info.is_write for it in schema(name).returns)
 
 
-def original(name: str, key: str, namespace: str = "aten") -> Callable[..., Any]:
-    """The kernel that is registered now. It can be called after it has been replaced."""
-    kernel = torch.library.get_kernel(f"{namespace}::{name}", key)
-    keys = DispatchKeySet(getattr(DispatchKey, key))
-    return lambda *args, **kwargs: kernel.call_boxed(keys, *args, **kwargs)
+def generic(name: str, *args: Any, **kwargs: Any) -> Any:
+    """Calls the kernel that serves all devices, which the CPU has not replaced with its own."""
+    return overload(name).redispatch(DispatchKeySet(DispatchKey.CPU), *args, **kwargs)
 
 
 def _wrapped(number: complex) -> Tensor:

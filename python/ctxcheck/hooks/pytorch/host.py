@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 
 from ..mock import functions
 from . import accesses, dispatcher, memory
@@ -18,7 +19,7 @@ from .dispatcher import Keywords, tensors_in, thread
 from .streams import describe
 
 # These look at no element.
-_UNREAD = {"empty", "empty_strided", "is_set_to", "resize_", "set_", "_efficientzerotensor"}
+_UNREAD = {"is_set_to", "resize_", "set_"}
 _NAMES = {"_local_scalar_dense": "item"}
 _tolist = Tensor.tolist
 
@@ -43,19 +44,23 @@ def _declare(name: str, args: dispatcher.Arguments, kwargs: Keywords) -> None:
 
 
 def _kernel(name: str) -> Callable[..., Any]:
-    native = dispatcher.original(name, "CPU")
+    operator = functools.cache(lambda: dispatcher.overload(name))
     positions = functools.cache(lambda: dispatcher.tensor_positions(name))
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        keys = keys.remove(DispatchKey.BackendSelect)
         was_in_kernel, thread.is_in_kernel = thread.is_in_kernel, True
         try:
             with torch._C.DisableTorchFunction():
                 args = dispatcher.with_wrapped_numbers(args, positions())
-                if was_in_kernel or not any(map(_is_shared, tensors_in((*args, *kwargs.values())))):
-                    return native(*args, **kwargs)
                 # A write must be known before it is made, or it would pass for one by NumPy.
-                _declare(name, args, kwargs)
-                return native(*args, **kwargs)
+                if (
+                    not was_in_kernel
+                    and keys.highestPriorityTypeId() == DispatchKey.CPU
+                    and any(map(_is_shared, tensors_in((*args, *kwargs.values()))))
+                ):
+                    _declare(name, args, kwargs)
+                return operator().redispatch(keys, *args, **kwargs)
         finally:
             thread.is_in_kernel = was_in_kernel
 
@@ -73,9 +78,13 @@ def _declared_tolist(self: Tensor) -> Any:
 
 @functools.cache
 def watch() -> None:
+    # Every call passes this key just before its backend. Replacing the CPU's kernels instead would
+    # mean calling them with Python's lock held, for which their own threads would then wait.
+    key, taken = "BackendSelect", set(dispatcher.operators_with("BackendSelect"))
     names = [it for it in dispatcher.operators_with("CPU") if it.partition(".")[0] not in _UNREAD]
-    names = [it for it in names if not dispatcher.is_view(it)] + ["copy_"]
-    library = dispatcher.register_functions("CPU", {name: _kernel(name) for name in names})
+    names = [it for it in names if not (it in taken or dispatcher.is_view(it))] + ["copy_"]
+    kernels = {name: _kernel(name) for name in names}
+    library = dispatcher.register_functions(key, kernels, with_keyset=True)
     Tensor.tolist = _declared_tolist
     # Threads of C++ may outlive Python, and a forked child, such as a DataLoader's, has no CUDA.
     atexit.register(library.reset)

@@ -21,7 +21,9 @@ def _reduce(named: Keywords) -> Reduce:
     name = dist.ReduceOp.RedOpType(named["reduce_op"].op()).name
     if name != "PREMUL_SUM":
         return reduction(name)
-    _, factor = dist.ReduceOp.unbox(named["reduce_op"]).__getstate__()
+    if not hasattr(dist.ReduceOp, "unbox"):
+        raise NotImplementedError("ctxcheck cannot read the factor of PREMUL_SUM in this PyTorch")
+    factor = dist.ReduceOp.unbox(named["reduce_op"]).factor
     return reduction(name, factor.item() if isinstance(factor, Tensor) else factor)
 
 
@@ -79,7 +81,7 @@ def _accesses(name: str, operands: Arguments, is_root: bool) -> list[Access]:
 
 
 def _kernel(name: str) -> dispatcher.Kernel:
-    native = dispatcher.original(name, "CUDA", "c10d")
+    native = torch.library.get_kernel("c10d::" + name, "CUDA")
     schema = dispatcher.schema(name, "c10d")
     parameters = [it.name for it in schema.arguments]
     count = parameters.index("process_group")
@@ -87,7 +89,7 @@ def _kernel(name: str) -> dispatcher.Kernel:
     def run(args: Arguments, kwargs: Keywords) -> Any:
         group = process_group.stand_in_of(dist.ProcessGroup.unbox(args[count]))
         if group is None:
-            return native(*args, **kwargs)
+            return native.call_boxed(torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA), *args, **kwargs)
         if name not in _COMPUTE or not all(it.layout == torch.strided for it in tensors_in(args)):
             raise NotImplementedError(f"ctxcheck cannot execute this c10d::{name}")
         # What is deferred must hold no tensor.

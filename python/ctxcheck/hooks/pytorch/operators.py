@@ -35,8 +35,7 @@ class Operator:
         device = call.device()
         if device is None:
             # PyTorch too goes through such lists one tensor at a time.
-            keys = torch._C.DispatchKeySet(torch._C.DispatchKey.XLA)
-            return dispatcher.overload(self.overload).redispatch(keys, *args, **kwargs)
+            return dispatcher.generic(self.overload, *args, **kwargs)
         with CurrentStream(device) as stream:
             return call.run(stream)
 
@@ -122,7 +121,8 @@ class Call:
         for tensor, stand_in in zip(self.written, written):
             originals[id(stand_in)] = tensor
             if tensor.shape != stand_in.shape:
-                tensor.resize_(stand_in.shape).as_strided_(stand_in.shape, stand_in.stride())
+                dense = torch.empty_like(stand_in, device="meta")
+                tensor.resize_(dense.shape).as_strided_(dense.shape, dense.stride())
 
         def on_device(result: Tensor) -> Tensor:
             if id(result) in originals:

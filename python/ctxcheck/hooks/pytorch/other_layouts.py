@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from . import dispatcher, kernels, memory
+from . import dispatcher, memory
 from .dispatcher import Arguments, Keywords, replace, tensors_in
 
 _SPARSE = """
@@ -29,7 +29,7 @@ def _through_the_host(name: str, args: Arguments, kwargs: Keywords) -> Any:
     on_device = [it for it in tensors_in((*args, *kwargs.values())) if it.is_cuda]
     copies = {id(it): it.cpu() for it in on_device}
     cpu_args, cpu_kwargs = replace((args, kwargs), lambda it: copies.get(id(it), it))
-    results = kernels.for_cpu(name)(*cpu_args, **cpu_kwargs)
+    results = dispatcher.overload(name)(*cpu_args, **cpu_kwargs)
     originals = {id(copies[id(it)]): it for it in on_device}
 
     def back(result: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):  # type: ignore[misc]
     alive: list["ProcessGroupNCCL"] = []  # noqa: RUF012
     Options = _real.ProcessGroupNCCL.Options
     NCCLConfig = _real.ProcessGroupNCCL.NCCLConfig
+    supports_splitting = False
 
     def __init__(self, store: Any, rank: int, size: int, options: Any = None, *_: Any) -> None:
         self._options = options or self.Options()

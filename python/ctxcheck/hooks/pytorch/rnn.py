@@ -30,11 +30,11 @@ def _without_cudnn() -> Iterator[None]:
 
 
 def _layer(name: str) -> Callable[..., Any]:
-    native = dispatcher.original(name, "AutogradCUDA")
+    layer = dispatcher.overload(name)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with _without_cudnn():
-            return native(*args, **kwargs)
+            return layer._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
     return dispatcher.never_compiled(call)
 

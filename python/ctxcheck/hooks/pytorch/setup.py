@@ -13,6 +13,7 @@ NATIVE = {
     "_efficientzerotensor",
     "_fused_sdp_choice",
     "_nested_compute_contiguous_strides_offsets",
+    "_use_miopen_ctc_loss",
     "empty",
     "empty_strided",
     "is_set_to",
