@@ -1,5 +1,8 @@
 """The mock's functions for hooks. `driver-mock/preload/src/native/operator.rs` describes them."""
 
+# An old PyTorch, of which the report must tell, may come with Python 3.8.
+from __future__ import annotations
+
 import ctypes
 import enum
 import json

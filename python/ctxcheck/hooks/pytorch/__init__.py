@@ -3,6 +3,7 @@
 Its allocator, streams, events and autograd threads stay real.
 """
 
+import re
 import sys
 import traceback
 
@@ -19,7 +20,7 @@ def install() -> None:
     version = torch.__version__
     if torch.version.cuda is None:
         cause = "it was built without CUDA"
-    elif version < OLDEST:
+    elif tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         cause = f"ctxcheck needs {OLDEST[0]}.{OLDEST[1]} or later"
     else:
         try:

@@ -46,7 +46,9 @@ class Peers:
     ) -> None:
         # The output may be the input, or hold it.
         copies = {peer: _bytes(it.clone()) for peer, it in sends.items() if it.numel()}
-        works = [self.gloo.send([it], peer, tag) for peer, it in copies.items() if peer != self.rank]
+        works = [
+            self.gloo.send([it], peer, tag) for peer, it in copies.items() if peer != self.rank
+        ]
         for peer, tensor in receives.items():
             if tensor.numel() and peer == self.rank:
                 _bytes(tensor).copy_(copies[peer])

@@ -1,4 +1,4 @@
-"""Copies. Those that PyTorch makes with cudaMemcpyAsync stay its own, so the driver's rules hold."""
+"""Copies. PyTorch still makes those that need only cudaMemcpyAsync, under the driver's rules."""
 
 import contextlib
 from typing import Any
@@ -44,7 +44,7 @@ def _moves_plain_bytes(target: Tensor, source: Tensor) -> bool:
 
 
 def _convert(target: Tensor, source: Tensor) -> Tensor:
-    """Between two devices, PyTorch runs the kernel on the source's, and has each wait for the other."""
+    """Of two devices, PyTorch runs the kernel on the source's, and has each wait for the other."""
     call = Call(_CONVERSION, (target, source), {})
     own, other = (torch.cuda.current_stream(it.device) for it in (source, target))
     if own != other:

@@ -25,12 +25,14 @@ _capturing_devices: set[int] = set()
 _busy_streams: set[tuple[int, int]] = set()
 
 
-@mock.Callback
-def _callback(key: int) -> None:
+def _compute(key: int) -> None:
     try:
         _computations[key]()
     except BaseException as error:
         _failures.append(error)
+
+
+_callback = mock.Callback(_compute)
 
 
 def raise_any_failure() -> None:

@@ -47,7 +47,10 @@ def as_backend(kernel: Kernel) -> Callable[..., Any]:
         frame_hook = set_eval_frame(None)
         was_in_kernel, thread.is_in_kernel = thread.is_in_kernel, True
         try:
-            with torch._C._ExcludeDispatchKeyGuard(_ABOVE_BACKENDS), torch._C.DisableTorchFunction():
+            with (
+                torch._C._ExcludeDispatchKeyGuard(_ABOVE_BACKENDS),
+                torch._C.DisableTorchFunction(),
+            ):
                 return kernel(args, kwargs)
         finally:
             thread.is_in_kernel = was_in_kernel

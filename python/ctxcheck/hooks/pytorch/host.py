@@ -1,6 +1,6 @@
 """The CPU's operators, as accesses by the host to pinned memory.
 
-Passing through Python slows each of them, so this starts at the first copy that could race with one.
+Passing through Python slows them all, so this starts at the first copy that could race with one.
 """
 
 import atexit
@@ -67,6 +67,7 @@ def _kernel(name: str) -> Callable[..., Any]:
     return dispatcher.never_compiled(call)
 
 
+@dispatcher.never_compiled
 @functools.wraps(_tolist)
 def _declared_tolist(self: Tensor) -> Any:
     if not thread.is_in_kernel and type(self) in (Tensor, torch.nn.Parameter):

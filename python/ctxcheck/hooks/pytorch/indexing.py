@@ -75,7 +75,7 @@ class Selector:
         indices = has_values and max(sizes) <= _MOST_INDICES and self.indices(tensor, named)
         if not indices or torch.broadcast_tensors(*indices.values())[0].numel() > _MOST_INDICES:
             return "unknown"
-        offsets = sum(
+        offsets: Tensor = sum(
             index.long() % tensor.size(dim) * tensor.stride(dim) for dim, index in indices.items()
         )
         dimensions = [dim for dim in range(tensor.dim()) if dim not in indices]

@@ -40,7 +40,10 @@ def _in_single_precision(kernel: Callable[..., Any], narrow: list[Tensor], *call
     results = kernel(*args, **kwargs)
     originals = {id(wide[id(it)]): it for it in narrow}
     real = narrow[0].dtype.to_real()
-    narrower = {torch.float: real, torch.cfloat: torch.chalf if real == torch.half else torch.cfloat}
+    narrower = {
+        torch.float: real,
+        torch.cfloat: torch.chalf if real == torch.half else torch.cfloat,
+    }
 
     def narrowed(result: Tensor) -> Tensor:
         if (original := originals.get(id(result))) is not None:

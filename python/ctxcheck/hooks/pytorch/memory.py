@@ -42,7 +42,7 @@ def _with_lazy_bits(view: Tensor, is_conj: bool, is_neg: bool) -> Tensor:
 
 
 def view(tensor: Tensor) -> Tensor:
-    """The same bytes, for the CPU. Views of one storage share one, so overlaps are still refused."""
+    """The same bytes, for the CPU. Views keep sharing a storage, so overlaps are still refused."""
     storage = tensor.untyped_storage()
     key = (storage.data_ptr(), storage.nbytes(), tensor.dtype)
     whole = _storages.get(key)

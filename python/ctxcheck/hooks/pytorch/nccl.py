@@ -1,4 +1,4 @@
-"""Stands in for NCCL, whose static runtime cannot start: in torch.distributed and in DataParallel."""
+"""Stands in for NCCL, whose static runtime cannot start, in torch.distributed and DataParallel."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -89,7 +89,9 @@ def _kernel(name: str) -> dispatcher.Kernel:
     def run(args: Arguments, kwargs: Keywords) -> Any:
         group = process_group.stand_in_of(dist.ProcessGroup.unbox(args[count]))
         if group is None:
-            return native.call_boxed(torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA), *args, **kwargs)
+            return native.call_boxed(
+                torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA), *args, **kwargs
+            )
         if name not in _COMPUTE or not all(it.layout == torch.strided for it in tensors_in(args)):
             raise NotImplementedError(f"ctxcheck cannot execute this c10d::{name}")
         # What is deferred must hold no tensor.

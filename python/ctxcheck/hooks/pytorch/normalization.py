@@ -58,7 +58,12 @@ def _gather_statistics(
 
 
 def _normalize(
-    input: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, invstd: Tensor, _: float
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    invstd: Tensor,
+    _: float,
 ) -> Tensor:
     normal = (input - _by_channel(input, mean)) * _by_channel(input, invstd)
     return (normal * _by_channel(input, weight, 1) + _by_channel(input, bias)).to(input.dtype)

@@ -114,7 +114,9 @@ class Call:
         results = self.on_cpu(args, kwargs, seed)
         return results, [stand_ins[id(it)] for it in self.written]
 
-    def adopt(self, outcome: shapes.Outcome, device: int) -> tuple[Any, list[tuple[Tensor, Tensor]]]:
+    def adopt(
+        self, outcome: shapes.Outcome, device: int
+    ) -> tuple[Any, list[tuple[Tensor, Tensor]]]:
         """The results on the device, and each tensor that is new there beside its stand-in."""
         results, written = outcome
         originals, fresh = {}, []

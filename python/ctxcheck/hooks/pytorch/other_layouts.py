@@ -1,4 +1,4 @@
-"""Sparse and nested tensors. Most of their operators are made of ordinary ones; these are not."""
+"""Sparse, nested and quantized tensors. These of their operators launch kernels of their own."""
 
 from typing import Any
 
@@ -20,7 +20,12 @@ _NESTED = """
     _transformer_encoder_layer_fwd add add_ bmm matmul mul mul_ native_layer_norm
     native_layer_norm_backward to_padded_tensor
 """
-_PACKETS = {"SparseCUDA": _SPARSE, "SparseCsrCUDA": _SPARSE, "NestedTensorCUDA": _NESTED}
+_PACKETS = {
+    "SparseCUDA": _SPARSE,
+    "SparseCsrCUDA": _SPARSE,
+    "NestedTensorCUDA": _NESTED,
+    "QuantizedCUDA": "dequantize int_repr",
+}
 
 
 def _through_the_host(name: str, args: Arguments, kwargs: Keywords) -> Any:

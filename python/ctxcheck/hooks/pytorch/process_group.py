@@ -100,7 +100,9 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):  # type: ignore[misc]
             end = stream.record_event()
             # Waiting for it makes the current stream wait for this one, as with NCCL's work.
             future = torch.futures.Future(devices=[device])
-            future.set_result([tensor for usage, tensor, _ in accesses if usage == "write"] or tensors)
+            future.set_result(
+                [tensor for usage, tensor, _ in accesses if usage == "write"] or tensors
+            )
         if takes_turn:
             self._latest = end
         work = torch._C._distributed_c10d._create_work_from_future(future)
@@ -160,7 +162,8 @@ class _AllOf(dist.Work):  # type: ignore[misc]
         self.works = works
 
     def wait(self, *timeout: Any, **named_timeout: Any) -> bool:
-        return all([it.wait(*timeout, **named_timeout) for it in self.works])
+        each = [it.wait(*timeout, **named_timeout) for it in self.works]
+        return all(each)
 
     def is_completed(self) -> bool:
         return all(it.is_completed() for it in self.works)
@@ -190,7 +193,9 @@ def _splitting_patches() -> list[Patch]:
     split_group = _real.split_group
 
     @functools.wraps(split_group)
-    def by_new_group(parent_pg: Any = None, split_ranks: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def by_new_group(
+        parent_pg: Any = None, split_ranks: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
         parent = parent_pg or dist.group.WORLD
         if stand_in_of(parent) is None:
             return split_group(parent_pg, split_ranks, *args, **kwargs)
@@ -205,5 +210,7 @@ def _splitting_patches() -> list[Patch]:
 
 def patches() -> list[Patch]:
     names = "ProcessGroupNCCL", "ProcessGroupNCCL2", "ProcessGroupNCCLLazy"
-    classes = [(it, name, ProcessGroupNCCL) for it in (_real, dist) for name in names if hasattr(it, name)]
+    classes = [
+        (it, name, ProcessGroupNCCL) for it in (_real, dist) for name in names if hasattr(it, name)
+    ]
     return classes + _work_patches() + _coalescing_patches() + _splitting_patches()

@@ -11,8 +11,10 @@ from torch import Tensor
 from . import dispatcher
 
 _LAYERS = [
-    f"{layer}.{form}" for layer in ("gru", "lstm", "rnn_relu", "rnn_tanh") for form in ("data", "input")
-]  # fmt: skip
+    f"{layer}.{form}"
+    for layer in ("gru", "lstm", "rnn_relu", "rnn_tanh")
+    for form in ("data", "input")
+]
 
 # The switch is the whole process's.
 _switching = threading.RLock()

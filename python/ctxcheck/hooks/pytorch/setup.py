@@ -39,6 +39,8 @@ def register_all() -> None:
     dispatcher.register("CUDA", collectives, "c10d")
     other_layouts.register()
     rnn.register()
+    # TorchScript would compile kernels of its own in place of the operators.
+    torch._C._jit_override_can_fuse_on_gpu(False)
     for owner, name, replacement in patches:
         setattr(owner, name, replacement)
 

@@ -61,7 +61,7 @@ class CurrentStream:
     def __init__(self, device: int) -> None:
         self.device = device
 
-    def __enter__(self) -> "CurrentStream":
+    def __enter__(self) -> "CurrentStream":  # noqa: PYI034
         self.previous = torch._C._cuda_exchangeDevice(self.device)
         try:
             self.handle = torch._C._cuda_getCurrentRawStream(self.device)

@@ -1,6 +1,6 @@
 """The operators in which the host waits for the current stream. Correct programs may rely on that.
 
-tests/libraries/pytorch/gpu-answers.json has what a GPU did.
+tests/libraries/pytorch/gpu-waits.json has what a GPU did.
 """
 
 import torch
@@ -32,7 +32,26 @@ _NEED_VALUES = {
     "unique_dim_consecutive",
 }
 
-_AT_TIMES: set[str] = set()
+_AT_TIMES = {
+    "_ctc_loss",
+    "_ctc_loss_backward",
+    "_linalg_eigh",
+    "_linalg_svd",
+    "cholesky",
+    "histc",
+    "isin",
+    "linalg_eig",
+    "linalg_ldl_factor_ex",
+    "linalg_ldl_solve",
+    "linalg_lstsq",
+    "linalg_lu",
+    "linalg_lu_factor_ex",
+    "linalg_matrix_exp",
+    "mode",
+    "segment_reduce",
+}
+# They look at this argument on the host, if it is a tensor of the device.
+_INSPECTED = {"index_fill_": "value", "masked_fill_": "value", "normal": "std"}
 
 
 def of(packet: str, named: Keywords) -> int:
@@ -43,7 +62,14 @@ def of(packet: str, named: Keywords) -> int:
     if packet in ("index", "_index_put_impl_"):
         indices = [it for it in named["indices"] if it is not None]
         if any(it.dtype in (torch.bool, torch.uint8) for it in indices):
-            return NEEDS_VALUES if packet == "index" else AT_TIMES
+            if packet == "index":
+                return NEEDS_VALUES
+            # PyTorch makes a masked fill of `x[mask] = 0`.
+            values = named["values"]
+            is_fill = len(indices) == 1 and values.numel() == 1 and not named["accumulate"]
+            return NEVER if is_fill and values.is_cpu and indices[0].is_cuda else AT_TIMES
         # They are uploaded first, by a blocking copy.
         return AT_TIMES if any(it.is_cpu for it in indices) else NEVER
+    if packet in _INSPECTED:
+        return AT_TIMES if getattr(named[_INSPECTED[packet]], "is_cuda", False) else NEVER
     return AT_TIMES if packet in _AT_TIMES else NEVER

@@ -1,6 +1,6 @@
 """Waits for PyTorch to be imported, and otherwise leaves no trace.
 
-Every Python under `ctxcheck run` starts with this, so it imports nothing that is not loaded already.
+Every Python under `ctxcheck run` starts with this, so it imports only what is loaded already.
 """
 
 import os
@@ -18,8 +18,12 @@ PACKAGE = "_ctxcheck_hooks"
 
 
 def hook_pytorch() -> None:
+    import ctypes
     import importlib
 
+    # A child can lose the mock, and still inherit this folder.
+    if not hasattr(ctypes.CDLL(None), "ctxcheck_hook_functions"):
+        return
     package = sys.modules[PACKAGE] = type(sys)(PACKAGE)
     package.__path__ = [os.path.dirname(HERE)]
     importlib.import_module(PACKAGE + ".pytorch").install()
