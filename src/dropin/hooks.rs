@@ -48,3 +48,21 @@ pub(crate) fn unpack_hooks() -> Result<PathBuf, Error> {
     let folder = cache::unpack(FILES).map_err(Error::Unpack)?;
     Ok(folder.join("ctxcheck/hooks/startup"))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::path::Path;
+
+    use super::FILES;
+
+    #[test]
+    fn every_file_of_the_hooks_is_carried() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("python");
+        let all = walkdir::WalkDir::new(root.join("ctxcheck/hooks")).into_iter();
+        let paths = all.map(|entry| entry.unwrap().into_path());
+        let sources = paths.filter(|path| path.extension().is_some_and(|it| it == "py"));
+        let carried = FILES.iter().map(|(name, _)| root.join(name));
+        assert_eq!(BTreeSet::from_iter(carried), sources.collect());
+    }
+}

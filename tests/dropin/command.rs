@@ -1,30 +1,15 @@
 //! `ctxcheck run`.
 
-use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
-use super::{Program, stdout};
-
-fn run(options: &[&str], program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ctxcheck"));
-    command.arg("run").args(options).arg("--").arg(program);
-    command.env_remove("CUDA_VISIBLE_DEVICES");
-    command
-}
+use super::{Program, assert_ends, run, stdout};
 
 fn shell(options: &[&str], script: &str) -> Command {
     let mut command = run(options, "sh");
     command.args(["-c", script]);
     command
-}
-
-#[track_caller]
-fn assert_ends(output: &Output, code: i32, says: &str) {
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(code), "{stderr}");
-    assert!(stderr.contains(says), "{stderr}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use ctxcheck::dropin::DropIn;
 use driver_mock::abi::records::Records;
 
-use super::{Program, stdout};
+use super::{Program, assert_ends, run, stdout};
 
 /// What a scene of `programs/hazards.c` printed and recorded. It must exit with 0.
 #[track_caller]
@@ -27,11 +27,32 @@ fn registered_memory_may_be_unmapped_before_its_copy_is_waited_for() {
 }
 
 #[test]
+fn pinned_memory_may_be_protected_before_its_copy_is_waited_for() {
+    assert_finishes("protected_pinned", "done\n");
+}
+
+#[test]
 fn a_signal_handler_may_exit_during_a_call() {
     // It lands outside the lock now and then.
     for _ in 0..3 {
         assert_finishes("exit_in_handler", "");
     }
+}
+
+#[test]
+fn a_signal_handler_may_exit_at_any_allocation_of_a_threaded_program() {
+    assert_finishes("exit_in_malloc", "done\n");
+}
+
+#[test]
+fn the_report_says_what_an_exit_during_a_call_left_unchecked() {
+    let program = Program::build("hazards", 13);
+    let report = |scene| run(&[], program.path()).arg(scene).output().unwrap();
+    let line = "not checked  leaks and pinned memory at an exit from a signal handler";
+    assert_ends(&report("exit_in_malloc"), 0, line);
+    let waiting = report("exit_while_waiting");
+    assert_ends(&waiting, 0, "note[leak]");
+    assert!(!String::from_utf8_lossy(&waiting.stderr).contains(line));
 }
 
 #[test]

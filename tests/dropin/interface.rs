@@ -109,3 +109,8 @@ fn the_observer_sees_the_stack_and_where_work_landed() {
     expected["landed"] = json!([]);
     assert_eq!(second, &expected);
 }
+
+#[test]
+fn nvml_finds_a_device_by_its_bus_id_and_lists_no_process() {
+    assert_eq!(Program::build("nvml", 13).prints(&[]), "0 processes\n");
+}

@@ -4,9 +4,11 @@
 
 mod command;
 mod hazards;
+mod hooks;
 mod interface;
 mod listing;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -52,4 +54,19 @@ fn stdout(output: &Output) -> String {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{}\n{stderr}", output.status);
     String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// `ctxcheck run`.
+fn run(options: &[&str], program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ctxcheck"));
+    command.arg("run").args(options).arg("--").arg(program);
+    command.env_remove("CUDA_VISIBLE_DEVICES");
+    command
+}
+
+#[track_caller]
+fn assert_ends(output: &Output, code: i32, says: &str) {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(code), "{stderr}");
+    assert!(stderr.contains(says), "{stderr}");
 }

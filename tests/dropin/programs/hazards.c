@@ -43,6 +43,20 @@ static void unmapped(void) {
     for (int way = 0; way < 8; way++) registered(way & 1, way & 2, way & 4);
 }
 
+/* The checksums at the wait and at exit must not fault on it. */
+static void protected_pinned(void) {
+    start();
+    for (int way = 0; way < 4; way++) {
+        int upload = way & 1, waits = way < 2;
+        P host, own;
+        MUST(cudaMalloc(&own, SIZE));
+        MUST(cudaMallocHost(&host, SIZE));
+        MUST(cudaMemcpyAsync(upload ? own : host, upload ? host : own, SIZE, INFERRED, stream));
+        MUST(mprotect(host, SIZE, PROT_NONE));
+        if (waits) MUST(cudaStreamSynchronize(stream));
+    }
+}
+
 static void free_at_exit(void) { cudaFree(device); }
 static void exit_now(int signal) { exit(0); }
 
@@ -67,6 +81,50 @@ static void interrupted(void (*handler)(int)) {
 
 static void exit_in_handler(void) { interrupted(exit_now); }
 static void fork_in_handler(void) { interrupted(fork_now); }
+
+/* Once there are threads glibc's malloc takes a lock, and entering it from a handler deadlocks.
+   This one fails instead, and raises the signal at a chosen allocation. */
+static __thread int in_malloc, allocations_left;
+P __libc_malloc(size_t);
+
+P malloc(size_t size) {
+    EXPECT(!in_malloc++);
+    if (allocations_left && !--allocations_left) raise(SIGUSR1);
+    P memory = __libc_malloc(size);
+    in_malloc--;
+    return memory;
+}
+
+static P keep_calling(P unused) {
+    for (;;) released = 1, cudaStreamQuery(stream), usleep(100);
+}
+
+enum { NOT_INTERRUPTED = 3 };
+
+static void exit_at_allocation(int number) {
+    pthread_t thread;
+    alarm(20);
+    start();
+    MUST(pthread_create(&thread, NULL, keep_calling, NULL));
+    while (!released) usleep(100);
+    signal(SIGUSR1, exit_now);
+    allocations_left = number;
+    MUST(cudaMemcpyAsync(device, pages(), SIZE, TO_DEVICE, stream));
+    /* Writing down a failure allocates outside the lock. */
+    EXPECT(cudaSetDevice(99) == 101);
+    _exit(NOT_INTERRUPTED);
+}
+
+static void exit_in_malloc(void) {
+    int number = 0, status = 0;
+    while (status == 0) {
+        number++;
+        pid_t child = fork();
+        if (child == 0) exit_at_allocation(number);
+        EXPECT(waitpid(child, &status, 0) == child);
+    }
+    EXPECT(number > 1 && WEXITSTATUS(status) == NOT_INTERRUPTED);
+}
 
 static void free_and_exit(int signal) {
     MUST(cuCtxGetDevice(&signal));
@@ -198,7 +256,9 @@ int main(int count, char **words) {
     alarm(20);
     EXPECT(count == 2);
     SCENE(unmapped);
+    SCENE(protected_pinned);
     SCENE(exit_in_handler);
+    SCENE(exit_in_malloc);
     SCENE(fork_in_handler);
     SCENE(exit_while_waiting);
     SCENE(changing_environment);

@@ -4,6 +4,7 @@ mod capture;
 mod contexts;
 mod documented;
 mod objects;
+mod operators;
 mod ordering;
 
 use super::*;
