@@ -94,7 +94,11 @@ def measure(ctxcheck: str, flags: list[str] | None, name: str) -> dict[str, floa
 
 def main(ctxcheck: str) -> None:
     ways = {"CPU": None, "--execute": ["--execute"], "no flag": []}
-    for name, unit, rounds in (("operators", "µs", ROUNDS), ("training", "ms", ROUNDS), ("memory", "MiB", 1)):
+    for name, unit, rounds in (
+        ("operators", "µs", ROUNDS),
+        ("training", "ms", ROUNDS),
+        ("memory", "MiB", 1),
+    ):
         # The ways take turns, as a shared machine's speed drifts.
         runs = [[measure(ctxcheck, flags, name) for flags in ways.values()] for _ in range(rounds)]
         print(f"{name + ', ' + unit:40}", *(f"{way:>10}" for way in ways))

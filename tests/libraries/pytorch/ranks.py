@@ -1,6 +1,6 @@
 """torch.distributed over "nccl", with a process for each of up to three devices.
 
-    ranks.py [no-wait]
+ranks.py [no-wait]
 """
 
 import copy

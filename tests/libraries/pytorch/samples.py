@@ -2,8 +2,8 @@
 
     samples.py ANSWERS.json [--shard I/N] [--only NAME...] [--dtype float32] [--shapes]
 
-It runs as it is on a GPU, or under `ctxcheck run --execute`. Each entry's answer is "agrees", "skipped" if
-the CPU cannot run it, or the first difference. Inputs are made on the CPU.
+It runs as it is on a GPU, or under `ctxcheck run --execute`. Each entry's answer is "agrees",
+"skipped" if the CPU cannot run it, or the first difference. Inputs are made on the CPU.
 """
 
 import argparse
@@ -84,6 +84,9 @@ def module_runs(info, dtype):
                 own = copy.deepcopy(module).to(device)
                 args, kwargs = moved((given.args, given.kwargs), device)
                 outputs = own(*args, **kwargs)
+                if isinstance(own, torch.nn.RNNBase) and not own.training:
+                    # cuDNN keeps nothing for a backward pass then.
+                    return outputs
                 return with_gradients(outputs, [*tensors((args, kwargs)), *own.parameters()])
 
             yield run

@@ -1,6 +1,6 @@
 """Correct programs on several streams, and a twin of some that lacks one wait.
 
-All run on a GPU too. There `hold` makes a twin give wrong values, which shows that its race is real.
+All run on a GPU too. There `hold` makes a twin give wrong values, so its race is real.
 """
 
 import concurrent.futures
@@ -226,7 +226,7 @@ def test_buggy(program):
     if IS_MOCK:
         program(False)
     else:
-        # Loading a kernel or allocating can wait for the whole device, so the first run may be right.
+        # Loading a kernel or allocating can wait for the whole device, so one run may be right.
         assert not all(program(False) for _ in range(3))
 
 

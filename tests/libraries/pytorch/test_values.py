@@ -41,16 +41,21 @@ def losses(model, input, device, optimizer=torch.optim.SGD, **settings):
 
 MODELS = {
     "convolution": lambda: (
-        nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Conv2d(4, 4, 1, groups=4)),
+        nn.Sequential(
+            nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Conv2d(4, 4, 1, groups=4)
+        ),
         torch.randn(3, 2, 8, 8),
     ),
     "transformer": lambda: (nn.TransformerEncoderLayer(16, 2, 32, 0.0), torch.randn(5, 3, 16)),
     "lstm": lambda: (nn.LSTM(4, 6, 2, bidirectional=True), torch.randn(5, 3, 4)),
     "gru": lambda: (nn.GRU(4, 6, 2, batch_first=True), torch.randn(5, 3, 4)),
     "rnn": lambda: (nn.RNN(4, 6), torch.randn(5, 3, 4)),
-    "rms norm": lambda: (nn.Sequential(nn.Embedding(9, 8), nn.RMSNorm(8)), torch.randint(9, (4, 5))),
+    "rms norm": lambda: (
+        nn.Sequential(nn.Embedding(9, 8), nn.RMSNorm(8)),
+        torch.randint(9, (4, 5)),
+    ),
     "sparse gradients": lambda: (nn.Embedding(9, 8, sparse=True), torch.randint(9, (4, 5))),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -81,7 +86,10 @@ def test_autocast(name, dtype):
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_grad_scaler_skips_a_step_that_overflows(fused):
-    model, scaler = nn.Linear(4, 3).cuda(), torch.amp.GradScaler(init_scale=2.0**24, backoff_factor=2**-16)
+    model, scaler = (
+        nn.Linear(4, 3).cuda(),
+        torch.amp.GradScaler(init_scale=2.0**24, backoff_factor=2**-16),
+    )
     optimizer, has_moved = torch.optim.Adam(model.parameters(), fused=fused), []
     for _ in range(2):
         before = model.weight.detach().clone()
@@ -137,7 +145,7 @@ def test_attention_drops_the_same_weights_in_both_passes(backend):
 
 def test_attention_learns_its_bias():
     def gradient(query, bias):
-        bias = bias.clone().requires_grad_()
+        query, bias = (it.clone().requires_grad_() for it in (query, bias))
         F.scaled_dot_product_attention(query, query, query, bias).square().sum().backward()
         return bias.grad
 
@@ -215,7 +223,9 @@ def test_random_state():
 
     def draw():
         ones = torch.ones(500, device="cuda")
-        return torch.cat([torch.randn_like(ones), F.dropout(ones), torch.randperm(50, device="cuda")])
+        return torch.cat(
+            [torch.randn_like(ones), F.dropout(ones), torch.randperm(50, device="cuda")]
+        )
 
     first, second = draw(), draw()
     assert not torch.equal(first, second)
@@ -282,7 +292,12 @@ def test_a_captured_training_step():
 
 def test_wrong_calls_raise():
     tensor = torch.ones(4, device="cuda")
-    for wrong in (torch.add, torch.dot, lambda a, b: torch.cat([a, b]), lambda a, b: b[0].add_(a[0])):
+    for wrong in (
+        torch.add,
+        torch.dot,
+        lambda a, b: torch.cat([a, b]),
+        lambda a, b: b[0].add_(a[0]),
+    ):
         with pytest.raises(RuntimeError, match="Expected all tensors to be on the same device"):
             wrong(tensor, torch.ones(4))
     with pytest.raises(RuntimeError, match="indices should be either on cpu"):
@@ -305,6 +320,26 @@ def test_operators_keep_no_tensor_alive():
     before = torch.cuda.memory_allocated()
     (torch.ones(1 << 20, device="cuda") * 2).sum().item()
     assert torch.cuda.memory_allocated() == before
+
+
+def test_torchscript_function_transforms_and_quantization():
+    def function(input):
+        return (input * 2 + 1).relu().sum()
+
+    input = torch.arange(6.0).view(2, 3).cuda()
+    traced = torch.jit.trace(function, input) if hasattr(torch.jit, "trace") else function
+    assert [traced(input).item() for _ in range(4)] == [36] * 4
+    assert torch.func.vmap(torch.func.grad(function))(input - 3).tolist() == [[0] * 3, [2] * 3]
+    assert torch.equal(torch.quantize_per_tensor(input, 0.5, 0, torch.qint8).dequantize(), input)
+
+
+def test_dynamo_does_not_trace_the_hook():
+    def function(input):
+        torch._dynamo.graph_break()
+        return input.cpu().long().tolist(), (input + 1).sum()
+
+    values, total = torch.compile(function, backend="aot_eager")(torch.ones(2).cuda())
+    assert (values, total.item()) == ([1, 1], 4)
 
 
 def test_a_default_device():
