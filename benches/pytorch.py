@@ -2,7 +2,8 @@
 
     python benches/pytorch.py target/release/ctxcheck
 
-It needs torch and transformers, and downloads distilgpt2.
+It needs torch and transformers, and downloads distilgpt2. It measures processor time, with one
+thread for each of the CPU's kernels, so that a busy machine does not count.
 """
 
 import json
@@ -21,10 +22,10 @@ ROUNDS = 3
 
 def seconds(work: Callable[[], Any], calls: int, parts: int) -> float:
     def part() -> float:
-        start = time.perf_counter()
+        start = time.process_time()
         for _ in range(calls):
             work()
-        return (time.perf_counter() - start) / calls
+        return (time.process_time() - start) / calls
 
     part()
     return statistics.median(part() for _ in range(parts))
@@ -88,7 +89,8 @@ def measure(ctxcheck: str, flags: list[str] | None, name: str) -> dict[str, floa
     command = [sys.executable, __file__, name, "cpu" if flags is None else "cuda"]
     if flags is not None:
         command = [ctxcheck, "run", *flags, "--", *command]
-    done = subprocess.run(command, check=True, capture_output=True)
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=environment, check=True, capture_output=True)
     return dict(json.loads(done.stdout))
 
 

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import ctypes
-import enum
 import json
 import os
 from ctypes import c_char_p, c_int64, c_uint64, c_void_p
@@ -14,7 +13,9 @@ EXECUTES = "CTXCHECK_MOCK_EXECUTE" in os.environ
 Callback = ctypes.CFUNCTYPE(None, c_uint64)
 
 
-class Readiness(enum.IntEnum):
+class Readiness:
+    """Not an enum, whose members are slow to look up."""
+
     NOW = 0
     LATER = 1
     CAPTURED = 2

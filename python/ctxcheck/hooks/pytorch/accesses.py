@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import indexing
-from .dispatcher import Arguments, Keywords
+from .dispatcher import Arguments, Keywords, tensors_in
 from .streams import Access
 
 _RUNNING = frozenset({"running_mean", "running_var"})
@@ -47,6 +47,7 @@ class Usage:
         self.packet = packet
         self.parameters = [it.name for it in arguments]
         self.defaults = {it.name: it.default_value for it in arguments}
+        self.tensor_parameters = [it.name for it in arguments if "Tensor" in str(it.type)]
         self.mutable = frozenset(it.name for it in arguments if it.is_write)
         self.overwritten = {it.name for it in arguments if it.is_out}
         if packet in _OVERWRITING:
@@ -56,7 +57,19 @@ class Usage:
         self.selector = indexing.SELECTORS.get(packet)
 
     def by_name(self, args: Arguments, kwargs: Keywords) -> Keywords:
-        return {**self.defaults, **dict(zip(self.parameters, args)), **kwargs}
+        named = {**self.defaults, **kwargs}
+        named.update(zip(self.parameters, args))
+        return named
+
+    def tensors(self, named: Keywords) -> list[tuple[str, Tensor]]:
+        found = []
+        for name in self.tensor_parameters:
+            value = named[name]
+            if type(value) is Tensor:
+                found.append((name, value))
+            elif value is not None:
+                found += [(name, it) for it in tensors_in(value)]
+        return found
 
     def written(self, named: Keywords) -> frozenset[str]:
         if self.packet in _BATCH_NORMS:

@@ -1,5 +1,6 @@
 """Puts Python functions into PyTorch's dispatcher, which calls them on every thread."""
 
+import functools
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
+from torch._C import DisableTorchFunction, DispatchKey, DispatchKeySet, _ExcludeDispatchKeyGuard
 from torch._C._dynamo.eval_frame import set_eval_frame
 
 Arguments = tuple[Any, ...]
@@ -47,10 +48,7 @@ def as_backend(kernel: Kernel) -> Callable[..., Any]:
         frame_hook = set_eval_frame(None)
         was_in_kernel, thread.is_in_kernel = thread.is_in_kernel, True
         try:
-            with (
-                torch._C._ExcludeDispatchKeyGuard(_ABOVE_BACKENDS),
-                torch._C.DisableTorchFunction(),
-            ):
+            with _ExcludeDispatchKeyGuard(_ABOVE_BACKENDS), DisableTorchFunction():
                 return kernel(args, kwargs)
         finally:
             thread.is_in_kernel = was_in_kernel
@@ -128,6 +126,12 @@ def wrap_number(number: complex) -> Tensor:
 
     An ordinary tensor would take part in type promotion.
     """
+    return _wrap(number, repr(number))
+
+
+@functools.lru_cache(maxsize=1024)
+def _wrap(number: complex, _text: str) -> Tensor:
+    """The text tells apart numbers that are equal, such as 0, 0.0 and -0.0."""
     wrapped = _WRAPPED[type(number)].data
     dtype = torch.uint64 if type(number) is int and number >= 1 << 63 else wrapped.dtype
     value = torch.scalar_tensor(number, dtype=dtype, device="cpu")

@@ -38,9 +38,16 @@ def _usage(name: str) -> accesses.Usage:
 def _declare(name: str, args: dispatcher.Arguments, kwargs: Keywords) -> None:
     usage = _usage(name)
     named = usage.by_name(args, kwargs)
-    tensors = [(key, it) for key, all in named.items() for it in tensors_in(all) if _is_shared(it)]
+    tensors = [it for it in usage.tensors(named) if _is_shared(it[1])]
     found = usage.accesses(named, tensors, has_values=True)
     functions.run_on_host(describe("aten::" + _NAMES.get(usage.packet, usage.packet), found))
+
+
+@functools.cache
+def _below_backend_select(bits: int) -> tuple[Any, bool]:
+    """The keys that are left, and whether the CPU's is next."""
+    keys = torch._C.DispatchKeySet.from_raw_repr(bits).remove(DispatchKey.BackendSelect)
+    return keys, keys.highestPriorityTypeId() == DispatchKey.CPU
 
 
 def _kernel(name: str) -> Callable[..., Any]:
@@ -48,15 +55,15 @@ def _kernel(name: str) -> Callable[..., Any]:
     positions = functools.cache(lambda: dispatcher.tensor_positions(name))
 
     def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        keys = keys.remove(DispatchKey.BackendSelect)
+        keys, is_cpu = _below_backend_select(keys.raw_repr())
         was_in_kernel, thread.is_in_kernel = thread.is_in_kernel, True
         try:
             with torch._C.DisableTorchFunction():
                 args = dispatcher.with_wrapped_numbers(args, positions())
                 # A write must be known before it is made, or it would pass for one by NumPy.
                 if (
-                    not was_in_kernel
-                    and keys.highestPriorityTypeId() == DispatchKey.CPU
+                    is_cpu
+                    and not was_in_kernel
                     and any(map(_is_shared, tensors_in((*args, *kwargs.values()))))
                 ):
                     _declare(name, args, kwargs)

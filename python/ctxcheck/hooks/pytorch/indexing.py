@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,7 +17,7 @@ Indices = dict[int, Tensor]
 
 
 def _values(tensor: Tensor) -> Tensor:
-    return memory.view(tensor) if tensor.is_cuda else tensor
+    return memory.shared_view(tensor) if tensor.is_cuda else tensor
 
 
 def _along_dim(tensor: Tensor, named: Keywords) -> Indices:
@@ -64,22 +63,29 @@ class Selector:
     by: str
     indices: Callable[[Tensor, Keywords], Indices]
 
-    def select(self, tensor: Tensor, named: Keywords, has_values: bool) -> Any:
-        """A selection, as the mock's JSON has it."""
+    def select(self, tensor: Tensor, named: Keywords, has_values: bool) -> str | None:
+        """A selection, as the mock's JSON."""
         by = named[self.by] if isinstance(named[self.by], list) else [named[self.by]]
         sizes = [it.numel() for it in by if it is not None]
         if 0 in sizes:
-            return {"slices": {"dimensions": [], "offsets": []}}
+            return _slices([], [])
         if tensor.dim() == 0 or tensor.numel() == 0:
             return None
-        indices = has_values and max(sizes) <= _MOST_INDICES and self.indices(tensor, named)
-        if not indices or torch.broadcast_tensors(*indices.values())[0].numel() > _MOST_INDICES:
-            return "unknown"
-        offsets: Tensor = sum(
-            index.long() % tensor.size(dim) * tensor.stride(dim) for dim, index in indices.items()
-        )
-        dimensions = [dim for dim in range(tensor.dim()) if dim not in indices]
-        return {"slices": {"dimensions": dimensions, "offsets": offsets.flatten().tolist()}}
+        indices = self.indices(tensor, named) if has_values and max(sizes) <= _MOST_INDICES else {}
+        columns = list(indices.values())
+        if len(columns) > 1:
+            columns = torch.broadcast_tensors(*columns)
+        if not columns or columns[0].numel() > _MOST_INDICES:
+            return '"unknown"'
+        shape, strides, offsets = tensor.shape, tensor.stride(), [0] * columns[0].numel()
+        for dim, column in zip(indices, columns):
+            size, stride = shape[dim], strides[dim]
+            offsets = [a + b % size * stride for a, b in zip(offsets, column.flatten().tolist())]
+        return _slices([dim for dim in range(len(shape)) if dim not in indices], offsets)
+
+
+def _slices(dimensions: list[int], offsets: list[int]) -> str:
+    return f'{{"slices":{{"dimensions":{dimensions},"offsets":{offsets}}}}}'
 
 
 SELECTORS = {

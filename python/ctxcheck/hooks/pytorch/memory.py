@@ -1,6 +1,7 @@
 """CPU tensors over the mock's device memory."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,10 +9,12 @@ from torch import Tensor
 from .. import mock
 
 CPU = torch.device("cpu")
-_MOST_STORAGES = 4096
+_MOST_REMEMBERED = 4096
 
 # By address, size and type. The caching allocator hands out the same few again and again.
 _storages: dict[tuple[int, int, torch.dtype], Tensor] = {}
+# The views that are only read, or copied into. Making one costs as much as a small kernel does.
+_views: dict[tuple[Any, ...], Tensor] = {}
 _releases = 0
 
 
@@ -19,8 +22,13 @@ def note_releases(releases: int) -> None:
     """Forgets all addresses if the mock has unmapped any."""
     global _releases
     if releases != _releases:
-        _storages.clear()
+        _forget()
         _releases = releases
+
+
+def _forget() -> None:
+    _storages.clear()
+    _views.clear()
 
 
 def _map(address: int, size: int, dtype: torch.dtype) -> Tensor:
@@ -47,11 +55,32 @@ def view(tensor: Tensor) -> Tensor:
     key = (storage.data_ptr(), storage.nbytes(), tensor.dtype)
     whole = _storages.get(key)
     if whole is None:
-        if len(_storages) >= _MOST_STORAGES:
-            _storages.clear()
+        if len(_storages) >= _MOST_REMEMBERED:
+            _forget()
         whole = _storages[key] = _map(*key)
     strided = whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
     return _with_lazy_bits(strided, tensor.is_conj(), tensor.is_neg())
+
+
+def shared_view(tensor: Tensor) -> Tensor:
+    """Like `view`, for a caller that will not resize it."""
+    storage = tensor.untyped_storage()
+    key = (
+        storage.data_ptr(),
+        storage.nbytes(),
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+        tensor.storage_offset(),
+        tensor.is_conj(),
+        tensor.is_neg(),
+    )
+    found = _views.get(key)
+    if found is None:
+        if len(_views) >= _MOST_REMEMBERED:
+            _views.clear()
+        found = _views[key] = view(tensor)
+    return found
 
 
 @dataclass(frozen=True)
@@ -77,4 +106,4 @@ class Place:
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether its strides say all about where its elements are."""
-    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)

@@ -1,7 +1,7 @@
 """One call of an operator on a device: what it accesses, and where its results come from."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -16,6 +16,9 @@ from .streams import Access, CurrentStream, computing
 # Without --execute, integers are still computed in operators with at most this many elements.
 _SMALL = 1 << 16
 _NOT_COMPUTED = "PyTorch's operators were checked, but their values not computed; add --execute"
+
+# Each result that is new on the device, beside its stand-in.
+Fresh = list[tuple[Tensor, Tensor]]
 
 
 class Operator:
@@ -41,31 +44,35 @@ class Operator:
 
 
 class Call:
-    __slots__ = ("args", "kwargs", "named", "operator", "tensors", "written")
+    __slots__ = ("args", "kwargs", "named", "on_device", "operator", "tensors", "written")
 
     def __init__(self, operator: Operator, args: Arguments, kwargs: Keywords) -> None:
         self.operator, self.args, self.kwargs = operator, args, kwargs
-        self.named = operator.usage.by_name(args, kwargs)
-        self.tensors = [(name, it) for name, all in self.named.items() for it in tensors_in(all)]
-        written = operator.usage.written(self.named)
-        self.written = [it for name, it in self.tensors if name in written]
+        usage = operator.usage
+        self.named = usage.by_name(args, kwargs)
+        self.tensors = usage.tensors(self.named)
+        self.on_device = [it for it in self.tensors if it[1].is_cuda]
+        written = usage.written(self.named)
+        self.written = [it for name, it in self.tensors if name in written] if written else []
 
     def device(self) -> int | None:
         """The one device of its tensors. None for a foreach operator that has several."""
-        first = next((it.device for _, it in self.tensors if it.is_cuda), None)
-        if first is None:
+        if not self.on_device:
             index = self.named["device"].index
             return int(torch.cuda.current_device() if index is None else index)
+        first = self.on_device[0][1]
+        device: int = first.get_device()
         for name, tensor in self.tensors:
-            if tensor.device == first:
+            if tensor is first or tensor.get_device() == device:
                 continue
-            is_written = any(tensor is it for it in self.written)
+            is_written = _is_in(tensor, self.written)
             if tensor.is_cpu and not is_written and self.operator.usage.takes_cpu(name, tensor):
                 continue
             if self.operator.is_foreach:
                 return None
-            raise accesses.device_mismatch(self.operator.packet, self.named, first, tensor.device)
-        return int(first.index)
+            devices = first.device, tensor.device
+            raise accesses.device_mismatch(self.operator.packet, self.named, *devices)
+        return device
 
     def run(self, stream: CurrentStream) -> Any:
         if not mock.EXECUTES:
@@ -87,10 +94,11 @@ class Call:
             stream.synchronize()
         return results
 
-    def accesses(self, fresh: list[Tensor], has_values: bool, clears: bool = False) -> list[Access]:
-        on_device = [it for it in self.tensors if it[1].is_cuda]
-        found = self.operator.usage.accesses(self.named, on_device, has_values, clears)
-        return found + [("clear" if clears else "write", it, None) for it in fresh]
+    def accesses(self, fresh: Fresh, has_values: bool, clears: bool = False) -> list[Access]:
+        found = self.operator.usage.accesses(self.named, self.on_device, has_values, clears)
+        for tensor, _ in fresh:
+            found.append(("clear" if clears else "write", tensor, None))
+        return found
 
     def seed(self, device: int) -> Callable[[], int] | None:
         if not self.operator.is_random or self.named.get("dropout_p") == 0:
@@ -109,15 +117,15 @@ class Call:
 
     def apply(self, stand_in: Callable[[Tensor], Tensor], seed: int | None) -> shapes.Outcome:
         """Runs the kernel with a stand-in for each tensor of the device."""
-        stand_ins = {id(it): stand_in(it) for _, it in self.tensors if it.is_cuda}
-        args, kwargs = replace((self.args, self.kwargs), lambda it: stand_ins.get(id(it), it))
-        results = self.on_cpu(args, kwargs, seed)
-        return results, [stand_ins[id(it)] for it in self.written]
+        stand_ins = {id(it): stand_in(it) for _, it in self.on_device}
+        args, kwargs = _swapped(self.args, stand_ins), self.kwargs
+        if kwargs:
+            kwargs = dict(zip(kwargs, _swapped(kwargs.values(), stand_ins)))
+        results = self.on_cpu(tuple(args), kwargs, seed)
+        return results, _swapped(self.written, stand_ins) if self.written else []
 
-    def adopt(
-        self, outcome: shapes.Outcome, device: int
-    ) -> tuple[Any, list[tuple[Tensor, Tensor]]]:
-        """The results on the device, and each tensor that is new there beside its stand-in."""
+    def adopt(self, outcome: shapes.Outcome, device: int) -> tuple[Any, Fresh]:
+        """The results on the device."""
         results, written = outcome
         originals, fresh = {}, []
         for tensor, stand_in in zip(self.written, written):
@@ -131,7 +139,7 @@ class Call:
                 return originals[id(result)]
             if not memory.is_plain(result):
                 return result.to(device)
-            fresh.append((torch.empty_like(result, device=device), result))
+            fresh.append((_empty_like(result, device), result))
             return fresh[-1][0]
 
         return replace(results, on_device), fresh
@@ -139,30 +147,37 @@ class Call:
     def now(self, stream: CurrentStream) -> Any:
         seed = draw() if (draw := self.seed(stream.device)) else None
         with computing:
-            copied = [it for it in self.written if it.numel() == 0]
+            # A view cannot grow, so an output that must is computed aside.
+            copied = self.written and [it for it in self.written if it.numel() == 0]
             try:
-                outcome = self.apply(functools.partial(_view_or_copy, copied), seed)
+                outcome = self.apply(self.views(copied), seed)
             except RuntimeError as error:
                 if "not resizable" not in str(error):
                     raise
                 copied = self.written
-                outcome = self.apply(functools.partial(_view_or_copy, copied), seed)
+                outcome = self.apply(self.views(copied), seed)
             results, fresh = self.adopt(outcome, stream.device)
-            resized = [it for it in zip(self.written, outcome[1]) if _is_in(it[0], copied)]
-            for tensor, value in fresh + resized:
-                memory.view(tensor).copy_(value)
-            stream.launch(self.operator.name, self.accesses([it for it, _ in fresh], mock.EXECUTES))
+            for tensor, value in fresh:
+                memory.shared_view(tensor).copy_(value)
+            for tensor, value in zip(self.written, outcome[1]) if copied else ():
+                if _is_in(tensor, copied):
+                    memory.view(tensor).copy_(value)
+            stream.launch(self.operator.name, self.accesses(fresh, mock.EXECUTES))
         return results
+
+    def views(self, copied: list[Tensor]) -> Callable[[Tensor], Tensor]:
+        if not self.written:
+            return memory.shared_view
+        return functools.partial(_view_or_copy, {*map(id, self.written)}, {*map(id, copied)})
 
     def without_values(self, stream: CurrentStream) -> Any:
         outcome = shapes.on_meta(self.operator.overload, self.named, self.tensors, self.dry_run)
-        tensors = (it for _, it in self.tensors)
         if stream.readiness == Readiness.NOW:
             if outcome is None:
                 return self.now(stream)
             # Sizes, indices and masks steer a program, and DDP's start cannot do without them.
-            if all(map(_is_small_integer, tensors)) and all(
-                map(_is_small_integer, tensors_in(outcome))
+            if _is_small_integer(self.tensors[0][1]) and all(
+                map(_is_small_integer, tensors_in((*self.named.values(), outcome)))
             ):
                 try:
                     return self.now(stream)
@@ -170,7 +185,7 @@ class Call:
                     # They may have come from values that were not computed.
                     pass
         results, fresh = self.adopt(outcome or self.dry_run(shapes.zeros), stream.device)
-        stream.launch(self.operator.name, self.accesses([it for it, _ in fresh], False, True))
+        stream.launch(self.operator.name, self.accesses(fresh, False, True))
         return results
 
     def dry_run(self, stand_in: Callable[[Tensor], Tensor]) -> shapes.Outcome:
@@ -196,7 +211,7 @@ class Call:
                     if output.data_ptr() != value.data_ptr():
                         output.copy_(value)
 
-        found = self.accesses([it for it, _ in fresh], False)
+        found = self.accesses(fresh, False)
         deferred.launch(stream, self.operator.name, found, compute, self.args, self.kwargs, results)
         return results
 
@@ -208,11 +223,23 @@ def _is_in(tensor: Tensor, tensors: list[Tensor]) -> bool:
     return any(tensor is it for it in tensors)
 
 
-def _view_or_copy(copied: list[Tensor], tensor: Tensor) -> Tensor:
-    """A view cannot grow, so an output that must is computed aside."""
+def _empty_like(tensor: Tensor, device: int) -> Tensor:
+    # For a meta tensor, `empty_like` is written in Python.
+    if tensor.is_contiguous():
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+    return torch.empty_like(tensor, device=device)
+
+
+def _swapped(values: Iterable[Any], by_id: dict[int, Tensor]) -> list[Any]:
+    return [_swapped(it, by_id) if type(it) is list else by_id.get(id(it), it) for it in values]
+
+
+def _view_or_copy(written: set[int], copied: set[int], tensor: Tensor) -> Tensor:
+    if id(tensor) not in written:
+        return memory.shared_view(tensor)
     view = memory.view(tensor)
-    return view.clone() if copied and _is_in(tensor, copied) else view
+    return view.clone() if id(tensor) in copied else view
 
 
 def _is_small_integer(tensor: Tensor) -> bool:
-    return tensor.numel() <= _SMALL and not (tensor.is_floating_point() or tensor.is_complex())
+    return not (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() <= _SMALL

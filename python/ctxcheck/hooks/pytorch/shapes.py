@@ -1,6 +1,6 @@
 """The shapes of an operator's results, found without computing them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -26,14 +26,21 @@ def zeros(tensor: Tensor) -> Tensor:
     return empty
 
 
-def _key(value: Any, by_float: bool) -> Any:
-    if isinstance(value, Tensor):
-        return value.shape, value.stride(), value.dtype, value.is_cuda
-    if isinstance(value, (list, tuple)):
-        return tuple([_key(item, by_float) for item in value])
-    if isinstance(value, torch.Generator) or (isinstance(value, float) and not by_float):
-        return type(value)
-    return type(value), value
+def _key(values: Iterable[Any], by_float: bool) -> tuple[Any, ...]:
+    key: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is int or value is None:
+            key.append(value)
+        elif isinstance(value, Tensor):
+            key.append((value.shape, value.stride(), value.dtype, value.is_cuda))
+        elif isinstance(value, (list, tuple)):
+            key.append(_key(value, by_float))
+        elif (kind is float and not by_float) or issubclass(kind, torch._C.Generator):
+            key.append(kind)
+        else:
+            key.append((kind, value))
+    return tuple(key)
 
 
 def on_meta(
@@ -46,7 +53,7 @@ def on_meta(
     if not tensors:
         return None
     # An optimizer's floats change at each step. They decide a shape only for such as `arange`.
-    key = name, _key(list(named.values()), by_float=tensors[0][0] == "out")
+    key = name, _key(named.values(), by_float=tensors[0][0] == "out")
     outcome = _remembered.get(key)
     if outcome is None:
         try:

@@ -2,19 +2,19 @@
 
 import functools
 import itertools
-import json
 import threading
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _data_address
 
 from .. import mock
 from ..mock import Readiness, functions
 from . import callers, memory
 
-# "read", "write" or "clear", a tensor, and which of its elements, if not all.
-Access = tuple[str, Tensor, Any]
+# "read", "write" or "clear", a tensor, and which of its elements as JSON, if not all.
+Access = tuple[str, Tensor, str | None]
 
 # A stream runs one kernel at a time, whichever threads feed it, and the CPU's kernels would not.
 computing = threading.RLock()
@@ -23,28 +23,32 @@ _storage_numbers = itertools.count(1)
 
 
 @functools.lru_cache(maxsize=4096)
-def _geometry(dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> str:
-    name = str(dtype).removeprefix("torch.")
-    fields = {"dtype": name, "element_size": dtype.itemsize, "shape": shape, "strides": strides}
-    return json.dumps(fields)[1:-1]
-
-
-def _tensor(usage: str, tensor: Tensor, selection: Any) -> str:
-    storage = tensor.untyped_storage()
-    number = storage.__dict__.get("_ctxcheck_number")
-    if number is None:
-        number = storage._ctxcheck_number = next(_storage_numbers)
-    rest = _geometry(tensor.dtype, tensor.shape, tensor.stride())
-    if selection is not None:
-        rest += ',"selection":' + json.dumps(selection)
-    # `data_ptr` would count as a write to a copy-on-write storage, and copy it.
-    address = torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size()
-    return f'{{"usage":"{usage}","address":{address},"storage":{number},{rest}}}'
+def _fields(
+    usage: str, base: int, offset: int, dtype: torch.dtype, *geometry: tuple[int, ...]
+) -> str:
+    """A tensor's JSON, up to the number of its storage."""
+    name, size = str(dtype).removeprefix("torch."), dtype.itemsize
+    shape, strides = map(list, geometry)
+    return (
+        f'{{"usage":"{usage}","address":{base + offset * size},"dtype":"{name}",'
+        f'"element_size":{size},"shape":{shape},"strides":{strides},"storage":'
+    )
 
 
 def describe(name: str, accesses: list[Access]) -> bytes:
-    tensors = ",".join([_tensor(*access) for access in accesses])
-    return f'{{"operator":{callers.describe(name)},"tensors":[{tensors}]}}'.encode(errors="replace")
+    tensors = []
+    for usage, tensor, selection in accesses:
+        attributes = tensor.untyped_storage().__dict__
+        number = attributes.get("_ctxcheck_number")
+        if number is None:
+            number = attributes["_ctxcheck_number"] = str(next(_storage_numbers))
+        # `data_ptr` would count as a write to a copy-on-write storage, and copy it.
+        base, offset = _data_address(tensor), tensor.storage_offset()
+        fields = _fields(usage, base, offset, tensor.dtype, tensor.shape, tensor.stride())
+        end = "}" if selection is None else f',"selection":{selection}}}'
+        tensors.append(fields + number + end)
+    text = f'{{"operator":{callers.describe(name)},"tensors":[{",".join(tensors)}]}}'
+    return text.encode("utf-8", "replace")
 
 
 def checked(result: int) -> int:
@@ -75,8 +79,9 @@ class CurrentStream:
         torch._C._cuda_maybeExchangeDevice(self.previous)
 
     def look(self) -> None:
-        releases, self.readiness = divmod(checked(functions.prepare(self.handle)), 4)
-        memory.note_releases(releases)
+        answer = checked(functions.prepare(self.handle))
+        self.readiness = answer & 3
+        memory.note_releases(answer >> 2)
 
     def launch(self, name: str, accesses: list[Access], callback: Any = None, key: int = 0) -> None:
         checked(functions.launch(describe(name, accesses), self.handle, callback, key))
