@@ -83,7 +83,7 @@ pub struct Access {
     pub kernel: Option<Arc<str>>,
     /// The tensor, if a library's hook has named it.
     pub operand: Option<Arc<Operand>>,
-    #[serde(skip)]
+    #[serde(default)]
     pub(super) has_gaps: bool,
 }
 
