@@ -15,7 +15,7 @@ from torch import Tensor
 from .. import mock
 from ..mock import Readiness, functions
 from .dispatcher import Patch, as_backend, replace
-from .memory import Place
+from .memory import Place, writable_place
 from .streams import Access, CurrentStream
 
 _computations: dict[int, Callable[[], None]] = {}
@@ -46,7 +46,7 @@ def raise_any_failure() -> None:
 def _place(tensor: Tensor) -> Place | Tensor:
     # As on a GPU, a launch takes the value of pageable memory with it.
     if tensor.is_cuda or functions.is_shared(tensor.data_ptr()):
-        return Place.of(tensor)
+        return writable_place(tensor)
     return tensor.clone()
 
 
@@ -62,12 +62,13 @@ def launch(
         _computations.pop(dropped, None)
     places = replace(operands, _place)
     key = next(_keys)
-    _computations[key] = as_backend(lambda *_: compute(*replace(places, Place.view, Place)))
+    view = Place.view_if_still_there
+    _computations[key] = as_backend(lambda *_: compute(*replace(places, view, Place)))
     if stream.readiness == Readiness.CAPTURED:
         _capturing_devices.add(stream.device)
     else:
         _busy_streams.add((stream.device, stream.handle))
-    stream.launch(name, accesses, _callback, key)
+    stream.launch(name, accesses, callback=_callback, key=key)
 
 
 @atexit.register

@@ -162,10 +162,9 @@ def replace(value: Any, by: Callable[[Any], Any], kind: type = Tensor) -> Any:
     """A copy of arguments or results, with `by` applied to each object of that kind."""
     if isinstance(value, kind):
         return by(value)
-    if isinstance(value, list):
-        return [replace(item, by, kind) for item in value]
-    if isinstance(value, tuple):
-        return tuple([replace(item, by, kind) for item in value])
+    if isinstance(value, (list, tuple)):
+        items = [by(it) if type(it) is kind else replace(it, by, kind) for it in value]
+        return items if isinstance(value, list) else tuple(items)
     if isinstance(value, dict):
         return {name: replace(item, by, kind) for name, item in value.items()}
     return value

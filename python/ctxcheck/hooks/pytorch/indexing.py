@@ -17,7 +17,7 @@ Indices = dict[int, Tensor]
 
 
 def _values(tensor: Tensor) -> Tensor:
-    return memory.shared_view(tensor) if tensor.is_cuda else tensor
+    return memory.place(tensor).shared_view() if tensor.is_cuda else tensor
 
 
 def _along_dim(tensor: Tensor, named: Keywords) -> Indices:

@@ -1,20 +1,15 @@
 """CPU tensors over the mock's device memory."""
 
-from dataclasses import dataclass
-from typing import Any
+import functools
 
 import torch
 from torch import Tensor
+from torch._C import _data_address
 
 from .. import mock
 
 CPU = torch.device("cpu")
 _MOST_REMEMBERED = 4096
-
-# By address, size and type. The caching allocator hands out the same few again and again.
-_storages: dict[tuple[int, int, torch.dtype], Tensor] = {}
-# The views that are only read, or copied into. Making one costs as much as a small kernel does.
-_views: dict[tuple[Any, ...], Tensor] = {}
 _releases = 0
 
 
@@ -22,16 +17,13 @@ def note_releases(releases: int) -> None:
     """Forgets all addresses if the mock has unmapped any."""
     global _releases
     if releases != _releases:
-        _forget()
+        _whole.cache_clear()
+        _place.cache_clear()
         _releases = releases
 
 
-def _forget() -> None:
-    _storages.clear()
-    _views.clear()
-
-
-def _map(address: int, size: int, dtype: torch.dtype) -> Tensor:
+@functools.lru_cache(_MOST_REMEMBERED)
+def _whole(address: int, size: int, dtype: torch.dtype) -> Tensor:
     if size == 0:
         return torch.empty(0, dtype=dtype, device=CPU)
     on_host = mock.functions.map(address, size)
@@ -49,25 +41,53 @@ def _with_lazy_bits(view: Tensor, is_conj: bool, is_neg: bool) -> Tensor:
     return view
 
 
-def view(tensor: Tensor) -> Tensor:
-    """The same bytes, for the CPU. Views keep sharing a storage, so overlaps are still refused."""
-    storage = tensor.untyped_storage()
-    key = (storage.data_ptr(), storage.nbytes(), tensor.dtype)
-    whole = _storages.get(key)
-    if whole is None:
-        if len(_storages) >= _MOST_REMEMBERED:
-            _forget()
-        whole = _storages[key] = _map(*key)
-    strided = whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-    return _with_lazy_bits(strided, tensor.is_conj(), tensor.is_neg())
+class Place:
+    """Where a tensor lies. Like a kernel's argument, it does not keep that memory alive."""
+
+    def __init__(
+        self,
+        base: int,
+        size: int,
+        dtype: torch.dtype,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        offset: int,
+        *lazy_bits: bool,
+    ) -> None:
+        self._storage, self._geometry = (base, size, dtype), (shape, strides, offset)
+        self._lazy_bits = lazy_bits
+        self._shared_view: Tensor | None = None
+        self.json_fields = (
+            f'"address":{base + offset * dtype.itemsize},"dtype":"{str(dtype).partition(".")[2]}",'
+            f'"element_size":{dtype.itemsize},"shape":{list(shape)},"strides":{list(strides)}'
+        )
+
+    def view(self) -> Tensor:
+        """The same bytes, for the CPU. Views share a storage, so overlaps are still refused."""
+        return self._in(_whole(*self._storage))
+
+    def view_if_still_there(self) -> Tensor:
+        """For deferred work, before which the memory may have been given back."""
+        return self._in(_whole.__wrapped__(*self._storage))
+
+    def _in(self, whole: Tensor) -> Tensor:
+        return _with_lazy_bits(whole.as_strided(*self._geometry), *self._lazy_bits)
+
+    def shared_view(self) -> Tensor:
+        """For a caller that will not resize it. A new one costs as much as a small kernel."""
+        if self._shared_view is None:
+            self._shared_view = self.view()
+        return self._shared_view
 
 
-def shared_view(tensor: Tensor) -> Tensor:
-    """Like `view`, for a caller that will not resize it."""
-    storage = tensor.untyped_storage()
-    key = (
-        storage.data_ptr(),
-        storage.nbytes(),
+# The caching allocator hands out the same few places again and again.
+_place = functools.lru_cache(_MOST_REMEMBERED)(Place)
+
+
+def place(tensor: Tensor) -> Place:
+    return _place(
+        _data_address(tensor),
+        tensor.untyped_storage().nbytes(),
         tensor.dtype,
         tensor.shape,
         tensor.stride(),
@@ -75,33 +95,16 @@ def shared_view(tensor: Tensor) -> Tensor:
         tensor.is_conj(),
         tensor.is_neg(),
     )
-    found = _views.get(key)
-    if found is None:
-        if len(_views) >= _MOST_REMEMBERED:
-            _views.clear()
-        found = _views[key] = view(tensor)
-    return found
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a tensor lies. Like a kernel's argument, it does not keep that memory alive."""
+def writable_place(tensor: Tensor) -> Place:
+    # This gives a copy-on-write storage bytes of its own.
+    tensor.untyped_storage().data_ptr()
+    return place(tensor)
 
-    storage: tuple[int, int, torch.dtype]
-    geometry: tuple[tuple[int, ...], tuple[int, ...], int]
-    lazy_bits: tuple[bool, bool]
 
-    @staticmethod
-    def of(tensor: Tensor) -> "Place":
-        storage = tensor.untyped_storage()
-        return Place(
-            (storage.data_ptr(), storage.nbytes(), tensor.dtype),
-            (tensor.shape, tensor.stride(), tensor.storage_offset()),
-            (tensor.is_conj(), tensor.is_neg()),
-        )
-
-    def view(self) -> Tensor:
-        return _with_lazy_bits(_map(*self.storage).as_strided(*self.geometry), *self.lazy_bits)
+def view(tensor: Tensor) -> Tensor:
+    return writable_place(tensor).view()
 
 
 def is_plain(tensor: Tensor) -> bool:

@@ -1,7 +1,7 @@
 """One call of an operator on a device: what it accesses, and where its results come from."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -105,7 +105,7 @@ class Call:
             return None
         return functools.partial(generators.next_seed, self.named.get("generator"), device)
 
-    def on_cpu(self, args: Arguments, kwargs: Keywords, seed: int | None) -> Any:
+    def on_cpu(self, args: Sequence[Any], kwargs: Keywords, seed: int | None) -> Any:
         if "device" in kwargs:
             kwargs = {**kwargs, "device": memory.CPU}
         if seed is not None:
@@ -115,14 +115,13 @@ class Call:
             kwargs = {**kwargs, "generator": generators.on_cpu(seed)}
         return self.operator.kernel(*args, **kwargs)
 
-    def apply(self, stand_in: Callable[[Tensor], Tensor], seed: int | None) -> shapes.Outcome:
-        """Runs the kernel with a stand-in for each tensor of the device."""
-        stand_ins = {id(it): stand_in(it) for _, it in self.on_device}
+    def apply(self, stand_ins: dict[int, Tensor], seed: int | None) -> shapes.Outcome:
+        """Runs the kernel with a stand-in for each tensor of the device, by that tensor's `id`."""
         args, kwargs = _swapped(self.args, stand_ins), self.kwargs
         if kwargs:
             kwargs = dict(zip(kwargs, _swapped(kwargs.values(), stand_ins)))
-        results = self.on_cpu(tuple(args), kwargs, seed)
-        return results, _swapped(self.written, stand_ins) if self.written else []
+        results = self.on_cpu(args, kwargs, seed)
+        return results, self.written and _swapped(self.written, stand_ins)
 
     def adopt(self, outcome: shapes.Outcome, device: int) -> tuple[Any, Fresh]:
         """The results on the device."""
@@ -147,28 +146,33 @@ class Call:
     def now(self, stream: CurrentStream) -> Any:
         seed = draw() if (draw := self.seed(stream.device)) else None
         with computing:
+            views, places = {}, {}
+            for tensor in self.written:
+                views[id(tensor)] = memory.view(tensor)
+            for _, tensor in self.on_device:
+                if (key := id(tensor)) not in views:
+                    place = places[key] = memory.place(tensor)
+                    views[key] = place.shared_view()
             # A view cannot grow, so an output that must is computed aside.
-            copied = self.written and [it for it in self.written if it.numel() == 0]
+            aside = self.written and [it for it in self.written if it.numel() == 0]
             try:
-                outcome = self.apply(self.views(copied), seed)
+                outcome = self.apply(_with_copies(views, aside) if aside else views, seed)
             except RuntimeError as error:
                 if "not resizable" not in str(error):
                     raise
-                copied = self.written
-                outcome = self.apply(self.views(copied), seed)
+                aside = self.written
+                # The failed attempt has left its views with their new shapes.
+                views.update({id(it): memory.view(it) for it in aside})
+                outcome = self.apply(_with_copies(views, aside), seed)
             results, fresh = self.adopt(outcome, stream.device)
             for tensor, value in fresh:
-                memory.shared_view(tensor).copy_(value)
-            for tensor, value in zip(self.written, outcome[1]) if copied else ():
-                if _is_in(tensor, copied):
+                place = places[id(tensor)] = memory.place(tensor)
+                place.shared_view().copy_(value)
+            for tensor, value in zip(self.written, outcome[1]) if aside else ():
+                if _is_in(tensor, aside):
                     memory.view(tensor).copy_(value)
-            stream.launch(self.operator.name, self.accesses(fresh, mock.EXECUTES))
+            stream.launch(self.operator.name, self.accesses(fresh, mock.EXECUTES), places)
         return results
-
-    def views(self, copied: list[Tensor]) -> Callable[[Tensor], Tensor]:
-        if not self.written:
-            return memory.shared_view
-        return functools.partial(_view_or_copy, {*map(id, self.written)}, {*map(id, copied)})
 
     def without_values(self, stream: CurrentStream) -> Any:
         outcome = shapes.on_meta(self.operator.overload, self.named, self.tensors, self.dry_run)
@@ -189,7 +193,8 @@ class Call:
         return results
 
     def dry_run(self, stand_in: Callable[[Tensor], Tensor]) -> shapes.Outcome:
-        return self.apply(stand_in, 0 if self.seed(0) else None)
+        stand_ins = {id(it): stand_in(it) for _, it in self.on_device}
+        return self.apply(stand_ins, 0 if self.seed(0) else None)
 
     def later(self, stream: CurrentStream) -> Any:
         try:
@@ -234,11 +239,8 @@ def _swapped(values: Iterable[Any], by_id: dict[int, Tensor]) -> list[Any]:
     return [_swapped(it, by_id) if type(it) is list else by_id.get(id(it), it) for it in values]
 
 
-def _view_or_copy(written: set[int], copied: set[int], tensor: Tensor) -> Tensor:
-    if id(tensor) not in written:
-        return memory.shared_view(tensor)
-    view = memory.view(tensor)
-    return view.clone() if id(tensor) in copied else view
+def _with_copies(views: dict[int, Tensor], copied: list[Tensor]) -> dict[int, Tensor]:
+    return views | {id(it): views[id(it)].clone() for it in copied}
 
 
 def _is_small_integer(tensor: Tensor) -> bool:

@@ -1,13 +1,11 @@
 """Tells the mock what operators access, on PyTorch's current stream."""
 
-import functools
 import itertools
 import threading
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _data_address
 
 from .. import mock
 from ..mock import Readiness, functions
@@ -15,6 +13,8 @@ from . import callers, memory
 
 # "read", "write" or "clear", a tensor, and which of its elements as JSON, if not all.
 Access = tuple[str, Tensor, str | None]
+# Those that the caller has looked up already, by the `id` of their tensors.
+Places = dict[int, memory.Place]
 
 # A stream runs one kernel at a time, whichever threads feed it, and the CPU's kernels would not.
 computing = threading.RLock()
@@ -22,31 +22,16 @@ computing = threading.RLock()
 _storage_numbers = itertools.count(1)
 
 
-@functools.lru_cache(maxsize=4096)
-def _fields(
-    usage: str, base: int, offset: int, dtype: torch.dtype, *geometry: tuple[int, ...]
-) -> str:
-    """A tensor's JSON, up to the number of its storage."""
-    name, size = str(dtype).removeprefix("torch."), dtype.itemsize
-    shape, strides = map(list, geometry)
-    return (
-        f'{{"usage":"{usage}","address":{base + offset * size},"dtype":"{name}",'
-        f'"element_size":{size},"shape":{shape},"strides":{strides},"storage":'
-    )
-
-
-def describe(name: str, accesses: list[Access]) -> bytes:
+def describe(name: str, accesses: list[Access], places: Places | None = None) -> bytes:
     tensors = []
     for usage, tensor, selection in accesses:
         attributes = tensor.untyped_storage().__dict__
         number = attributes.get("_ctxcheck_number")
         if number is None:
             number = attributes["_ctxcheck_number"] = str(next(_storage_numbers))
-        # `data_ptr` would count as a write to a copy-on-write storage, and copy it.
-        base, offset = _data_address(tensor), tensor.storage_offset()
-        fields = _fields(usage, base, offset, tensor.dtype, tensor.shape, tensor.stride())
+        place = (places and places.get(id(tensor))) or memory.place(tensor)
         end = "}" if selection is None else f',"selection":{selection}}}'
-        tensors.append(fields + number + end)
+        tensors.append(f'{{"usage":"{usage}","storage":{number},{place.json_fields}{end}')
     text = f'{{"operator":{callers.describe(name)},"tensors":[{",".join(tensors)}]}}'
     return text.encode("utf-8", "replace")
 
@@ -83,8 +68,15 @@ class CurrentStream:
         self.readiness = answer & 3
         memory.note_releases(answer >> 2)
 
-    def launch(self, name: str, accesses: list[Access], callback: Any = None, key: int = 0) -> None:
-        checked(functions.launch(describe(name, accesses), self.handle, callback, key))
+    def launch(
+        self,
+        name: str,
+        accesses: list[Access],
+        places: Places | None = None,
+        callback: Any = None,
+        key: int = 0,
+    ) -> None:
+        checked(functions.launch(describe(name, accesses, places), self.handle, callback, key))
 
     def finish(self) -> None:
         """Waits for its work, but unlike `synchronize` tells the checker nothing."""
