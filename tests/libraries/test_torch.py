@@ -13,6 +13,8 @@ import pytest
 
 PROGRAMS = Path(__file__).parent / "pytorch"
 PYTEST = ["-m", "pytest", "--quiet", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider"]
+# The whole tables take several minutes.
+STEP = 1 if "CTXCHECK_ALL_SAMPLES" in os.environ else 4
 both_ways = pytest.mark.parametrize("flags", [[], ["--execute"]], ids=["checking", "executing"])
 as_on_the_gpu = pytest.mark.skipif(
     os.environ["CTXCHECK_PINS"] != "torch-2.11.0", reason="the GPU's answers are for 2.11"
@@ -136,13 +138,12 @@ with pytest.raises(NotImplementedError, match="ctxcheck cannot execute aten::cud
     torch.cudnn_convolution_relu(image, image, None, [1, 1], [0, 0], [1, 1], 1)
 with pytest.raises(RuntimeError, match="ctxcheck cannot execute the kernel same"):
     torch.cuda.jiterator._create_jit_fn("template <typename T> T same(T a) { return a; }")(image)"""
-    assert "same" in details(run(["--execute"], "-c", program, exit_code=2))["why"]
+    assert "same" in run(["--execute"], "-c", program, exit_code=2)["unchecked"]
 
 
 def test_the_hook_can_be_turned_off():
-    report = run(
-        ["--no-hooks"], "-c", "import torch; assert torch.arange(3).cuda().neg().sum() == 0"
-    )
+    program = "import torch; assert torch.arange(3).cuda().neg().sum().item() == 0"
+    report = run(["--no-hooks"], "-c", program)
     assert "accesses are unknown" in details(report)["not checked"]
 
 
@@ -158,20 +159,21 @@ def recorded(name):
 
 @as_on_the_gpu
 def test_pytorchs_samples_agree_and_wait_as_on_a_gpu():
+    programs = [("samples.py", f"--shard=0/{STEP}"), ("waits.py", f"0/{STEP}")]
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        values, waits = pool.map(lambda it: answers(["--execute"], it), ["samples.py", "waits.py"])
-    agreeing = [name for name, it in recorded("gpu-samples.json").items() if it == "agrees"]
-    assert len(agreeing) > 700
-    # It starts from random numbers, and only nearly converges.
-    assert {
-        it: values[it] for it in agreeing if values[it] != "agrees" and "lowrank" not in it
-    } == {}
+        values, waits = pool.map(lambda it: answers(["--execute"], *it), programs)
+    on_gpu = recorded("gpu-samples.json")
+    # These start from random numbers, and only nearly converge.
+    agreeing = [it for it in values if on_gpu[it] == "agrees" and "lowrank" not in it]
+    assert len(agreeing) > 700 / STEP
+    assert {it: values[it] for it in agreeing if values[it] != "agrees"} == {}
+
     # Too few waits would be false alarms, and too many would hide races.
-    on_gpu = {
-        name: it != "never" for name, it in recorded("gpu-waits.json").items() if name in waits
-    }
-    assert len(on_gpu) > 500
-    assert {name: waits[name] != "never" for name in on_gpu} == on_gpu
+    on_gpu = {name: it for name, it in recorded("gpu-waits.json").items() if name in waits}
+    # A part of the tables may lack the inputs for which an operator waits.
+    expected = {name: it != "never" for name, it in on_gpu.items() if STEP == 1 or it != "at times"}
+    assert len(expected) > 500 / STEP
+    assert {name: waits[name] != "never" for name in expected} == expected
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="it is not pinned")
