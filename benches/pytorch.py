@@ -89,7 +89,8 @@ def measure(ctxcheck: str, flags: list[str] | None, name: str) -> dict[str, floa
     command = [sys.executable, __file__, name, "cpu" if flags is None else "cuda"]
     if flags is not None:
         command = [ctxcheck, "run", *flags, "--", *command]
-    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    # transformers would download CUDA kernels to take the place of some operators.
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "USE_HUB_KERNELS": "NO"}
     done = subprocess.run(command, env=environment, check=True, capture_output=True)
     return dict(json.loads(done.stdout))
 

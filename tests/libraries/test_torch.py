@@ -27,7 +27,7 @@ def run(flags, *arguments, exit_code=0):
         done = subprocess.run(
             [*command, "--", sys.executable, *arguments],
             cwd=PROGRAMS,
-            env={**os.environ, "OMP_NUM_THREADS": "2"},
+            env={**os.environ, "OMP_NUM_THREADS": "2", "USE_HUB_KERNELS": "NO"},
             capture_output=True,
             text=True,
             check=False,
