@@ -44,8 +44,8 @@ impl Reservation {
         };
         let address = match &mapping {
             Some(mapping) => mapping.address,
-            // SAFETY: the size is not zero.
             None => {
+                // SAFETY: the size is not zero.
                 Some(unsafe { alloc::alloc(heap_layout(size)) } as u64).filter(|it| *it != 0)?
             }
         };
