@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod fatbin;
+pub mod float;
 mod flow;
 pub mod image;
 mod lexer;
