@@ -1,12 +1,13 @@
 //! Which values can end up in the address of a load or a store.
 //!
-//! One graph covers a module, with an edge wherever one value feeds another. It ignores the order
-//! of instructions and which branches run, so it errs only towards "may".
+//! One graph covers a kernel and what it calls, with an edge wherever one value feeds another. It
+//! ignores the order of instructions and which branches run, so it errs only towards "may".
 
 use std::collections::{HashMap, HashSet};
 
-use super::lexer::width;
-use super::syntax::{Function, Instruction, Operand};
+use crate::link::{Body, Linked, Symbol};
+use crate::parse::words;
+use crate::syntax::{Instruction, Operand, Type};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Node<'a> {
@@ -16,9 +17,11 @@ pub(super) enum Node<'a> {
     Argument(usize, usize),
     /// What a function returns at this position.
     Result(usize, usize),
-    /// The nth eight bytes of a kernel's parameter at this position, as a struct can hold several
+    /// The nth eight bytes of the kernel's parameter at this position, as a struct can hold several
     /// pointers. The parameter's name stands for all of them.
-    Word(usize, usize, usize),
+    Word(usize, usize),
+    /// The address of one of the module's variables.
+    Variable(usize),
     /// Joins several sources to several targets, to keep the graph linear in size.
     Junction(usize),
     /// Everything that was stored anywhere, and so can be loaded again.
@@ -30,28 +33,23 @@ pub(super) enum Node<'a> {
 }
 
 pub(super) struct Flow<'a> {
-    defined: HashMap<&'a str, usize>,
-    /// The position of each kernel's parameter.
+    linked: &'a Linked,
+    /// The position of each of the kernel's parameters.
     kernel_parameters: HashMap<Node<'a>, usize>,
     sources: HashMap<Node<'a>, Vec<Node<'a>>>,
 }
 
 impl<'a> Flow<'a> {
-    pub fn of(functions: &'a [Function<'a>]) -> Self {
-        let defined = functions
-            .iter()
-            .enumerate()
-            .filter(|(_, function)| function.body.is_some());
+    pub fn of(linked: &'a Linked, bodies: &[Body<'a>]) -> Self {
         let mut flow = Flow {
-            defined: defined
-                .map(|(index, function)| (function.name, index))
-                .collect(),
+            linked,
             kernel_parameters: HashMap::new(),
             sources: HashMap::new(),
         };
-        for (index, function) in functions.iter().enumerate() {
+        for body in bodies {
+            let (index, function) = (body.index, body.function);
             for (position, parameter) in function.parameters.iter().enumerate() {
-                let name = Node::Name(index, parameter.name);
+                let name = Node::Name(index, &parameter.name);
                 match function.is_kernel {
                     true => _ = flow.kernel_parameters.insert(name, position),
                     false => flow.feed([Node::Argument(index, position)], name),
@@ -59,11 +57,11 @@ impl<'a> Flow<'a> {
             }
             for (position, result) in function.results.iter().enumerate() {
                 flow.feed(
-                    [Node::Name(index, result.name)],
+                    [Node::Name(index, &result.name)],
                     Node::Result(index, position),
                 );
             }
-            for instruction in function.body.iter().flatten() {
+            for instruction in body.instructions() {
                 flow.instruction(index, instruction);
             }
         }
@@ -99,22 +97,26 @@ impl<'a> Flow<'a> {
     }
 
     fn instruction(&mut self, function: usize, instruction: &Instruction<'a>) {
-        let Instruction { opcode, operands } = instruction;
+        let (opcode, operands) = (instruction.opcode, &instruction.operands);
         let has = |part| opcode.split(['.', ':']).any(|own| own == part);
+        if opcode.is_empty() {
+            let named = words(instruction.text).map(|name| self.node(function, name));
+            return self.escape(named.collect());
+        }
         let Some((first, others)) = operands.split_first() else {
             return;
         };
         match opcode.split('.').next().unwrap_or_default() {
-            "call" => self.call(function, operands),
+            "call" => self.call(function, instruction),
             "ld" if has("param") => self.load_parameter(function, opcode, first, others),
             "st" if has("param") => {
-                self.feed_all(nodes(function, others), &nodes(function, [first]))
+                self.feed_all(self.nodes(function, others), &self.nodes(function, [first]))
             }
             // A comparison gives a predicate, and a prefetch touches nothing.
             "setp" | "isspacep" | "prefetch" | "prefetchu" => {}
             _ if operands.iter().any(Operand::is_address) => self.access(function, instruction),
             _ => {
-                let sources = nodes(function, others);
+                let sources = self.nodes(function, others);
                 // Taking a parameter's address lets all of it be loaded from anywhere.
                 if sources
                     .iter()
@@ -122,7 +124,7 @@ impl<'a> Flow<'a> {
                 {
                     self.feed(sources.clone(), Node::Memory);
                 }
-                self.feed_all(sources, &nodes(function, [first]));
+                self.feed_all(sources, &self.nodes(function, [first]));
             }
         }
     }
@@ -134,11 +136,12 @@ impl<'a> Flow<'a> {
         into: &Operand<'a>,
         from: &[Operand<'a>],
     ) {
-        let (sources, targets) = (nodes(function, from), nodes(function, [into]));
-        let place = from
-            .first()
-            .and_then(Operand::offset)
-            .zip(opcode.rsplit('.').find_map(width));
+        let (sources, targets) = (self.nodes(function, from), self.nodes(function, [into]));
+        let width = opcode.rsplit('.').find_map(Type::named).map(Type::bytes);
+        let place = match from.first() {
+            Some(Operand::Address(_, offset)) => usize::try_from(*offset).ok().zip(width),
+            _ => None,
+        };
         let position = match &sources[..] {
             [name] => self.kernel_parameters.get(name).copied(),
             _ => None,
@@ -148,15 +151,16 @@ impl<'a> Flow<'a> {
                 if targets.len() == components(opcode) =>
             {
                 for (component, target) in targets.into_iter().enumerate() {
-                    let word = offset.saturating_add(component * size) / 8;
-                    self.feed([Node::Word(function, position, word)], target);
+                    let word = offset.saturating_add(component * size as usize) / 8;
+                    self.feed([Node::Word(position, word)], target);
                 }
             }
             _ => self.feed_all(sources, &targets),
         }
     }
 
-    fn access(&mut self, function: usize, Instruction { opcode, operands }: &Instruction<'a>) {
+    fn access(&mut self, function: usize, instruction: &Instruction<'a>) {
+        let (opcode, operands) = (instruction.opcode, &instruction.operands);
         let has = |part| opcode.split(['.', ':']).any(|own| own == part);
         let (addresses, values): (Vec<_>, Vec<_>) =
             operands.iter().partition(|operand| operand.is_address());
@@ -174,20 +178,20 @@ impl<'a> Flow<'a> {
         .into_iter()
         .any(has);
         let only_stores = ["st", "stmatrix", "store", "sust"].into_iter().any(has);
-        let off_global = !has("global") && ["shared", "local", "const"].into_iter().any(has);
+        let off_global = !has("global") && ["shared", "local"].into_iter().any(has);
         let is_copy = has("cp");
         for (position, address) in addresses.into_iter().enumerate().filter(|_| !off_global) {
             let is_copy_source = is_copy && position > 0;
             if !only_stores {
-                self.feed(nodes(function, [address]), Node::Read);
+                self.feed(self.nodes(function, [address]), Node::Read);
             }
             if !only_loads && !is_copy_source {
-                self.feed(nodes(function, [address]), Node::Write);
+                self.feed(self.nodes(function, [address]), Node::Write);
             }
         }
         // A pointer can pass through memory, unless as a floating-point number.
         if !["f16", "f32", "f64"].into_iter().any(has) {
-            let values = nodes(function, values);
+            let values = self.nodes(function, values);
             if !only_loads {
                 self.feed(values.clone(), Node::Memory);
             }
@@ -197,40 +201,56 @@ impl<'a> Flow<'a> {
         }
     }
 
-    fn call(&mut self, caller: usize, operands: &[Operand<'a>]) {
-        let (results, operands) = operands.split_at(usize::from(operands[0].is_list()));
-        let arguments = operands.iter().find(|operand| operand.is_list());
-        let name = operands.first().and_then(|operand| operand.names().next());
-        match name.and_then(|name| self.defined.get(name).copied()) {
-            Some(callee) => {
-                for (position, argument) in
-                    arguments.into_iter().flat_map(Operand::items).enumerate()
-                {
-                    self.feed(nodes(caller, [&argument]), Node::Argument(callee, position));
+    fn call(&mut self, caller: usize, instruction: &Instruction<'a>) {
+        let Some((results, name, arguments)) = instruction.call() else {
+            return;
+        };
+        match self.linked.resolve(self.linked.functions[caller].0, name) {
+            Some(Symbol::Function(callee)) => {
+                for (position, argument) in arguments.iter().enumerate() {
+                    self.feed(
+                        self.nodes(caller, [argument]),
+                        Node::Argument(callee, position),
+                    );
                 }
-                for (position, result) in nodes(caller, results).into_iter().enumerate() {
+                for (position, result) in self.nodes(caller, results).into_iter().enumerate() {
                     self.feed([Node::Result(callee, position)], result);
                 }
             }
-            // Code that we cannot see may do anything with what it can reach.
-            None => {
-                self.feed(nodes(caller, arguments), Node::Memory);
-                self.feed([Node::Memory], Node::Read);
-                self.feed([Node::Memory], Node::Write);
-            }
+            // These two read only their messages.
+            _ if matches!(name, "vprintf" | "__assertfail") => {}
+            _ => self.escape(self.nodes(caller, arguments)),
         }
     }
-}
 
-fn nodes<'a: 'b, 'b>(
-    function: usize,
-    operands: impl IntoIterator<Item = &'b Operand<'a>>,
-) -> Vec<Node<'a>> {
-    operands
-        .into_iter()
-        .flat_map(Operand::names)
-        .map(|name| Node::Name(function, name))
-        .collect()
+    /// Code that we cannot see may do anything with what it can reach.
+    fn escape(&mut self, values: Vec<Node<'a>>) {
+        self.feed(values, Node::Memory);
+        self.feed([Node::Memory], Node::Read);
+        self.feed([Node::Memory], Node::Write);
+    }
+
+    fn node(&self, function: usize, name: &'a str) -> Node<'a> {
+        match self.linked.resolve(self.linked.functions[function].0, name) {
+            Some(Symbol::Variable(index)) => Node::Variable(index),
+            _ => Node::Name(function, name),
+        }
+    }
+
+    fn nodes<'b>(
+        &self,
+        function: usize,
+        operands: impl IntoIterator<Item = &'b Operand<'a>>,
+    ) -> Vec<Node<'a>>
+    where
+        'a: 'b,
+    {
+        let mut nodes = Vec::new();
+        for operand in operands {
+            operand.names(&mut |name| nodes.push(self.node(function, name)));
+        }
+        nodes
+    }
 }
 
 /// How many values a load gives: 2 for `.v2`.

@@ -1,7 +1,7 @@
 //! The forms in which a program hands code to the driver.
 
 use crate::fatbin;
-use crate::lexer::{self, Token};
+use crate::parse::words;
 
 /// What an image is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct NotAnImage;
 
 /// The PTX of an image, or none if it is a binary that holds none that can be read.
 pub fn text(image: &[u8]) -> Result<Option<String>, NotAnImage> {
-    let is_ptx = |text: &String| lexer::tokens(text).any(|it| it == Token::Word(".version"));
+    let is_ptx = |text: &String| words(text).any(|it| it == ".version");
     match Format::of(image) {
         Format::Text => {
             let text = String::from_utf8_lossy(image).into_owned();

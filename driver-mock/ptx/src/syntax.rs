@@ -1,234 +1,239 @@
-//! Groups tokens into variables, functions and instructions. Whatever it does not understand it skips.
+//! What PTX is made of. The analysis and the interpreter both read this.
 
-use super::lexer::{Token, number, width};
+use std::ops::Range;
 
-/// The driver takes no more parameter bytes than this.
-const MAX_PARAMETER_BYTES: usize = 32_764;
+macro_rules! types {
+    ($($variant:ident $name:literal $bits:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Type { $($variant,)* }
 
-#[derive(Default)]
-pub(super) struct Items<'a> {
-    pub functions: Vec<Function<'a>>,
-    /// The name of every `.entry`, even one that could not be read.
-    pub entries: Vec<&'a str>,
-    /// The `.global` and `.const` variables, and whether each has an initializer.
-    pub variables: Vec<(Variable<'a>, bool)>,
+        impl Type {
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            pub fn bits(self) -> u32 {
+                match self { $(Self::$variant => $bits,)* }
+            }
+        }
+    };
 }
 
-pub(super) struct Function<'a> {
-    pub name: &'a str,
+types! {
+    Pred "pred" 1,
+    B1 "b1" 1, B8 "b8" 8, B16 "b16" 16, B32 "b32" 32, B64 "b64" 64, B128 "b128" 128,
+    U2 "u2" 2, U4 "u4" 4, U8 "u8" 8, U16 "u16" 16, U32 "u32" 32, U64 "u64" 64, U16x2 "u16x2" 32,
+    S2 "s2" 2, S4 "s4" 4, S8 "s8" 8, S16 "s16" 16, S32 "s32" 32, S64 "s64" 64, S16x2 "s16x2" 32,
+    F16 "f16" 16, F16x2 "f16x2" 32, BF16 "bf16" 16, BF16x2 "bf16x2" 32,
+    TF32 "tf32" 32, F32 "f32" 32, F64 "f64" 64,
+    E4m3 "e4m3" 8, E5m2 "e5m2" 8, E4m3x2 "e4m3x2" 16, E5m2x2 "e5m2x2" 16,
+    TexRef "texref" 64, SamplerRef "samplerref" 64, SurfRef "surfref" 64,
+}
+
+impl Type {
+    pub fn bytes(self) -> u32 {
+        self.bits().div_ceil(8)
+    }
+
+    /// Whether it is one signed integer.
+    pub fn is_signed(self) -> bool {
+        use Type::*;
+        matches!(self, S2 | S4 | S8 | S16 | S32 | S64)
+    }
+}
+
+/// A state space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Space {
+    /// `.reg`
+    Register,
+    /// `.global`
+    Global,
+    /// `.const`
+    Const,
+    /// `.shared`
+    Shared,
+    /// `.local`
+    Local,
+    /// `.param`
+    Param,
+}
+
+impl Space {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "reg" => Self::Register,
+            "global" => Self::Global,
+            "const" => Self::Const,
+            "shared" | "shared::cta" | "shared::cluster" => Self::Shared,
+            "local" => Self::Local,
+            "param" | "param::entry" | "param::func" => Self::Param,
+            _ => return None,
+        })
+    }
+}
+
+/// A variable, a parameter, or a run of registers.
+#[derive(Clone, Debug)]
+pub(crate) struct Declaration {
+    pub name: String,
+    pub space: Space,
+    pub ty: Type,
+    /// 2 for `.v2`.
+    pub components: u32,
+    pub align: u64,
+    /// The lengths of an array. One that is left out is 0.
+    pub dimensions: Vec<u64>,
+    /// In bytes.
+    pub size: u64,
+    /// 8 for `%r<8>`.
+    pub count: Option<u64>,
+    pub is_managed: bool,
+    /// Where its initial value stands in the text that was parsed.
+    pub initializer: Option<Range<usize>>,
+}
+
+/// A kernel or a device function, whose body is parsed when it is needed.
+#[derive(Debug, Default)]
+pub(crate) struct Function {
+    pub name: String,
     pub is_kernel: bool,
-    pub results: Vec<Variable<'a>>,
-    pub parameters: Vec<Variable<'a>>,
-    /// `None` for a function that is only declared.
-    pub body: Option<Vec<Instruction<'a>>>,
+    pub results: Vec<Declaration>,
+    pub parameters: Vec<Declaration>,
+    pub max_threads: Option<[u32; 3]>,
+    pub required_threads: Option<[u32; 3]>,
+    pub cluster: Option<[u32; 3]>,
+    /// Where the body stands in the module's text.
+    pub body: Range<usize>,
+    /// Whether all that stands before the body could be read.
+    pub is_readable: bool,
 }
 
-pub(super) struct Variable<'a> {
-    pub name: &'a str,
-    /// 0 for an array whose length is left out.
-    pub size: usize,
-    pub align: usize,
+/// A file's number, a line and a column.
+pub(crate) type Position = [u32; 3];
+
+#[derive(Debug)]
+pub(crate) enum Statement<'a> {
+    Open,
+    Close,
+    Label(&'a str),
+    /// `name: .branchtargets a, b;`
+    BranchTargets(&'a str, Vec<&'a str>),
+    Declare(Declaration),
+    /// `.loc`, and where that code was inlined.
+    Location(Position, Option<Position>),
+    Instruction(Instruction<'a>),
 }
 
-pub(super) struct Instruction<'a> {
+#[derive(Debug)]
+pub(crate) struct Instruction<'a> {
+    pub text: &'a str,
+    pub guard: Option<Operand<'a>>,
+    /// With its modifiers, or empty for a statement that could not be read.
     pub opcode: &'a str,
     pub operands: Vec<Operand<'a>>,
 }
 
-pub(super) struct Operand<'a>(&'a [Token<'a>]);
-
-impl<'a> Operand<'a> {
-    pub fn is_address(&self) -> bool {
-        self.0.contains(&Token::Symbol(b'['))
+impl<'a> Instruction<'a> {
+    /// The opcode without its modifiers.
+    pub fn name(&self) -> &'a str {
+        self.opcode.split('.').next().unwrap_or_default()
     }
 
-    pub fn is_list(&self) -> bool {
-        self.0.first() == Some(&Token::Symbol(b'('))
-    }
-
-    /// The operands inside a list.
-    pub fn items(&self) -> impl Iterator<Item = Operand<'a>> + use<'a> {
-        let inside = group(&mut { self.0 }, b'(', b')');
-        commas(inside.unwrap_or_default()).map(Operand)
-    }
-
-    /// The registers and variables that it mentions, without a vector's `.x`.
-    pub fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        words(self.0)
-            .filter(|word| !word.starts_with(|first: char| first.is_ascii_digit()))
-            .filter_map(|word| word.split('.').next())
-    }
-
-    /// The constant of `[name+8]`, or `None` if the address is anything more involved.
-    pub fn offset(&self) -> Option<usize> {
-        match self.0 {
-            [_, Token::Word(_), _] => Some(0),
-            [
-                _,
-                Token::Word(_),
-                Token::Symbol(b'+'),
-                Token::Word(offset),
-                _,
-            ] => number(offset),
+    /// A call's results, function and arguments.
+    pub fn call(&self) -> Option<(&[Operand<'a>], &'a str, &[Operand<'a>])> {
+        let (results, rest) = match &self.operands[..] {
+            _ if self.name() != "call" => return None,
+            [Operand::List(results), rest @ ..] => (&results[..], rest),
+            rest => (&[][..], rest),
+        };
+        match rest {
+            [Operand::Name(name), Operand::List(list), ..] => Some((results, name, list)),
+            [Operand::Name(name), ..] => Some((results, name, &[])),
             _ => None,
         }
     }
 }
 
-pub(super) fn items<'a>(mut tokens: &'a [Token<'a>]) -> Items<'a> {
-    let mut items = Items::default();
-    while let [first, rest @ ..] = tokens {
-        tokens = rest;
-        match *first {
-            Token::Word(".entry") => {
-                items.entries.extend(words(&rest[..rest.len().min(1)]));
-                items.functions.extend(function(&mut tokens, true));
-            }
-            Token::Word(".func") => items.functions.extend(function(&mut tokens, false)),
-            Token::Word(".global" | ".const") => {
-                let end = rest.iter().position(|it| *it == Token::Symbol(b';'));
-                let statement;
-                (statement, tokens) = rest.split_at(end.unwrap_or(rest.len()));
-                let mut element = None;
-                for declarator in commas(statement) {
-                    let mut sides = declarator.split(|it| *it == Token::Symbol(b'='));
-                    let declared = sides.next().and_then(|it| variable(it, &mut element));
-                    items
-                        .variables
-                        .extend(declared.map(|it| (it, sides.next().is_some())));
-                }
-            }
-            _ => {}
-        }
-    }
-    items
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Literal {
+    Integer(i64),
+    /// The bits of `0f3F800000`.
+    Single(u32),
+    /// The bits of `0d3FF0000000000000` or `1.0`.
+    Double(u64),
 }
 
-fn function<'a>(tokens: &mut &'a [Token<'a>], is_kernel: bool) -> Option<Function<'a>> {
-    if let [Token::Word(".attribute"), rest @ ..] = *tokens {
-        *tokens = rest;
-        group(tokens, b'(', b')');
-    }
-    let results = parameters(group(tokens, b'(', b')'))?;
-    let [Token::Word(name), rest @ ..] = *tokens else {
-        return None;
-    };
-    *tokens = rest;
-    let parameters = parameters(group(tokens, b'(', b')'))?;
-    // Tuning directives stand between the parameters and the body; `.pragma` has its own semicolon.
-    loop {
-        match *tokens {
-            [Token::Word(".pragma"), Token::Symbol(b';'), rest @ ..] => *tokens = rest,
-            [] | [Token::Symbol(b';' | b'{'), ..] => break,
-            [_, rest @ ..] => *tokens = rest,
-        }
-    }
-    let body = group(tokens, b'{', b'}').map(instructions);
-    Some(Function {
-        name,
-        is_kernel,
-        results,
-        parameters,
-        body,
-    })
-}
-
-/// Takes a bracketed group off the front, if there is one, and gives its inside.
-fn group<'a>(tokens: &mut &'a [Token<'a>], open: u8, close: u8) -> Option<&'a [Token<'a>]> {
-    let rest = tokens.strip_prefix(&[Token::Symbol(open)])?;
-    let mut depth = 1;
-    let end = rest.iter().position(|token| {
-        depth += i64::from(*token == Token::Symbol(open));
-        depth -= i64::from(*token == Token::Symbol(close));
-        depth == 0
-    });
-    let (inside, rest) = rest.split_at(end.unwrap_or(rest.len()));
-    *tokens = rest.get(1..).unwrap_or_default();
-    Some(inside)
-}
-
-fn parameters<'a>(list: Option<&'a [Token<'a>]>) -> Option<Vec<Variable<'a>>> {
-    let fits = |it: &Variable<'_>| it.size.max(it.align) <= MAX_PARAMETER_BYTES;
-    let parameters: Vec<_> = commas(list.unwrap_or_default())
-        .map(|tokens| variable(tokens, &mut None).filter(fits))
-        .collect::<Option<_>>()?;
-    let bytes: usize = parameters.iter().map(|parameter| parameter.size).sum();
-    (bytes <= MAX_PARAMETER_BYTES).then_some(parameters)
-}
-
-/// `element` is the size of its type, which the later variables of one statement share.
-fn variable<'a>(tokens: &'a [Token<'a>], element: &mut Option<usize>) -> Option<Variable<'a>> {
-    let no_length = [Token::Symbol(b'['), Token::Symbol(b']')];
-    let mut count = usize::from(!tokens.windows(2).any(|pair| pair == no_length));
-    let (mut name, mut align, mut components) = (None, None, 1);
-    for word in words(tokens) {
-        if word.starts_with('.') {
-            for part in word.split('.') {
-                match part {
-                    "v2" => components = 2,
-                    "v4" => components = 4,
-                    _ => *element = element.or(width(part).map(|width| width * components)),
-                }
-            }
-        } else if let Some(value) = number(word) {
-            match (name, *element) {
-                (Some(_), _) => count = count.checked_mul(value)?,
-                (None, None) => align = Some(value),
-                // After the type, `.align` is about what the parameter points to.
-                (None, Some(_)) => {}
-            }
-        } else {
-            name = Some(word);
-        }
-    }
-    let element = element.unwrap_or(1);
-    Some(Variable {
-        name: name?,
-        size: count.checked_mul(element)?,
-        align: align.unwrap_or(element).max(1),
-    })
-}
-
-fn instructions<'a>(body: &'a [Token<'a>]) -> Vec<Instruction<'a>> {
-    body.split(|token| *token == Token::Symbol(b';'))
-        .filter_map(instruction)
-        .collect()
-}
-
-fn instruction<'a>(mut tokens: &'a [Token<'a>]) -> Option<Instruction<'a>> {
-    loop {
-        tokens = match tokens {
-            // Blocks, labels and guards make no difference to where a value can go.
-            [Token::Symbol(b'{' | b'}'), rest @ ..]
-            | [Token::Word(_), Token::Symbol(b':'), rest @ ..]
-            | [Token::Symbol(b'@'), Token::Symbol(b'!'), _, rest @ ..]
-            | [Token::Symbol(b'@'), _, rest @ ..] => rest,
-            [Token::Word(opcode), rest @ ..] if !opcode.starts_with('.') => {
-                let operands = commas(rest).map(Operand).collect();
-                return Some(Instruction { opcode, operands });
-            }
-            _ => return None,
+impl Literal {
+    /// Its bits, as an operand of this type.
+    pub fn bits(self, ty: Type) -> u64 {
+        match (self, ty) {
+            (Self::Integer(value), Type::Pred) => u64::from(value != 0),
+            (Self::Integer(value), Type::F32) => (value as f32).to_bits().into(),
+            (Self::Integer(value), Type::F64) => (value as f64).to_bits(),
+            (Self::Integer(value), _) => value as u64,
+            (Self::Single(bits), Type::F64) => f64::from(f32::from_bits(bits)).to_bits(),
+            (Self::Single(bits), _) => bits.into(),
+            (Self::Double(bits), _) if ty.bits() == 64 => bits,
+            (Self::Double(bits), _) => (f64::from_bits(bits) as f32).to_bits().into(),
         }
     }
 }
 
-/// Splits at the commas that are outside all brackets.
-fn commas<'a>(tokens: &'a [Token<'a>]) -> impl Iterator<Item = &'a [Token<'a>]> {
-    let mut depth = 0_i64;
-    let parts = tokens.split(move |token| {
-        match token {
-            Token::Symbol(b'(' | b'[' | b'{') => depth += 1,
-            Token::Symbol(b')' | b']' | b'}') => depth -= 1,
-            _ => {}
-        }
-        depth == 0 && *token == Token::Symbol(b',')
-    });
-    parts.filter(|part| !part.is_empty())
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Operand<'a> {
+    /// A register, variable, label or function, with any `.x` or `.b0`.
+    Name(&'a str),
+    /// `!%p`
+    Not(&'a str),
+    /// `-%r`
+    Negative(&'a str),
+    /// `name+4`
+    Offset(&'a str, i64),
+    Literal(Literal),
+    /// `_`
+    Sink,
+    /// `%r|%p`
+    Pair(Box<[Operand<'a>; 2]>),
+    /// `{%a, %b}`
+    Vector(Vec<Operand<'a>>),
+    /// `(%a, %b)`
+    List(Vec<Operand<'a>>),
+    /// `[base+4]`
+    Address(Option<&'a str>, i64),
+    /// `[texture, {%x, %y}]`
+    Coordinates(Vec<Operand<'a>>),
 }
 
-fn words<'a>(tokens: &'a [Token<'a>]) -> impl Iterator<Item = &'a str> {
-    tokens.iter().filter_map(|token| match token {
-        Token::Word(word) => Some(*word),
-        Token::Symbol(_) => None,
-    })
+impl<'a> Operand<'a> {
+    pub fn name(&self) -> Option<&'a str> {
+        match self {
+            Self::Name(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn is_address(&self) -> bool {
+        matches!(self, Self::Address(..) | Self::Coordinates(_))
+    }
+
+    /// Calls `visit` with each name that it mentions, without a vector's `.x`.
+    pub fn names(&self, visit: &mut impl FnMut(&'a str)) {
+        match self {
+            Self::Name(name)
+            | Self::Not(name)
+            | Self::Negative(name)
+            | Self::Offset(name, _)
+            | Self::Address(Some(name), _) => visit(name.split('.').next().unwrap_or_default()),
+            Self::Pair(pair) => pair.iter().for_each(|it| it.names(visit)),
+            Self::Vector(items) | Self::List(items) | Self::Coordinates(items) => {
+                items.iter().for_each(|it| it.names(visit))
+            }
+            Self::Literal(_) | Self::Sink | Self::Address(None, _) => {}
+        }
+    }
 }

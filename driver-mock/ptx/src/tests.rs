@@ -1,11 +1,14 @@
+use std::sync::Arc;
+
 use proptest::prelude::*;
 
 use super::*;
 
 /// The kernels that could be read, in the order of the text.
-fn kernels(text: &str) -> Vec<Kernel> {
-    let tokens: Vec<_> = lexer::tokens(text).collect();
-    super::kernels(&syntax::items(&tokens).functions)
+fn kernels(text: &str) -> Vec<Arc<Kernel>> {
+    let module = Module::parse(text.into());
+    let names = module.kernel_names();
+    names.filter_map(|it| module.kernel(it).ok()).collect()
 }
 
 /// What the module's last kernel may do through each pointer, as in "r0 w8".
@@ -128,21 +131,30 @@ fn the_alignment_of_what_is_pointed_to_does_not_move_the_parameter() {
 }
 
 #[test]
-fn absurd_parameters_give_no_kernel() {
-    assert_eq!(
-        kernels(".entry k(.param .b64 p[18446744073709551615]) { ret; }"),
-        []
-    );
-    assert_eq!(
-        kernels(".entry k(.param .align 99999999999 .b8 p[8]) { ret; }"),
-        []
-    );
+fn a_kernel_with_absurd_parameters_has_only_its_name() {
+    for parameter in [
+        ".b64 p[18446744073709551615]",
+        ".align 99999999999 .b8 p[8]",
+        ".b8 p[99999]",
+    ] {
+        let text = format!("// .entry no() {{}}\n.entry k(.param {parameter}) {{ ret; }}");
+        let module = Module::parse(text);
+        assert_eq!(module.kernel_names().collect::<Vec<_>>(), ["k"]);
+        assert!(module.kernel("k").is_err());
+    }
 }
 
 #[test]
-fn a_kernel_that_cannot_be_read_still_has_its_name() {
-    let module = Module::parse("// .entry no() {}\n.entry k(.param .b8 p[99999]) { ret; }");
-    assert_eq!(module.kernels, [("k".into(), None)].into());
+fn tells_which_variables_may_be_read_and_written() {
+    let text = ".global .u32 unused, read, written; .const .u32 table[4];
+        .func set() { mov.u64 %a, written; st.u32 [%a], 1; }
+        .entry k() { ld.global.u32 %r, [read]; ld.const.u32 %r, [table+4]; call set; }";
+    let kernel = &kernels(text)[0];
+    let uses = kernel.variables.iter().map(|it| (it.index, it.may_write));
+    assert_eq!(
+        uses.collect::<Vec<_>>(),
+        [(1, false), (2, true), (3, false)]
+    );
 }
 
 #[test]
@@ -151,11 +163,12 @@ fn variables_have_their_declared_sizes() {
         ".global .u32 word;\n.visible .const .align 4 .f64 grid[2][3];
         .global .u32 set = 1; .global .v2 .u32 pair; .extern .global .b8 open[];
         .global .u16 one[2] = {1, 2},\n two; // .global .u32 comment;
-        .entry k(.param .u64 .ptr .global p) { ld.global.u32 %r1, [other]; }",
+        .entry k(.param .u64 .ptr .global p) { ld.global.u32 %r1, [other]; }"
+            .into(),
     );
-    let found = module.variables.iter();
+    let found = module.variables().iter();
     let mut found: Vec<_> = found
-        .map(|(name, it)| (&**name, it.size, it.has_initializer))
+        .map(|it| (&*it.name, it.size, it.has_initializer))
         .collect();
     found.sort_unstable();
     assert_eq!(
@@ -189,12 +202,6 @@ fn compressed_text_past_the_limit_is_not_expanded() {
         image[16 + 56..][..8].copy_from_slice(&(1_u64 << 40).to_le_bytes());
         assert_eq!(fatbin::text(&image), None);
     }
-}
-
-#[test]
-fn kernels_past_a_modules_share_of_parameters_are_left_out() {
-    let found = kernels(&".entry k(.param .b8 p[32000]) {}".repeat(1100));
-    assert_eq!(found.len(), MAX_MODULE_PARAMETER_BYTES / 32_000);
 }
 
 #[test]
@@ -260,7 +267,7 @@ fn reads_what_nvcc_writes() {
     let all_uses = |image| {
         kernels(&fatbin::text(image).unwrap())
             .iter()
-            .map(uses_of)
+            .map(|it| uses_of(it))
             .collect::<Vec<_>>()
     };
     let expected = ["r16 w24", "r0 w16", "r0 r8 w16 w24"];
