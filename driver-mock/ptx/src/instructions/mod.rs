@@ -18,6 +18,7 @@ mod barrier;
 mod control;
 mod data;
 mod integer;
+mod matrix;
 mod mbarrier;
 mod memory;
 mod printf;
@@ -61,6 +62,12 @@ pub(crate) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
         "match" => warp::matching(d),
         "redux" => warp::redux(d),
         "elect" => warp::elect(d),
+
+        "ldmatrix" | "stmatrix" => matrix::ldmatrix(d),
+        "movmatrix" => matrix::movmatrix(d),
+        "mma" => matrix::mma(d),
+        "wmma" => matrix::wmma(d),
+        "wgmma" => matrix::wgmma(d),
 
         "" => Err(Unsupported("a statement that cannot be read")),
         _ => Err(Unsupported::OPCODE),
