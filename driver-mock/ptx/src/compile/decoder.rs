@@ -237,6 +237,11 @@ impl<'a, 'b> Decoder<'a, 'b> {
         ternary(a A 1, b B 2, c C 3);
     }
 
+    /// The size of the function's frame.
+    pub fn frame_bytes(&self) -> u64 {
+        self.scopes.frame_bytes
+    }
+
     /// Registers a call, and gives its index in `Program::calls`.
     pub fn add_call(&mut self, signature: Signature) -> u32 {
         self.builder.program.calls.push(signature);

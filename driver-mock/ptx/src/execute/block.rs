@@ -194,6 +194,7 @@ impl Block {
         (grid.initial).start(&mut warp.rows, (self.index, self.position), index);
         let (state, threads) = (&mut warp.state, grid.threads - index * LANES);
         state.local.clear();
+        state.stack = None;
         (state.local).resize(program.functions[0].frame_bytes as usize / 4, Row::ZERO);
         (state.index, state.polls, state.has_written) = (index, 0, false);
         state.live = u32::MAX >> LANES.saturating_sub(threads);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Context, Outcome, Row};
+use super::{Context, LANES, Outcome, Row, lanes};
 use crate::compile::{MAX_LOCAL_BYTES, Program, Slot};
 use crate::fault::FaultKind;
 
@@ -42,13 +42,14 @@ pub(super) fn enter(
         return Err(context.fault(FaultKind::BadCall));
     }
     let outer = &program.functions[caller.as_ref().map_or(0, |it| it.function) as usize];
-    let start = (u64::from(context.frame) + outer.frame_bytes).next_multiple_of(callee.frame_align);
-    let (end, depth) = (start + callee.frame_bytes, Frame::depth(caller) + 1);
-    if end > MAX_LOCAL_BYTES || depth > MAX_CALL_DEPTH {
+    let tops = lanes(context.mask).map(|lane| context.stack_top(lane, outer.frame_bytes));
+    let top = tops.take(if context.warp.stack.is_some() { LANES } else { 1 }).max();
+    let start = top.unwrap_or_default().next_multiple_of(callee.frame_align);
+    let depth = Frame::depth(caller) + 1;
+    if depth > MAX_CALL_DEPTH {
         return Err(context.fault(FaultKind::StackOverflow));
     }
-    let local = &mut context.warp.local;
-    local.resize(local.len().max(end as usize / 4), Row::ZERO);
+    context.grow_stack(start + callee.frame_bytes)?;
     let mut callers = std::iter::successors(caller.as_ref(), |it| it.caller.as_ref());
     let (mut saved, start) = (Vec::new(), start as u32);
     if callers.any(|it| it.function == function) {
@@ -82,12 +83,36 @@ pub(super) fn leave(
     for (row, saved) in callee.rows.iter().zip(&frame.saved) {
         context.rows[*row as usize].assign(saved, context.mask);
     }
+    if let Some(stack) = &mut context.warp.stack {
+        lanes(context.mask).for_each(|lane| stack.0[lane] = stack.0[lane].min(frame.start));
+    }
     let start = frame.caller.as_ref().map_or(0, |it| it.start);
     context.write_slots(start, to, from, &results);
     (frame.return_to, frame.caller.clone())
 }
 
 impl Context<'_> {
+    /// Where a lane's stack ends, in a function whose frame has this size.
+    pub fn stack_top(&self, lane: usize, frame_bytes: u64) -> u64 {
+        let allocated = self.warp.stack.as_ref().map_or(0, |it| it.0[lane]);
+        (u64::from(self.frame) + frame_bytes).max(allocated.into())
+    }
+
+    pub fn set_stack_top(&mut self, lane: usize, top: u64) -> Outcome {
+        self.grow_stack(top)?;
+        self.warp.stack.get_or_insert_with(|| Row::ZERO.into()).0[lane] = top as u32;
+        Ok(())
+    }
+
+    fn grow_stack(&mut self, end: u64) -> Outcome {
+        if end > MAX_LOCAL_BYTES {
+            return Err(self.fault(FaultKind::StackOverflow));
+        }
+        let local = &mut self.warp.local;
+        local.resize(local.len().max(end.div_ceil(4) as usize), Row::ZERO);
+        Ok(())
+    }
+
     pub fn slot(&mut self, frame: u32, slot: Slot) -> &mut [Row] {
         let rows = match slot.in_frame {
             true => &mut self.warp.local[frame as usize / 4..],

@@ -28,6 +28,8 @@ pub(crate) struct WarpState {
     pub live: u32,
     /// Local memory: a row for each word.
     pub local: Vec<Row>,
+    /// Where each lane's `alloca`s end, once there has been one.
+    pub stack: Option<Box<Row>>,
     /// The lanes that must do the operation again, since their target is another.
     pub again: u32,
     pub callee: u32,

@@ -1,7 +1,7 @@
 //! Branches, calls, and the end of a thread.
 
 use super::system;
-use crate::compile::{Callee, Decoded, Decoder, Lane, Unsupported};
+use crate::compile::{Callee, Constant, Decoded, Decoder, Lane, Unsupported};
 use crate::execute::{Context, Stop, lanes, mask_of};
 use crate::fault::FaultKind;
 
@@ -65,6 +65,34 @@ pub(super) fn leave(d: &mut Decoder<'_, '_>) -> Decoded {
         Stop::Exit
     };
     d.op(move |_| Err(stop))
+}
+
+/// `alloca`, and `stacksave`, which allocates nothing.
+pub(super) fn alloca(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (ty, frame_bytes) = (d.ty()?, d.frame_bytes());
+    let size = match d.name() {
+        "alloca" => d.source::<u32>(1)?.0,
+        _ => d.constant(Constant::Literal(0)),
+    };
+    let align = if d.operand_count() > 2 { d.integer(2)?.clamp(8, 1 << 23) } else { 8 };
+    let target = d.target_row(0, ty)? as usize;
+    d.op(move |context| {
+        for lane in lanes(context.mask) {
+            let start = context.stack_top(lane, frame_bytes).next_multiple_of(align as u64);
+            context.set_stack_top(lane, start + u64::from(context.rows[size as usize].0[lane]))?;
+            context.rows[target + usize::from(ty.bits() == 64)].0[lane] = 0;
+            context.rows[target].0[lane] = start as u32;
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn stackrestore(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (_, top) = (d.ty()?, d.source::<u32>(0)?.0 as usize);
+    d.op(move |context| {
+        let mut active = lanes(context.mask);
+        active.try_for_each(|lane| context.set_stack_top(lane, context.rows[top].0[lane].into()))
+    })
 }
 
 pub(super) fn trap(d: &mut Decoder<'_, '_>) -> Decoded {

@@ -49,6 +49,8 @@ pub(crate) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
         "brx" => control::brx(d),
         "call" => control::call(d),
         "ret" | "exit" => control::leave(d),
+        "alloca" | "stacksave" => control::alloca(d),
+        "stackrestore" => control::stackrestore(d),
         "trap" | "brkpt" => control::trap(d),
         "nanosleep" => control::nanosleep(d),
         "griddepcontrol" | "setmaxnreg" | "pmevent" => control::hint(d),

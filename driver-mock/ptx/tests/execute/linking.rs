@@ -72,3 +72,17 @@ fn a_failed_assert_has_its_texts() {
     assert_eq!(found.kind, FaultKind::Assert { message, file, line: 12, function });
     assert_eq!(found.thread, [3, 0, 0]);
 }
+
+#[test]
+fn alloca_lies_below_later_frames_and_is_freed_by_a_return() {
+    let callee = ".func f() { .local .u32 own[8]; .reg .b64 %p; st.local.v4.u32 [own], {9, 9, 9, 9};
+        alloca.u64 %p, 4096; st.local.u32 [%p], 9; }";
+    let body = "mad.wide.u32 %rd0, %i, 8, 4; alloca.u64 %rd1, %rd0, 16; st.local.u32 [%rd1], %i; mov.u32 %r0, 0;
+        L: call f; stacksave.u64 %rd2; alloca.u64 %rd3, 4096; stackrestore.u64 %rd2;
+        add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 1000; @%p0 bra L;
+        ld.local.u32 %r1, [%rd1]; st.u32 [%ai], %r1;";
+    let device = TestDevice::new();
+    let a = device.allocate(12);
+    device.run(&format!("{callee}{}", kernel(body)), launch(1, 3, &[&a, &a])).unwrap();
+    assert_eq!(words(&a), [0, 1, 2]);
+}
