@@ -9,7 +9,7 @@ mod device;
 mod execute;
 pub mod fatbin;
 mod fault;
-pub mod float;
+mod float;
 mod flow;
 pub mod image;
 mod instructions;

@@ -69,6 +69,33 @@ impl Format {
         }
     }
 
+    /// `.ftz` for a result that is yet to be rounded. Measured: it becomes zero if it would be below
+    /// the least normal number even when rounded to the full precision.
+    #[inline(always)]
+    pub fn flush_tiny(self, value: f64, rounding: Rounding) -> f64 {
+        let least_normal = self.widen(1 << self.fraction_bits);
+        let step = self.widen(1) / 2.0;
+        let is_tiny = match (rounding, value.is_sign_negative()) {
+            (Rounding::Nearest | Rounding::NearestAway, _) => {
+                value.abs() < least_normal - step / 2.0
+            }
+            (Rounding::Down, true) | (Rounding::Up, false) => value.abs() <= least_normal - step,
+            _ => value.abs() < least_normal,
+        };
+        if is_tiny { 0f64.copysign(value) } else { value }
+    }
+
+    /// Keeps the sign of `nan`, and as much of its payload as fits.
+    #[inline(always)]
+    pub fn narrow_nan(self, nan: f64) -> u64 {
+        let sign = if nan.is_sign_negative() {
+            self.sign_bit()
+        } else {
+            0
+        };
+        sign | self.magnitude(nan.to_bits() >> (52 - self.fraction_bits))
+    }
+
     /// The value of `bits`, exactly. A NaN keeps its sign and payload.
     #[inline(always)]
     pub fn widen(self, bits: u64) -> f64 {

@@ -29,6 +29,17 @@ pub enum Rounding {
 }
 
 impl Rounding {
+    /// The four modes that arithmetic has.
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "rn" => Self::Nearest,
+            "rz" => Self::Zero,
+            "rm" => Self::Down,
+            "rp" => Self::Up,
+            _ => return None,
+        })
+    }
+
     /// Rounds to a whole number.
     #[inline(always)]
     pub fn to_integral(self, value: f64) -> f64 {

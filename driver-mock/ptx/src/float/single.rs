@@ -1,7 +1,7 @@
 //! `f32` arithmetic. Every NaN result is [`NAN`].
 //!
 //! A product of two `f32` is exact as an `f64`. A quotient or a root is not, but an inexact one
-//! lies too far from any `f32` for its rounding to `f64` to reach it.
+//! lies too far from any `f32`, and from any tie, for its rounding to `f64` to reach it.
 
 use super::{F32, Rounding, sum_to_odd};
 
@@ -23,53 +23,73 @@ pub fn flush(value: f32) -> f32 {
     }
 }
 
-#[inline(always)]
-pub fn round(value: f64, rounding: Rounding) -> f32 {
-    match rounding {
-        Rounding::Nearest => canonical(value as f32),
-        _ => f32::from_bits(F32.round(value, rounding) as u32),
-    }
+/// The modifiers of an instruction that decide its result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Mode {
+    pub rounding: Rounding,
+    pub ftz: bool,
 }
 
-#[inline(always)]
-pub fn add(a: f32, b: f32, rounding: Rounding) -> f32 {
-    match rounding {
-        Rounding::Nearest => canonical(a + b),
-        _ => round(sum_to_odd(a.into(), b.into(), rounding), rounding),
-    }
-}
+impl Mode {
+    pub const NEAREST: Self = Self {
+        rounding: Rounding::Nearest,
+        ftz: false,
+    };
 
-#[inline(always)]
-pub fn mul(a: f32, b: f32, rounding: Rounding) -> f32 {
-    match rounding {
-        Rounding::Nearest => canonical(a * b),
-        _ => round(f64::from(a) * f64::from(b), rounding),
+    #[inline(always)]
+    pub fn flush(self, value: f32) -> f32 {
+        if self.ftz { flush(value) } else { value }
     }
-}
 
-#[inline(always)]
-pub fn fma(a: f32, b: f32, c: f32, rounding: Rounding) -> f32 {
-    match rounding {
-        Rounding::Nearest => canonical(a.mul_add(b, c)),
-        _ => {
-            let product = f64::from(a) * f64::from(b);
-            round(sum_to_odd(product, c.into(), rounding), rounding)
+    #[inline(always)]
+    fn widen(self, value: f32) -> f64 {
+        self.flush(value).into()
+    }
+
+    /// The `host`'s result if this is its mode, and otherwise `wide`, rounded.
+    #[inline(always)]
+    fn result(self, host: f32, wide: f64) -> f32 {
+        let wide = if self.ftz {
+            F32.flush_tiny(wide, self.rounding)
+        } else {
+            wide
+        };
+        match self.rounding {
+            _ if self == Self::NEAREST => canonical(host),
+            Rounding::Nearest => canonical(wide as f32),
+            rounding => f32::from_bits(F32.round(wide, rounding) as u32),
         }
     }
-}
 
-#[inline(always)]
-pub fn div(a: f32, b: f32, rounding: Rounding) -> f32 {
-    match rounding {
-        Rounding::Nearest => canonical(a / b),
-        _ => round(f64::from(a) / f64::from(b), rounding),
+    #[inline(always)]
+    pub fn add(self, a: f32, b: f32) -> f32 {
+        self.result(
+            a + b,
+            sum_to_odd(self.widen(a), self.widen(b), self.rounding),
+        )
     }
-}
 
-#[inline(always)]
-pub fn sqrt(a: f32, rounding: Rounding) -> f32 {
-    match rounding {
-        Rounding::Nearest => canonical(a.sqrt()),
-        _ => round(f64::from(a).sqrt(), rounding),
+    #[inline(always)]
+    pub fn mul(self, a: f32, b: f32) -> f32 {
+        self.result(a * b, self.widen(a) * self.widen(b))
+    }
+
+    #[inline(always)]
+    pub fn fma(self, a: f32, b: f32, c: f32) -> f32 {
+        let product = self.widen(a) * self.widen(b);
+        self.result(
+            a.mul_add(b, c),
+            sum_to_odd(product, self.widen(c), self.rounding),
+        )
+    }
+
+    #[inline(always)]
+    pub fn div(self, a: f32, b: f32) -> f32 {
+        self.result(a / b, self.widen(a) / self.widen(b))
+    }
+
+    #[inline(always)]
+    pub fn sqrt(self, a: f32) -> f32 {
+        self.result(a.sqrt(), self.widen(a).sqrt())
     }
 }

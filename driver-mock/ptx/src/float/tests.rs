@@ -75,12 +75,13 @@ proptest! {
         let [a, b, c] = operands;
         let [x, y, z] = operands.map(|operand| Single::from_bits(operand.to_bits().into()));
         for (rounding, round) in MODES {
+            let mode = single::Mode { rounding, ftz: false };
             for (result, expected) in [
-                (single::add(a, b, rounding), x.add_r(y, round)),
-                (single::add(a, -a, rounding), x.add_r(-x, round)),
-                (single::mul(a, b, rounding), x.mul_r(y, round)),
-                (single::div(a, b, rounding), x.div_r(y, round)),
-                (single::fma(a, b, c, rounding), x.mul_add_r(y, z, round)),
+                (mode.add(a, b), x.add_r(y, round)),
+                (mode.add(a, -a), x.add_r(-x, round)),
+                (mode.mul(a, b), x.mul_r(y, round)),
+                (mode.div(a, b), x.div_r(y, round)),
+                (mode.fma(a, b, c), x.mul_add_r(y, z, round)),
             ] {
                 prop_assert_eq!(u64::from(result.to_bits()), bits_of(expected.value, F32));
             }

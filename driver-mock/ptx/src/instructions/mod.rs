@@ -15,21 +15,47 @@
 
 mod atomic;
 mod barrier;
+mod bits;
+mod compare;
 mod control;
+mod convert;
 mod data;
+mod float;
+mod half;
 mod integer;
 mod matrix;
 mod mbarrier;
 mod memory;
 mod printf;
 mod system;
+mod video;
 mod warp;
 
 use crate::compile::{Decoded, Decoder, Unsupported};
+use crate::syntax::Type;
 
 pub(crate) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
     match d.name() {
-        "add" => integer::add(d),
+        "add" | "sub" | "mul" | "mad" | "fma" | "div" | "rem" | "abs" | "neg" | "min" | "max" => {
+            arithmetic(d)
+        }
+        "addc" | "subc" | "madc" | "mul24" | "mad24" | "sad" | "dp4a" | "dp2a" => arithmetic(d),
+        "rcp" | "sqrt" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" => arithmetic(d),
+        "testp" | "copysign" => arithmetic(d),
+        "and" | "or" | "xor" | "not" | "cnot" | "lop3" | "shl" | "shr" | "shf" => bits::decode(d),
+        "popc" | "clz" | "brev" | "bfind" | "fns" | "bfe" | "bfi" => bits::decode(d),
+        "szext" | "bmsk" | "prmt" => bits::decode(d),
+        "set" => compare::set(d),
+        "setp" => compare::setp(d),
+        "selp" => compare::selp(d),
+        "slct" => compare::slct(d),
+        "cvt" => convert::decode(d),
+        "vadd" | "vsub" | "vabsdiff" | "vmin" | "vmax" | "vset" | "vshl" | "vshr" => {
+            video::scalar(d)
+        }
+        "vadd2" | "vsub2" | "vavrg2" | "vabsdiff2" | "vmin2" | "vmax2" | "vset2" => video::simd(d),
+        "vadd4" | "vsub4" | "vavrg4" | "vabsdiff4" | "vmin4" | "vmax4" | "vset4" => video::simd(d),
+        "vmad" => video::vmad(d),
 
         "mov" => data::mov(d),
         "cvta" => data::cvta(d),
@@ -73,5 +99,14 @@ pub(crate) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
 
         "" => Err(Unsupported("a statement that cannot be read")),
         _ => Err(Unsupported::OPCODE),
+    }
+}
+
+fn arithmetic(d: &mut Decoder<'_, '_>) -> Decoded {
+    match d.ty()? {
+        Type::F32 => float::single(d),
+        Type::F64 => float::double(d),
+        ty @ (Type::F16 | Type::F16x2 | Type::BF16 | Type::BF16x2) => half::decode(d, ty),
+        ty => integer::decode(d, ty),
     }
 }
