@@ -388,6 +388,14 @@ impl Case {
         }
     }
 
+    /// A random program's first line, or the whole of any other template.
+    pub fn title(&self) -> &str {
+        match self.template.split_once('\n') {
+            Some((comment, _)) if comment.starts_with("//") => comment,
+            _ => &self.template,
+        }
+    }
+
     /// Names this kernel and these inputs in a recording.
     pub fn key(&self) -> u64 {
         let mut hasher = XxHash64::default();

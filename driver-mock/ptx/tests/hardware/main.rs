@@ -5,6 +5,9 @@ mod case;
 mod gpu;
 mod program;
 mod recording;
+mod replay;
+#[path = "../support/mod.rs"]
+mod support;
 mod table;
 mod values;
 
@@ -70,6 +73,19 @@ fn assert_none(failures: &[String], total: usize) {
         "\n{}",
         failures.join("\n\n")
     );
+}
+
+#[test]
+fn the_interpreter_gives_what_the_gpu_gave() {
+    let answers = recording::read(&recording_path());
+    let check = |case: &Case| {
+        let answer = answers.get(&case.key()).ok_or("is not in the recording")?;
+        replay::compare(case, &replay::run(case)?, answer)
+    };
+    let cases = cases();
+    let total = cases.len();
+    let failure = |case: Case| Some(format!("{}\n{}", case.title(), check(&case).err()?));
+    assert_none(&cases.filter_map(failure).collect::<Vec<_>>(), total);
 }
 
 #[test]

@@ -36,7 +36,9 @@ impl TestDevice {
     /// Gives the module's variables memory and their initial values.
     pub fn load(&self, module: &Module) -> Vec<u64> {
         let variables = module.variables().iter();
-        let regions: Vec<_> = variables.map(|it| self.allocate(it.size as usize)).collect();
+        let regions: Vec<_> = variables
+            .map(|it| self.allocate(it.size as usize))
+            .collect();
         let addresses: Vec<_> = regions.iter().map(|it| it.span().start).collect();
         for (index, region) in regions.iter().enumerate() {
             region.write(0, &module.initial_value(index, &addresses).unwrap());
