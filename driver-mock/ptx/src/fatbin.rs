@@ -4,8 +4,11 @@ use std::borrow::Cow;
 
 use ruzstd::decoding::FrameDecoder;
 
+use crate::{cubin, image};
+
 const START: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
 const PTX: u64 = 1;
+const CUBIN: u64 = 2;
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
 const H100: u64 = 90;
@@ -16,7 +19,7 @@ const MAX_TEXT: usize = 64 << 20;
 pub const HEADER_SIZE: usize = 16;
 
 /// The little-endian number in `size` bytes at `offset`.
-fn field(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
+pub(crate) fn field(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
     let bytes = bytes.get(offset..offset + size)?.iter().rev();
     Some(bytes.fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
@@ -33,8 +36,9 @@ enum Compression {
     Zstandard,
 }
 
-/// One piece of PTX, as it is stored.
+/// One piece of PTX or one cubin, as it is stored.
 struct Entry<'a> {
+    kind: u64,
     architecture: u64,
     /// With the size of the text.
     compressed: Option<(Compression, usize)>,
@@ -46,7 +50,8 @@ fn entries(image: &[u8]) -> Option<Vec<Entry<'_>>> {
     while let Some(header_size) = field(rest, 4, 4).filter(|size| *size > 0) {
         let header = rest.split_off(..header_size as usize)?;
         let payload = rest.split_off(..usize::try_from(field(header, 8, 8)?).ok()?)?;
-        if field(header, 0, 2)? != PTX {
+        let kind = field(header, 0, 2)?;
+        if kind != PTX && kind != CUBIN {
             continue;
         }
         let compression = match field(header, 40, 8)? {
@@ -62,6 +67,7 @@ fn entries(image: &[u8]) -> Option<Vec<Entry<'_>>> {
             None => (None, payload),
         };
         entries.push(Entry {
+            kind,
             architecture: field(header, 28, 4)?,
             compressed,
             bytes,
@@ -70,23 +76,47 @@ fn entries(image: &[u8]) -> Option<Vec<Entry<'_>>> {
     Some(entries)
 }
 
-/// The PTX in `image` for the newest architecture that an H100 runs, or failing that for
-/// the nearest. A kernel's body is often empty on architectures that are too old for it.
+/// The PTX in `image` for the newest architecture that an H100 runs. Failing that, what its cubin
+/// for an H100 carries, or the nearest newer PTX. A kernel's body is often empty on architectures
+/// that are too old for it.
 pub fn text(image: &[u8]) -> Option<String> {
     let entries = entries(image)?;
-    let architectures = entries.iter().map(|entry| entry.architecture);
-    let best = architectures.min_by_key(|it| (*it > H100, it.abs_diff(H100)))?;
+    let ptx = entries.iter().filter(|entry| entry.kind == PTX);
+    let best =
+        (ptx.map(|entry| entry.architecture)).min_by_key(|it| (*it > H100, it.abs_diff(H100)));
+    let carried = best.is_none_or(|it| it > H100);
+    let carried = carried.then(|| text_of(&entries, CUBIN, H100)).flatten();
+    carried.or_else(|| text_of(&entries, PTX, best?))
+}
+
+fn text_of(entries: &[Entry<'_>], kind: u64, architecture: u64) -> Option<String> {
     let (mut texts, mut room) = (Vec::new(), MAX_TEXT);
-    for entry in entries.iter().filter(|entry| entry.architecture == best) {
+    let is_wanted = |entry: &&Entry<'_>| (entry.kind, entry.architecture) == (kind, architecture);
+    for entry in entries.iter().filter(is_wanted) {
         let bytes = entry.expand(room)?;
         room -= bytes.len();
-        texts.push(
-            String::from_utf8_lossy(&bytes)
+        texts.push(match kind {
+            CUBIN => cubin::text(&bytes)? + image::PARTIAL,
+            _ => String::from_utf8_lossy(&bytes)
                 .trim_end_matches('\0')
-                .to_owned(),
-        );
+                .into(),
+        });
     }
-    Some(texts.join("\n"))
+    // `compute_90` and `compute_90a` have one number, and hold the same kernels.
+    let is_specific = |text: &String| image::target(text).is_some_and(|it| it.ends_with('a'));
+    if texts.iter().any(is_specific) {
+        texts.retain(is_specific);
+    }
+    (!texts.is_empty()).then(|| texts.join("\n"))
+}
+
+/// The fat binaries in a host's object file or archive.
+pub(crate) fn all_in(mut file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let start = file.windows(START.len()).position(|it| it == START)?;
+        file = &file[start..];
+        file.split_off(..size(file)?)
+    })
 }
 
 impl Entry<'_> {

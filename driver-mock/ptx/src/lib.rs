@@ -5,6 +5,7 @@
 
 mod byte_set;
 mod compile;
+pub mod cubin;
 mod device;
 mod execute;
 pub mod fatbin;
