@@ -75,6 +75,18 @@ pub fn build(out: &Path) -> Result<PathBuf> {
     for setting in settings.split(' ') {
         build.arg(format!("--config=profile.mock.{setting}"));
     }
+    if !fuzzing {
+        // Kernels would otherwise run a hundred times slower in tests.
+        for setting in [
+            "opt-level=3",
+            "debug-assertions=false",
+            "overflow-checks=false",
+        ] {
+            build.arg(format!(
+                "--config=profile.mock.package.ctxcheck-ptx.{setting}"
+            ));
+        }
+    }
     // A fuzzer is guided by what its calls reach in here. Any other flags, such as a sanitizer's,
     // are for the outer build, and would not suit a library that is loaded into every program.
     if !fuzzing {

@@ -6,7 +6,9 @@ use std::process::{Command, ExitCode};
 
 use driver_mock::abi::faults::{self, Fault};
 use driver_mock::abi::records::Records;
-use driver_mock::abi::{BACKTRACE_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, MAX_DEVICES};
+use driver_mock::abi::{
+    BACKTRACE_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, MAX_DEVICES, TIMEOUT_VARIABLE,
+};
 
 use super::CommandError;
 use super::output::Output;
@@ -34,9 +36,12 @@ pub(super) struct Arguments {
     /// Show whole native and Python stacks, at some microseconds for each call
     #[arg(long)]
     backtrace: bool,
-    /// Compute PyTorch's operators on the CPU, and fail any kernel that cannot be executed
+    /// Run kernels and PyTorch's operators on the CPU, for real values and exact accesses
     #[arg(long)]
     execute: bool,
+    /// Stop a kernel that has not ended after this long, and report it; 0 for no limit
+    #[arg(long, default_value_t = 60.0, value_name = "SECONDS", value_parser = seconds, requires = "execute")]
+    kernel_timeout: f64,
     /// Leave Python libraries as they are, so that PyTorch's operators go unchecked
     #[arg(long)]
     no_hooks: bool,
@@ -60,18 +65,29 @@ fn fault(text: &str) -> Result<Fault, String> {
     })
 }
 
+fn seconds(text: &str) -> Result<f64, String> {
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    seconds.ok_or_else(|| "give a number of seconds that is not negative".into())
+}
+
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     let policy = arguments.policy.load()?;
     let mock = DropIn::new(arguments.devices)?;
     let (program, rest) = arguments.command.split_first().ok_or("name a command")?;
     let mut command = Command::new(program);
     command.args(rest).envs(mock.environment());
+    command.envs(mock.compiler_settings());
     let faults: Vec<_> = arguments.fail.iter().map(Fault::to_string).collect();
     command.env(faults::VARIABLE, faults.join(" "));
     let hooks = (!arguments.no_hooks).then(unpack_hooks).transpose()?;
+    let timeout = Some(arguments.kernel_timeout).filter(|it| *it > 0.0);
     for (name, value) in [
         (BACKTRACE_VARIABLE, arguments.backtrace.then(|| "1".into())),
         (EXECUTE_VARIABLE, arguments.execute.then(|| "1".into())),
+        (TIMEOUT_VARIABLE, timeout.map(|it| it.to_string().into())),
         (HOOKS_VARIABLE, hooks),
     ] {
         match value {
@@ -103,7 +119,7 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         plural(records.calls(), "call"),
         plural(arguments.devices.into(), "mock device"),
         match arguments.execute {
-            true => format!("{} run on the CPU", plural(records.kernels, "operator")),
+            true => run_on_the_cpu(records),
             false => format!("{} not executed", plural(records.kernels, "kernel")),
         },
     );
@@ -130,13 +146,9 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
     for (label, text) in &records.remarks {
         report.add(label, text.as_str());
     }
-    let refused = lines(
-        &records
-            .refused_kernels
-            .iter()
-            .map(|it| demangled(it))
-            .collect(),
-    );
+    let refused = records.refused_kernels.iter();
+    let refused = refused.map(|(name, why)| format!("{}: {why}", demangled(name)));
+    let refused = lines(&refused.collect());
     for fault in &records.injected {
         report.count("injected", fault, 1);
     }
@@ -197,8 +209,21 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
     report
 }
 
+fn run_on_the_cpu(Records { accesses, .. }: &Records) -> String {
+    let (kernels, operators) = (
+        plural(accesses.executed, "kernel"),
+        plural(accesses.declared, "operator"),
+    );
+    match (accesses.executed, accesses.declared) {
+        (_, 0) => format!("{kernels} run on the CPU"),
+        (0, _) => format!("{operators} run on the CPU"),
+        _ => format!("{kernels} and {operators} run on the CPU"),
+    }
+}
+
 fn count_kernel_accesses(report: &mut Report, Records { accesses, .. }: &Records) {
     let counts = [
+        ("executed", accesses.executed),
         ("declared", accesses.declared),
         ("from PTX", accesses.inferred),
         ("unknown", accesses.unknown),

@@ -65,6 +65,12 @@ fn with_readable_kernels(violation: &Violation) -> Violation {
             *name = demangled(name).into();
         }
     }
+    if let Violation::Misuse(misuse) = &mut violation
+        && let Some(site) = &mut misuse.in_kernel
+    {
+        site.kernel = demangled(&site.kernel).into();
+        site.function = demangled(&site.function);
+    }
     violation
 }
 

@@ -16,6 +16,7 @@ macro_rules! hook_files {
 const FILES: &[(&str, &[u8])] = hook_files!(
     "__init__.py"
     "mock.py"
+    "numba_cuda.py"
     "pytorch/__init__.py"
     "pytorch/accesses.py"
     "pytorch/attention.py"

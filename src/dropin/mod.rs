@@ -100,6 +100,20 @@ impl DropIn {
         ]
     }
 
+    /// The variables that get PTX out of Python's compilers, and keep them out of the user's caches.
+    /// They also cache the results of autotuning, which on the mock mean nothing.
+    #[cfg(feature = "cli")]
+    pub(crate) fn compiler_settings(&self) -> [(&'static str, OsString); 5] {
+        let cache = |name| self.libraries.with_file_name("kernels").join(name).into();
+        [
+            ("CUPY_CACHE_DIR", cache("cupy")),
+            ("CUPY_COMPILE_WITH_PTX", "1".into()),
+            ("TORCHINDUCTOR_CACHE_DIR", cache("inductor")),
+            ("TRITON_CACHE_DIR", cache("triton")),
+            ("TRITON_DISABLE_LINE_INFO", "0".into()),
+        ]
+    }
+
     /// What the children have recorded so far.
     pub fn records(&self) -> Result<Records, Error> {
         Ok(records::read(self.records.path())?)

@@ -88,6 +88,10 @@ kinds! {
     Leak "leak" Note "Memory, a stream or an event was never given back",
 
     ModelDiffers "model-differs" Error "The mock and a real driver answer the same call differently",
+
+    IllegalAddress "illegal-address" Error "A kernel accessed memory that is out of bounds, freed, misaligned or out of its device's reach",
+    KernelHung "kernel-hung" Error "A kernel cannot end, or did not in the time allowed",
+    KernelFailed "kernel-failed" Note "A kernel trapped, failed an assertion or ran out of stack, which the program may be expecting",
 }
 
 impl fmt::Display for Kind {

@@ -41,7 +41,7 @@ impl Finding {
         }
         let doubt = match second.action {
             Action::Change => "somewhere in ",
-            _ if !race.is_certain() => "at most ",
+            _ if !(first.certain && second.certain) => "at most ",
             _ => "",
         };
         finding.add("bytes", format!("{doubt}{bytes:?} of {}", allocation.name));
@@ -52,6 +52,12 @@ impl Finding {
         }
         if second.action == Action::ReadEarly {
             finding.add("why", "a small copy from pinned memory can take its bytes during the call,\nahead of the order that the legacy stream implies");
+        }
+        if race.may_be_ordered {
+            finding.add(
+                "why",
+                "no call orders them, but a flag that a kernel polls or sets may",
+            );
         }
         finding.add("mend", advice(first, second));
         let access = |access: &check::Access| Access {
@@ -117,6 +123,8 @@ fn verb(access: &check::Access) -> &'static str {
         (Action::Read | Action::ReadEarly, false) => "may read",
         (Action::Write | Action::Change, true) => "writes",
         (Action::Write | Action::Change, false) => "may write",
+        (Action::Atomic, _) => "atomically changes",
+        (Action::Poll, _) => "polls",
         (Action::Allocate, _) => "allocates",
         (Action::Free, _) => "frees",
         (Action::Reuse, _) => "reuses",

@@ -1,8 +1,8 @@
 //! Turns the checker's violations into findings.
 
-use driver_mock::check::{CallSite, Misuse, MisuseKind, Object, Violation};
+use driver_mock::check::{CallSite, KernelSite, Misuse, MisuseKind, Object, Violation};
 
-use super::evidence::{Frame, Site};
+use super::evidence::{Frame, Site, without_parameters};
 use super::{Finding, Kind};
 
 /// How stacks get their names, and how much of them is shown.
@@ -102,8 +102,14 @@ impl Finding {
             MisuseKind::DriverError => Kind::DriverError,
             MisuseKind::UncapturedWork => Kind::UncapturedWork,
             MisuseKind::ForkAfterInit => Kind::ForkAfterInit,
+            MisuseKind::IllegalAddress => Kind::IllegalAddress,
+            MisuseKind::KernelHung => Kind::KernelHung,
+            MisuseKind::KernelFailed => Kind::KernelFailed,
         };
-        let mut finding = Self::new(kind, &misuse.summary);
+        let mut finding = match &misuse.in_kernel {
+            Some(site) => Self::in_kernel(kind, site, &misuse.summary),
+            None => Self::new(kind, &misuse.summary),
+        };
         // For what was left behind, the call is the one that made it.
         if !matches!(kind, Kind::Leak | Kind::IdleContext) {
             finding.add_site(
@@ -116,6 +122,26 @@ impl Finding {
         if let Some(object) = &misuse.object {
             finding.add_object(object, stacks);
         }
+        if kind == Kind::KernelHung {
+            finding.add(
+                "mend",
+                "if it is only slow on a CPU, raise --kernel-timeout",
+            );
+        }
+        finding
+    }
+
+    fn in_kernel(kind: Kind, site: &KernelSite, does: &str) -> Self {
+        let kernel = without_parameters(&site.kernel);
+        let mut finding = Self::new(kind, format!("the kernel `{kernel}` {does}"));
+        let [block, thread] = [site.block, site.thread].map(|[x, y, z]| format!("({x}, {y}, {z})"));
+        finding.add("thread", format!("{thread} of block {block}"));
+        let function = without_parameters(&site.function);
+        let source = match &site.source {
+            Some(source) => format!("{function} at {source}"),
+            None => format!("{function}; compile with line information to see the line"),
+        };
+        finding.add("in", source);
         finding
     }
 }

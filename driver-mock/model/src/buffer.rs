@@ -59,6 +59,11 @@ pub trait Buffer: Send + Sync {
         None
     }
 
+    /// The whole allocation, for a kernel. Its bytes stay for as long as the region does.
+    fn region(self: Arc<Self>, _base: u64, _size: u64) -> Option<ptx::Region> {
+        None
+    }
+
     /// Says that the program has freed it. Its addresses stay reserved until it is dropped.
     fn discard(&self) {}
 }

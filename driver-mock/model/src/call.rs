@@ -88,6 +88,8 @@ impl Model {
             "cuGetProcAddress" | "cuPointerGetAttribute"
         );
         match self.stack(thread).last() {
+            // A kernel that failed, or could not be executed, has been reported.
+            _ if Some(status) == self.failure() || self.refused_kernel(status).is_some() => {}
             _ if asks || status == Status::NOT_READY => {}
             Some(&top) if status == Status::CONTEXT_IS_DESTROYED && !self.context_is_alive(top) => {
                 ledger.stale_handle(top.0);

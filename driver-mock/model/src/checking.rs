@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::memory::{Block, DEVICE_ADDRESSES};
+use super::memory::{Block, DEVICE_ADDRESSES, Purpose};
 use super::queue::{After, OpId, Work};
 use super::stream::{StreamIndex, StreamKind};
-use super::{Allocation, Kernel, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
+use super::{Allocation, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
 use crate::check::{
     Action, CallSite, MemoryAccess, ObjectKind, Operand, Queued, Source, Violation,
 };
@@ -22,10 +22,13 @@ pub struct KernelCounts {
     pub inferred: u64,
     /// Nothing is known, so the launch was not checked for races.
     pub unknown: u64,
+    /// The kernel ran to its end, or until it failed.
+    pub executed: u64,
 }
 
 #[derive(Clone, Copy)]
-enum Knowledge {
+pub(crate) enum Knowledge {
+    Executed,
     Declared,
     Inferred,
     Unknown,
@@ -35,9 +38,9 @@ enum Knowledge {
 #[derive(Clone)]
 pub(crate) struct Launched {
     /// None for an operator, which its operands name.
-    name: Option<Arc<str>>,
-    accesses: Vec<MemoryAccess>,
-    knowledge: Knowledge,
+    pub name: Option<Arc<str>>,
+    pub accesses: Vec<MemoryAccess>,
+    pub knowledge: Knowledge,
     pub effect: Effect,
 }
 
@@ -51,39 +54,6 @@ impl Launched {
             accesses,
             knowledge: Knowledge::Declared,
             effect,
-        }
-    }
-
-    /// Declared accesses take the place of inferred ones.
-    pub(super) fn new(
-        kernel: &Kernel,
-        parameters: &[u8],
-        declared: Option<Vec<MemoryAccess>>,
-    ) -> Self {
-        let infer = || {
-            let accesses = kernel.signature.as_ref()?.pointers.iter().map(|pointer| {
-                let address = u64::from_ne_bytes(*parameters.get(pointer.offset..)?.first_chunk()?);
-                let action = if pointer.may_write {
-                    Action::Write
-                } else {
-                    Action::Read
-                };
-                Some(MemoryAccess {
-                    certain: false,
-                    ..MemoryAccess::new(action, address, u64::MAX)
-                })
-            });
-            accesses.collect::<Option<Vec<_>>>()
-        };
-        let (accesses, knowledge) = declared
-            .map(|accesses| (accesses, Knowledge::Declared))
-            .or_else(|| Some((infer()?, Knowledge::Inferred)))
-            .unwrap_or((Vec::new(), Knowledge::Unknown));
-        Launched {
-            name: Some(Arc::clone(&kernel.name)),
-            accesses,
-            knowledge,
-            effect: Effect::Nothing,
         }
     }
 }
@@ -139,13 +109,17 @@ impl Model {
             block.is_some_and(|block| block.allocation.kind == MemoryKind::Pinned)
         };
         self.checker.unwatch_where(is_ours);
+        self.checker.give_up_on_kernels();
         self.checker.ledger.thread_ended(thread.0);
         self.checker.ledger.finish();
     }
 
     /// The launches so far, by what is known of their accesses.
     pub fn kernel_counts(&self) -> KernelCounts {
-        self.kernel_counts
+        KernelCounts {
+            unknown: self.kernel_counts.unknown + self.checker.kernels_given_up(),
+            ..self.kernel_counts
+        }
     }
 
     /// Declares that the next kernel that `thread` launches reads these bytes. A launch with any
@@ -251,7 +225,7 @@ impl Model {
     }
 
     fn check_accesses(&mut self, op: OpId, stream: StreamIndex, work: &Work, queued: Queued) {
-        let queued = Some(queued);
+        let (place, queued) = (queued, Some(queued));
         match work {
             Work::Fill(fill) => {
                 let access = MemoryAccess::new(Action::Write, fill.to.address, fill.width);
@@ -267,6 +241,9 @@ impl Model {
                 ..
             }) => {
                 *match knowledge {
+                    Knowledge::Executed => {
+                        return self.checker.expect_kernel(op.0, place, name.as_ref());
+                    }
                     Knowledge::Declared => &mut self.kernel_counts.declared,
                     Knowledge::Inferred => &mut self.kernel_counts.inferred,
                     Knowledge::Unknown => &mut self.kernel_counts.unknown,
@@ -372,10 +349,13 @@ impl Model {
             kind,
             context,
             device,
+            purpose,
             ..
         }: Allocation,
     ) {
         let what = match kind {
+            _ if purpose == Purpose::Variable => ObjectKind::Variable,
+            _ if purpose == Purpose::Heap => ObjectKind::HeapMemory,
             MemoryKind::Device => ObjectKind::DeviceMemory,
             MemoryKind::Pooled(_) => ObjectKind::StreamOrderedMemory,
             MemoryKind::Managed => ObjectKind::ManagedMemory,

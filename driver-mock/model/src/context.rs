@@ -1,5 +1,6 @@
 //! Contexts, and each thread's stack of them.
 
+use super::execution::HEAP_LIMIT;
 use super::queue::Wait;
 use super::stream::{ContextStreams, StreamKind};
 use super::{Context, Device, Model, Result, Status, ThreadId, require};
@@ -13,12 +14,14 @@ pub(super) struct ContextState {
 }
 
 pub(super) struct LiveContext {
-    id: u64,
+    pub id: u64,
     flags: u32,
-    limits: [Option<u64>; LIMITS.len()],
-    cache_preference: u32,
+    /// None until a kernel calls `malloc`.
+    pub heap_used: Option<u64>,
+    pub limits: [Option<u64>; LIMITS.len()],
+    pub cache_preference: u32,
     /// The contexts whose memory this one may reach.
-    peers: Vec<Context>,
+    pub peers: Vec<Context>,
     pub streams: ContextStreams,
 }
 
@@ -85,6 +88,7 @@ impl Model {
         self.contexts[context].live = Some(LiveContext {
             id: self.fresh_id(),
             flags,
+            heap_used: None,
             limits: LIMITS,
             cache_preference: 0,
             peers: Vec::new(),
@@ -285,11 +289,16 @@ impl Model {
         known.ok_or(Status::UNSUPPORTED_LIMIT)
     }
 
-    /// `cuCtxSetLimit`. The value is kept, and limits nothing.
+    /// `cuCtxSetLimit`. Measured: the heap's size is fixed once a kernel has used it.
     pub fn context_set_limit(&mut self, thread: ThreadId, limit: u32, value: u64) -> Result<()> {
         self.context_limit(thread, limit)?;
         let context = self.context_in_use(thread)?;
-        self.live_mut(context).limits[limit as usize] = Some(value);
+        let live = self.live_mut(context);
+        require(
+            limit as usize != HEAP_LIMIT || live.heap_used.is_none(),
+            Status::INVALID_VALUE,
+        )?;
+        live.limits[limit as usize] = Some(value);
         Ok(())
     }
 

@@ -18,8 +18,11 @@ pub struct Config {
     /// Whether the value of a destroyed context, stream or event goes to the next one made, as
     /// it may on the real driver. If not, a stale handle is always recognised.
     pub recycle_handles: bool,
-    /// Whether a launch fails if it cannot be executed, rather than leave wrong values.
+    /// Whether kernels are executed, which takes a [`Machine`](crate::Machine) whose memory has
+    /// [regions](crate::Buffer::region).
     pub executes: bool,
+    /// How long one may take.
+    pub kernel_timeout: Option<std::time::Duration>,
 }
 
 impl Config {
@@ -30,6 +33,7 @@ impl Config {
             visible_devices: || None,
             recycle_handles: false,
             executes: false,
+            kernel_timeout: None,
         }
     }
 }

@@ -58,6 +58,8 @@ handles! {
     GraphExec = 8,
     /// A `CUuserObject`.
     UserObject = 9,
+    /// A `CUlinkState`.
+    Link = 10,
 }
 
 /// Handles look like aligned pointers.

@@ -21,7 +21,8 @@
 //! # Ok::<(), Status>(())
 //! ```
 //!
-//! Copies and fills move real bytes. Kernels are ordered and checked, but not executed.
+//! Copies and fills move real bytes. Kernels are ordered and checked, and executed if
+//! [`Config::executes`] says so.
 
 #![forbid(unsafe_code)]
 
@@ -34,11 +35,16 @@ mod checking;
 mod context;
 mod device;
 mod event;
+mod execution;
+mod failure;
+mod function;
 mod graph;
 mod handle;
 mod image;
 mod kernel;
+mod launch;
 mod lifetimes;
+mod link;
 mod machine;
 mod memory;
 mod nvml;
@@ -69,11 +75,15 @@ pub use call::{Api, NullOutput, permit_in_host_function};
 pub use capture::{CaptureMode, CaptureStatus};
 pub use checking::KernelCounts;
 pub use device::{Config, DeviceSpec};
+pub use failure::{Message, Refusal};
 pub use handle::{
-    Context, Device, Event, Function, Graph, GraphExec, Module, Pool, Stream, ThreadId, UserObject,
+    Context, Device, Event, Function, Graph, GraphExec, Link, Module, Pool, Stream, ThreadId,
+    UserObject,
 };
 pub use image::Image;
-pub use kernel::{Kernel, Launch};
+pub use kernel::Kernel;
+pub use launch::Launch;
+pub use link::LinkInput;
 pub use machine::{Machine, ModelGuard};
 pub use memory::{Allocation, MemoryKind};
 pub use nvml::Nvml;
@@ -107,6 +117,7 @@ pub struct Model {
     orphaned_events: BTreeSet<Event>,
     modules: Table<Module, kernel::ModuleState>,
     functions: Table<Function, kernel::FunctionState>,
+    links: Table<Link, link::LinkState>,
     pools: Table<Pool, pool::PoolState>,
     graphs: Table<Graph, std::sync::Arc<graph::GraphBody>>,
     executables: Table<GraphExec, graph::Executable>,
@@ -122,8 +133,8 @@ pub struct Model {
     last_id: u64,
     /// Whether the program relies on what its kernels compute.
     executes: bool,
-    /// The latest kernel that could not be executed.
-    refused_kernel: Option<std::sync::Arc<str>>,
+    kernel_timeout: Option<std::time::Duration>,
+    failures: failure::Failures,
     kernels_launched: u64,
     kernel_counts: KernelCounts,
     checker: Checker,
@@ -170,6 +181,7 @@ impl Model {
             orphaned_events: BTreeSet::new(),
             modules: Table::new(false),
             functions: Table::new(false),
+            links: Table::new(false),
             pools: Table::new(false),
             graphs: Table::new(false),
             executables: Table::new(false),
@@ -183,7 +195,8 @@ impl Model {
             in_host_function: false,
             last_id: 0,
             executes: config.executes,
-            refused_kernel: None,
+            kernel_timeout: config.kernel_timeout,
+            failures: failure::Failures::default(),
             kernels_launched: 0,
             kernel_counts: KernelCounts::default(),
             checker: Checker::default(),

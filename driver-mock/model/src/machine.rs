@@ -10,11 +10,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use crate::{Config, Memory, Model, OpId, Result, SimulatedMemory, Task, ThreadId, Wait};
 
 /// Without a size, Rust would read it from the environment, which another thread may be changing.
 const WORKER_STACK: usize = 2 << 20;
+const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
 thread_local! {
     static IN_CALL: AtomicBool = const { AtomicBool::new(false) };
@@ -164,9 +167,12 @@ impl Machine {
             }
             if let Some((op, task)) = model.next_task(&own) {
                 drop(model);
-                task.run();
+                let waiting = task.run_on(self);
                 model = self.lock_in_call();
-                model.finish(op);
+                match waiting {
+                    Some(task) => model.defer(op, task),
+                    None => model.finish(op),
+                }
                 self.wake();
             } else if model.may_return(&mut own) {
                 return;
@@ -215,6 +221,16 @@ impl Machine {
         }
     }
 
+    /// The host sets flags with plain stores, so nothing can wake a kernel that waits for one.
+    fn run_to_the_end(&self, mut task: Task) {
+        let mut pause = SHORTEST_PAUSE;
+        while let Some(waiting) = task.run_on(self) {
+            task = waiting;
+            thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
     fn spawn_worker(&self, first: (OpId, Task)) {
         let machine = self.clone();
         let worker = move || {
@@ -222,7 +238,7 @@ impl Machine {
             while let Some((op, task)) = next {
                 IN_HOST_FUNCTION.set(task.is_host_function());
                 // The panic hook has reported it, and later work must not hang on it.
-                let _ = catch_unwind(AssertUnwindSafe(|| task.run()));
+                let _ = catch_unwind(AssertUnwindSafe(|| machine.run_to_the_end(task)));
                 next = machine.call(|model, _| {
                     model.finish(op);
                     machine.wake();

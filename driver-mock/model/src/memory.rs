@@ -56,13 +56,33 @@ pub struct Allocation {
     pub flags: u32,
     /// A number that no other allocation has had.
     pub id: u64,
+    pub(crate) purpose: Purpose,
 }
 
-pub(super) struct Block {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// The host asked for it, and may free it.
+    Program,
+    Variable,
+    /// A kernel's `malloc` gave it.
+    Heap,
+}
+
+/// Whose a new allocation is.
+#[derive(Clone, Copy)]
+pub(crate) struct Owner {
+    pub context: Option<Context>,
+    pub device: Device,
+    pub purpose: Purpose,
+}
+
+pub(crate) struct Block {
     pub allocation: Allocation,
     pub bytes: Arc<dyn Buffer>,
     /// Freed by the program, but earlier work may still be using it.
     pub freed: bool,
+    /// The last work that was queued before that.
+    pub freed_after: OpId,
     /// Allocated in a capture.
     pub of_graph: bool,
     /// Freed in that same capture, so it exists only for its graph's own nodes.
@@ -146,19 +166,27 @@ impl Model {
         block.map(|block| block.allocation)
     }
 
+    fn owned_by(&self, context: Context) -> Owner {
+        Owner {
+            context: Some(context),
+            device: self.contexts[context].device,
+            purpose: Purpose::Program,
+        }
+    }
+
     fn add_block(
         &mut self,
-        owner: Context,
+        Owner {
+            context,
+            device,
+            purpose,
+        }: Owner,
         kind: MemoryKind,
         range: Range<u64>,
         flags: u32,
         bytes: Arc<dyn Buffer>,
     ) -> u64 {
         let (base, size) = (range.start, range.end - range.start);
-        let (context, device) = match kind {
-            MemoryKind::Pooled(pool) => (None, self.pools[pool].device),
-            _ => (Some(owner), self.contexts[owner].device),
-        };
         let allocation = Allocation {
             base,
             size,
@@ -167,6 +195,7 @@ impl Model {
             device,
             flags,
             id: self.fresh_id(),
+            purpose,
         };
         self.note_allocated(allocation);
         self.memory.blocks.insert(
@@ -175,6 +204,7 @@ impl Model {
                 allocation,
                 bytes,
                 freed: false,
+                freed_after: OpId::NONE,
                 of_graph: false,
                 temporary: false,
                 revived_after: OpId::NONE,
@@ -183,13 +213,13 @@ impl Model {
         base
     }
 
-    pub(super) fn allocate_on(
+    pub(super) fn allocate_on_device(
         &mut self,
-        device: Device,
-        owner: Context,
+        owner: Owner,
         kind: MemoryKind,
         size: u64,
     ) -> Result<u64> {
+        let device = owner.device;
         let state = self.device(device)?;
         require(
             size <= state.spec.memory.saturating_sub(state.memory_used),
@@ -201,9 +231,9 @@ impl Model {
         Ok(self.add_block(owner, kind, base..base + size, 0, bytes))
     }
 
-    fn allocate_on_host(
+    pub(super) fn allocate_on_host(
         &mut self,
-        owner: Context,
+        owner: Owner,
         kind: MemoryKind,
         size: u64,
         flags: u32,
@@ -222,12 +252,7 @@ impl Model {
     pub fn alloc(&mut self, thread: ThreadId, size: u64) -> Result<u64> {
         let context = self.allocating_context(thread)?;
         require(size > 0, Status::INVALID_VALUE)?;
-        self.allocate_on(
-            self.contexts[context].device,
-            context,
-            MemoryKind::Device,
-            size,
-        )
+        self.allocate_on_device(self.owned_by(context), MemoryKind::Device, size)
     }
 
     /// `cuMemAllocPitch`: the address and the pitch.
@@ -250,7 +275,7 @@ impl Model {
         self.ready()?;
         require(size > 0 && matches!(flags, 1 | 2), Status::INVALID_VALUE)?;
         let context = self.allocating_context(thread)?;
-        self.allocate_on_host(context, MemoryKind::Managed, size, flags)
+        self.allocate_on_host(self.owned_by(context), MemoryKind::Managed, size, flags)
     }
 
     /// `cuMemHostAlloc` and `cuMemAllocHost`. No bytes give a null address.
@@ -260,7 +285,7 @@ impl Model {
         if size == 0 {
             return Ok(0);
         }
-        self.allocate_on_host(context, MemoryKind::Pinned, size, flags)
+        self.allocate_on_host(self.owned_by(context), MemoryKind::Pinned, size, flags)
     }
 
     /// `cuMemHostRegister`.
@@ -289,7 +314,7 @@ impl Model {
             Status::HOST_MEMORY_ALREADY_REGISTERED,
         )?;
         self.add_block(
-            context,
+            self.owned_by(context),
             MemoryKind::Registered,
             address..end,
             flags,
@@ -298,13 +323,14 @@ impl Model {
         Ok(())
     }
 
-    /// The live allocation that starts at `address`. Measured: only that address frees it.
+    /// The live allocation that starts at `address`. Measured: only that address frees it, and
+    /// a module's variable cannot be freed.
     fn starting_at(&self, address: u64) -> Result<Allocation> {
         let found = self.allocation_at(address);
         if found.is_none() {
             self.checker.ledger.stale_free(address);
         }
-        let allocation = found.filter(|found| found.base == address);
+        let allocation = found.filter(|it| it.base == address && it.purpose == Purpose::Program);
         allocation.ok_or(Status::INVALID_VALUE)
     }
 
@@ -438,8 +464,9 @@ impl Model {
     }
 
     pub(super) fn mark_freed(&mut self, address: u64) {
+        let latest = self.latest_op();
         if let Some(block) = self.memory.blocks.get_mut(&address) {
-            block.freed = true;
+            (block.freed, block.freed_after) = (true, latest);
         }
     }
 
@@ -478,6 +505,7 @@ impl Model {
                 allocation,
                 bytes,
                 freed: false,
+                freed_after: OpId::NONE,
                 of_graph: true,
                 temporary: false,
                 revived_after,

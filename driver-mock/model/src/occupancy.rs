@@ -3,13 +3,15 @@
 use super::attributes::{
     MAX_THREADS_PER_BLOCK, MAX_THREADS_PER_MULTIPROCESSOR, MULTIPROCESSOR_COUNT,
 };
-use super::{Function, Model, Result, Status, ThreadId, require};
+use super::function::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, STATIC_SHARED_BYTES};
+use super::{Context, Function, Model, Result, Status, ThreadId, require};
 
 const WARP_SIZE: u32 = 10;
 const SHARED_MEMORY_PER_MULTIPROCESSOR: u32 = 81;
 const MAX_BLOCKS_PER_MULTIPROCESSOR: u32 = 106;
 const RESERVED_SHARED_MEMORY_PER_BLOCK: u32 = 111;
 
+const SHARED_MEMORY_GRANULE: u64 = 128;
 const PREFER_L1: u32 = 2;
 /// Docs: how much of an H100's cache can be shared memory, short of all that it can spare.
 const SHARES_IN_KIB: [u64; 8] = [8, 16, 32, 64, 100, 132, 164, 196];
@@ -23,18 +25,42 @@ impl Model {
         threads: i32,
         shared_bytes: u64,
     ) -> Result<u32> {
-        let device = self.context_device(thread)?;
+        self.blocks_on_one(
+            self.context_in_use(thread)?,
+            function,
+            threads,
+            shared_bytes,
+        )
+    }
+
+    fn blocks_on_one(
+        &self,
+        context: Context,
+        function: Function,
+        threads: i32,
+        shared_bytes: u64,
+    ) -> Result<u32> {
+        let device = self.contexts[context].device;
         self.kernel(function)?;
         require(threads > 0, Status::INVALID_VALUE)?;
         let limit = |attribute| self.device_attribute(device, attribute).map(|it| it as u64);
-        if threads as u64 > limit(MAX_THREADS_PER_BLOCK)? {
+        let own = |attribute| {
+            self.function_attribute(function, attribute)
+                .map(|it| it as u64)
+        };
+        // Measured: too much shared memory for the kernel leaves no room, but `.maxntid` is ignored.
+        if threads as u64 > limit(MAX_THREADS_PER_BLOCK)?
+            || shared_bytes > own(MAX_DYNAMIC_SHARED_BYTES)?
+        {
             return Ok(0);
         }
         let threads = (threads as u64).next_multiple_of(limit(WARP_SIZE)?);
-        let shared_bytes = shared_bytes.saturating_add(limit(RESERVED_SHARED_MEMORY_PER_BLOCK)?);
+        let shared_bytes =
+            shared_bytes + own(STATIC_SHARED_BYTES)? + limit(RESERVED_SHARED_MEMORY_PER_BLOCK)?;
+        let shared_bytes = shared_bytes.next_multiple_of(SHARED_MEMORY_GRANULE);
         let mut room = limit(SHARED_MEMORY_PER_MULTIPROCESSOR)?;
         // Measured: a context that prefers L1 gets the least shared memory that holds one block.
-        if self.context_cache_preference(thread)? == PREFER_L1 {
+        if self.live(context)?.cache_preference == PREFER_L1 {
             let mut shares = SHARES_IN_KIB.iter().map(|share| share << 10);
             room = shares.find(|share| *share >= shared_bytes).unwrap_or(room);
         }
@@ -46,7 +72,6 @@ impl Model {
 
     /// For `cuOccupancyMaxPotentialBlockSize`: the block size. A `limit` of 0 is none.
     pub fn best_block_size(&self, function: Function, limit: i32) -> Result<i32> {
-        const MAX_THREADS: u32 = 0;
         require(limit >= 0, Status::INVALID_VALUE)?;
         self.kernel(function)?;
         let most = self.function_attribute(function, MAX_THREADS)?;
@@ -61,8 +86,23 @@ impl Model {
         threads: i32,
         shared_bytes: u64,
     ) -> Result<u32> {
+        self.blocks_to_fill(
+            self.context_in_use(thread)?,
+            function,
+            threads,
+            shared_bytes,
+        )
+    }
+
+    pub(crate) fn blocks_to_fill(
+        &self,
+        context: Context,
+        function: Function,
+        threads: i32,
+        shared_bytes: u64,
+    ) -> Result<u32> {
         let multiprocessors =
-            self.device_attribute(self.context_device(thread)?, MULTIPROCESSOR_COUNT)?;
-        Ok(self.active_blocks(thread, function, threads, shared_bytes)? * multiprocessors as u32)
+            self.device_attribute(self.contexts[context].device, MULTIPROCESSOR_COUNT)?;
+        Ok(self.blocks_on_one(context, function, threads, shared_bytes)? * multiprocessors as u32)
     }
 }

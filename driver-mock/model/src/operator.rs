@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::check::{Action, Dimension, MemoryAccess, Operand, Operator};
+use crate::check::{Action, CallSite, Dimension, MemoryAccess, Operand, Operator};
 use crate::checking::Launched;
-use crate::queue::{After, Wait, Work};
+use crate::execution::{Grid, KernelLaunch};
+use crate::queue::{After, OpId, Wait, Work};
 use crate::task::{Rows, TaskKind};
 use crate::{HostFunction, InCapture, Model, Place, Result, Status, Stream, ThreadId};
 
@@ -56,13 +57,15 @@ enum Selection {
     },
 }
 
-/// What an operator does when its turn comes.
+/// What a launch or an operator does when its turn comes.
 #[derive(Clone)]
 pub(crate) enum Effect {
     Nothing,
     /// Zeroes each address for that many bytes.
     Clear(Vec<(u64, u64)>),
     Compute(HostFunction),
+    /// Runs a kernel, for the call that queued it.
+    Execute(Arc<KernelLaunch>, CallSite),
 }
 
 /// When work that is queued on a stream would run.
@@ -162,7 +165,7 @@ impl Model {
             let Some(access) = tensor.access(&call.operator) else {
                 continue;
             };
-            if usage == Usage::Clear && access.layout.is_none() {
+            if usage == Usage::Clear && access.gaps.is_none() {
                 let addresses = &access.addresses;
                 cleared.push((addresses.start, addresses.end - addresses.start));
             }
@@ -178,9 +181,17 @@ impl Model {
             .map(drop)
     }
 
-    pub(crate) fn effect_task(&self, effect: &Effect) -> Option<TaskKind> {
+    pub(crate) fn effect_task(&self, op: OpId, effect: &Effect) -> Option<TaskKind> {
         match effect {
             Effect::Nothing => None,
+            Effect::Execute(kernel, call) => {
+                let (kernel, call) = (Arc::clone(kernel), call.clone());
+                Some(TaskKind::Kernel(self.kernel_task(Grid {
+                    op,
+                    kernel,
+                    call,
+                })))
+            }
             Effect::Compute(compute) => Some(TaskKind::Operator(compute.clone())),
             Effect::Clear(ranges) => {
                 let found = |&(address, size): &(u64, u64)| -> Option<(Rows, u64)> {

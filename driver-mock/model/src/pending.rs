@@ -3,12 +3,13 @@
 //! Work that calls back into the program, or is held behind such work, is *deferred*, and worker
 //! threads run it. The caller runs all other work before its call returns. Only a query
 //! sees another thread's copy under way. The other rules ask whether work is deferred, so they do
-//! not depend on how fast bytes move.
+//! not depend on how fast bytes move. A kernel that spins on a flag becomes deferred there and then.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
+use crate::check::Executed;
 use crate::operator::Effect;
 use crate::queue::{OpId, Wait, Work};
 use crate::task::{Task, TaskKind};
@@ -42,8 +43,8 @@ enum Engine {
     HostFunctions(Context),
     /// Docs: they share one thread of the driver's.
     Destructors,
-    /// One of its own, as an operator may wait for another process.
-    Operator(OpId),
+    /// One of its own, as a kernel may wait for later work, and an operator for another process.
+    Own(OpId),
 }
 
 /// The work that one call has queued.
@@ -51,7 +52,12 @@ pub struct CallWork(Range<u64>);
 
 impl Model {
     /// Starts work, or holds it until each of `blockers` has finished.
-    pub(crate) fn submit(&mut self, op: OpId, work: Work, context: Context, blockers: &[OpId]) {
+    pub(crate) fn submit(&mut self, op: OpId, mut work: Work, context: Context, blockers: &[OpId]) {
+        if let Work::Launch(launched) = &mut work
+            && let Effect::Execute(_, call) = &mut launched.effect
+        {
+            call.clone_from(&self.checker.ledger.call);
+        }
         let mut deferred = match &work {
             Work::Launch(launched) => matches!(launched.effect, Effect::Compute(_)),
             other => matches!(other, Work::Host(_) | Work::Destructor(_)),
@@ -78,6 +84,9 @@ impl Model {
 
     /// Does the model's own part of work whose turn has come, and says whether a task remains.
     fn start(&mut self, op: OpId, work: &Work, context: Context, deferred: bool) -> bool {
+        if self.failure().is_some() && self.skip_after_failure(op, work) {
+            return false;
+        }
         let (task, engine) = match work {
             Work::Fill(fill) => (self.fill_task(fill), Engine::Copies),
             Work::Copy(copy, staged, _) => (self.copy_task(copy, staged.as_ref()), Engine::Copies),
@@ -98,10 +107,10 @@ impl Model {
             Work::Launch(launched) => {
                 self.kernels_launched += 1;
                 let engine = match launched.effect {
-                    Effect::Compute(_) => Engine::Operator(op),
+                    Effect::Compute(_) | Effect::Execute(..) => Engine::Own(op),
                     _ => Engine::Copies,
                 };
-                (self.effect_task(&launched.effect), engine)
+                (self.effect_task(op, &launched.effect), engine)
             }
             Work::Marker | Work::Record(_) | Work::Allocate(_) => return false,
         };
@@ -115,6 +124,34 @@ impl Model {
             None => return false,
         }
         true
+    }
+
+    /// Measured: once a kernel has failed, only callbacks are still called.
+    fn skip_after_failure(&mut self, op: OpId, work: &Work) -> bool {
+        match work {
+            Work::Host(function) => !function.is_callback,
+            Work::Free(_) | Work::Destructor(_) => false,
+            _ => {
+                self.checker.executed(op.0, Executed::default());
+                true
+            }
+        }
+    }
+
+    /// Leaves a kernel that waits to a worker, so that the calls which queued it and its followers
+    /// can return.
+    pub(crate) fn defer(&mut self, op: OpId, task: Task) {
+        self.pending
+            .for_workers
+            .push_back((op, Engine::Own(op), task));
+        let mut held = vec![op];
+        while let Some(op) = held.pop() {
+            if let Some(pending) = self.pending.all.get_mut(&op).filter(|it| !it.deferred) {
+                pending.deferred = true;
+                self.pending.deferred += 1;
+                held.extend(&pending.followers);
+            }
+        }
     }
 
     /// Call this before a call, and give the result to [`work_since`](Self::work_since) after it.
@@ -205,8 +242,9 @@ impl Model {
         self.pending.all.is_empty()
     }
 
-    pub(crate) fn has_deferred_work(&self) -> bool {
-        self.pending.deferred > 0
+    /// Whether new work could be deferred. Another thread's kernel may yet start to wait.
+    pub(crate) fn may_defer(&self) -> bool {
+        self.pending.deferred > 0 || self.executes && !self.is_idle()
     }
 
     pub(crate) fn is_deferred(&self, op: OpId) -> bool {

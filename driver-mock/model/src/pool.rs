@@ -1,6 +1,7 @@
 //! Memory pools and stream-ordered allocation.
 
 use super::device::DeviceState;
+use super::memory::{Owner, Purpose};
 use super::queue::Work;
 use super::{Device, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require};
 
@@ -169,7 +170,12 @@ impl Model {
         if size == 0 {
             return Ok(0);
         }
-        let address = self.allocate_on(device, context, MemoryKind::Pooled(pool), size)?;
+        let owner = Owner {
+            context: None,
+            device,
+            purpose: Purpose::Program,
+        };
+        let address = self.allocate_on_device(owner, MemoryKind::Pooled(pool), size)?;
         let state = &mut self.pools[pool];
         state.used += size;
         state.most_used = state.most_used.max(state.used);

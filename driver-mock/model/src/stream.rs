@@ -334,6 +334,8 @@ impl Model {
     ) -> Result<()> {
         require(flags == 0, Status::INVALID_VALUE)?;
         self.resolve_stream(thread, stream, InCapture::Refused)?;
-        self.launch_host_function(thread, stream, callback.ok_or(Status::INVALID_VALUE)?)
+        let mut callback = callback.ok_or(Status::INVALID_VALUE)?;
+        callback.is_callback = true;
+        self.launch_host_function(thread, stream, callback)
     }
 }

@@ -3,19 +3,27 @@
 use std::sync::Arc;
 
 use crate::buffer::{PIECE, pieces};
+use crate::execution::KernelTask;
 use crate::memory::DEVICE_ADDRESSES;
-use crate::{Buffer, Pattern};
+use crate::{Buffer, Machine, Pattern};
 
 const TRIVIAL_FILL: u64 = 1024;
 
 /// A function to run in stream order. A graph may run it many times.
 #[derive(Clone)]
-pub struct HostFunction(Arc<dyn Fn() + Send + Sync>);
+pub struct HostFunction {
+    function: Arc<dyn Fn() + Send + Sync>,
+    /// Whether it is called even after a kernel has failed.
+    pub(crate) is_callback: bool,
+}
 
 impl HostFunction {
     /// Wraps a closure.
     pub fn new(function: impl Fn() + Send + Sync + 'static) -> Self {
-        Self(Arc::new(function))
+        Self {
+            function: Arc::new(function),
+            is_callback: false,
+        }
     }
 }
 
@@ -48,6 +56,7 @@ pub(crate) enum TaskKind {
     },
     /// Zeroes each place for that many bytes.
     Clear(Vec<(Rows, u64)>),
+    Kernel(Box<KernelTask>),
     HostFunction(HostFunction),
     /// Computes an operator's values. Unlike a host function, it may make calls.
     Operator(HostFunction),
@@ -71,6 +80,15 @@ impl Task {
             TaskKind::Fill { to, width: ..=TRIVIAL_FILL, height: 1, .. }
                 if DEVICE_ADDRESSES.contains(&to.address)
         )
+    }
+
+    /// Does the work, or gives the task back if it is a kernel that waits for someone else.
+    pub(crate) fn run_on(mut self, machine: &Machine) -> Option<Self> {
+        if let TaskKind::Kernel(kernel) = &mut self.0 {
+            return (!kernel.resume(machine)).then_some(self);
+        }
+        self.run();
+        None
     }
 
     /// Does the work. Hold no lock on the model meanwhile.
@@ -109,7 +127,8 @@ impl Task {
             }
             TaskKind::HostFunction(function)
             | TaskKind::Operator(function)
-            | TaskKind::Destructor(function) => (function.0)(),
+            | TaskKind::Destructor(function) => (function.function)(),
+            TaskKind::Kernel(_) => unreachable!("only a machine executes kernels"),
         }
     }
 }

@@ -307,7 +307,7 @@ impl Model {
 
         let blocking = Blocking::of(&copy, from, to, synchronous);
         // Docs: pageable bytes are taken before the call returns.
-        let deferred = blocking == Blocking::Never && self.has_deferred_work() && !captured;
+        let deferred = blocking == Blocking::Never && self.may_defer() && !captured;
         let (staged, staging) = (from.is_none() && deferred)
             .then(|| self.copy_to_staging(copy))
             .unzip();

@@ -1,86 +1,194 @@
-//! A module's global variables. Each context has its own copy, which starts as zeros.
+//! A module's variables. Each context has its own copy, but all share a library's managed ones.
 
-use super::{Allocation, MemoryKind, Model, Module, Result, Status, ThreadId, require};
+use std::sync::Arc;
 
-pub(super) struct Variable {
-    name: String,
-    memory: Allocation,
+use crate::memory::{Owner, Purpose};
+use crate::{
+    Allocation, Context, Map, MemoryKind, Model, Module, Result, Status, ThreadId, require,
+};
+
+/// The id of a context, or none for all contexts.
+type Scope = Option<u64>;
+
+#[derive(Default)]
+pub(crate) struct Variables {
+    memory: Map<(Scope, Name), Allocation>,
+    /// By the id of their context.
+    declared: Map<u64, Arc<Declared>>,
 }
 
-fn declared_size(ptx: &ptx::Module, name: &str) -> Result<u64> {
-    let declared = ptx.variables.get(name).ok_or(Status::NOT_FOUND)?;
-    // First values are not modelled, and zeros in their place would be wrong.
-    require(
-        declared.size > 0 && !declared.has_initializer,
-        Status::NOT_SUPPORTED,
-    )?;
-    Ok(declared.size)
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Name {
+    /// Its place among those that the PTX declares.
+    Declared(usize),
+    /// The runtime registered it, and there is no PTX for it. It starts as zeros.
+    Registered(String),
+}
+
+/// The variables that a module's PTX declares, in one context.
+#[derive(Default)]
+pub(crate) struct Declared {
+    pub addresses: Vec<u64>,
+    /// Those whose initial values could not be read.
+    pub unreadable: Vec<(usize, ptx::Error)>,
+}
+
+/// What the runtime says of a variable.
+#[derive(Clone, Copy)]
+pub(crate) struct Registered {
+    pub size: u64,
+    pub is_managed: bool,
 }
 
 impl Model {
-    /// `cuModuleGetGlobal`: the address and size of a variable. Unless the caller knows the size,
-    /// the module's PTX must declare it.
+    /// Measured: a library's module has the library's variables.
+    fn holder_of_variables(&self, module: Module) -> Module {
+        self.modules[module].library.unwrap_or(module)
+    }
+
+    /// The memory of a variable, and whether it is new.
+    fn variable_memory(
+        &mut self,
+        module: Module,
+        context: Context,
+        name: Name,
+        Registered { size, is_managed }: Registered,
+    ) -> Result<(Allocation, bool)> {
+        let is_shared = is_managed && self.modules[module].context.is_none();
+        let key = (Some(self.live(context)?.id).filter(|_| !is_shared), name);
+        if let Some(known) = self.modules[module].variables.memory.get(&key) {
+            return Ok((*known, false));
+        }
+        let owner = Owner {
+            context: Some(context).filter(|_| !is_shared),
+            device: self.contexts[context].device,
+            purpose: Purpose::Variable,
+        };
+        let base = match is_managed {
+            true => self.allocate_on_host(owner, MemoryKind::Managed, size.max(1), 1)?,
+            false => self.allocate_on_device(owner, MemoryKind::Device, size.max(1))?,
+        };
+        let memory = self.pointer_attributes(base)?;
+        self.modules[module].variables.memory.insert(key, memory);
+        Ok((memory, true))
+    }
+
+    /// Makes all of them at once, as one's initial value may be the address of another.
+    pub(crate) fn declared_variables(
+        &mut self,
+        module: Module,
+        context: Context,
+    ) -> Result<Arc<Declared>> {
+        let (module, id) = (self.holder_of_variables(module), self.live(context)?.id);
+        let state = &self.modules[module];
+        let (Some(ptx), None) = (state.ptx.clone(), state.variables.declared.get(&id)) else {
+            return Ok(state
+                .variables
+                .declared
+                .get(&id)
+                .cloned()
+                .unwrap_or_default());
+        };
+        let (mut declared, mut unset) = (Declared::default(), Vec::new());
+        for (
+            index,
+            &ptx::Variable {
+                size, is_managed, ..
+            },
+        ) in ptx.module.variables().iter().enumerate()
+        {
+            let (memory, is_new) = self.variable_memory(
+                module,
+                context,
+                Name::Declared(index),
+                Registered { size, is_managed },
+            )?;
+            declared.addresses.push(memory.base);
+            // An earlier try may have run out of memory, but then no kernel has run.
+            let is_first = self.modules[module].variables.declared.is_empty();
+            unset.extend(
+                (is_new || is_first || memory.context.is_some()).then_some((index, memory)),
+            );
+        }
+        for (index, Allocation { base, size, .. }) in unset {
+            match ptx.module.initial_value(index, &declared.addresses) {
+                Ok(bytes) => self.poke(base, &bytes[..bytes.len().min(size as usize)]),
+                Err(error) => declared.unreadable.push((index, error)),
+            }
+        }
+        let declared = Arc::new(declared);
+        self.modules[module]
+            .variables
+            .declared
+            .insert(id, Arc::clone(&declared));
+        Ok(declared)
+    }
+
+    /// The memory of a variable. Unless the runtime has registered it, the PTX must declare it.
+    pub(crate) fn find_variable(
+        &mut self,
+        thread: ThreadId,
+        module: Module,
+        name: &str,
+        registered: Option<Registered>,
+    ) -> Result<Allocation> {
+        let current = self.context_in_use(thread)?;
+        let state = self.module(module)?;
+        let (context, ptx) = (state.context.unwrap_or(current), state.ptx.as_deref());
+        let index = ptx.and_then(|ptx| {
+            let mut all = ptx.module.variables().iter();
+            all.position(|it| it.name == name && it.size > 0)
+        });
+        match (index, registered) {
+            (Some(index), _) => {
+                let declared = self.declared_variables(module, context)?;
+                // Zeros in place of its values would be wrong.
+                require(
+                    declared.unreadable.iter().all(|it| it.0 != index),
+                    Status::NOT_SUPPORTED,
+                )?;
+                self.pointer_attributes(declared.addresses[index])
+            }
+            (None, Some(registered)) => Ok(self
+                .variable_memory(module, context, Name::Registered(name.into()), registered)?
+                .0),
+            (None, None) if ptx.is_some_and(|it| !it.is_partial) => Err(Status::NOT_FOUND),
+            (None, None) => Err(Status::NOT_SUPPORTED),
+        }
+    }
+
+    /// `cuModuleGetGlobal` and `cuLibraryGetGlobal`.
     pub fn module_variable(
         &mut self,
         thread: ThreadId,
         module: Module,
         name: &str,
-        size: Option<u64>,
-    ) -> Result<(u64, u64)> {
-        let current = self.context_in_use(thread)?;
-        let state = self.module(module)?;
-        let context = state.context.unwrap_or(current);
-        let mut known = state.variables.iter().filter(|it| self.is_still_there(it));
-        if let Some(it) = known.find(|it| it.name == name && it.memory.context == Some(context)) {
-            return Ok((it.memory.base, it.memory.size));
-        }
-        let size = match size {
-            Some(size) => size.max(1),
-            None => declared_size(
-                state.ptx.as_ref().ok_or(Status::NOT_SUPPORTED)?.parsed(),
-                name,
-            )?,
-        };
-        let device = self.contexts[context].device;
-        let base = self.allocate_on(device, context, MemoryKind::Device, size)?;
-        self.checker.ledger.set_must_free(base, false);
-        let variable = Variable {
-            name: name.into(),
-            memory: self.pointer_attributes(base)?,
-        };
-        self.modules[module].variables.push(variable);
-        Ok((base, size))
+    ) -> Result<Allocation> {
+        self.find_variable(thread, module, name, None)
     }
 
-    /// A library's variable goes with the context that it was made for.
-    fn is_still_there(&self, variable: &Variable) -> bool {
-        self.allocation_at(variable.memory.base) == Some(variable.memory)
+    /// `cuLibraryGetManaged`. Measured: it finds no other variable.
+    pub fn managed_variable(
+        &mut self,
+        thread: ThreadId,
+        library: Module,
+        name: &str,
+    ) -> Result<Allocation> {
+        let found = self.module_variable(thread, library, name)?;
+        require(found.kind == MemoryKind::Managed, Status::NOT_FOUND).map(|()| found)
     }
 
     pub(super) fn free_variables(&mut self, module: Module) {
-        for variable in std::mem::take(&mut self.modules[module].variables) {
-            if let Some(context) = variable.memory.context
-                && self.is_still_there(&variable)
-            {
-                self.free_after_all(context, variable.memory.base);
+        let all = std::mem::take(&mut self.modules[module].variables).memory;
+        let mut all = Vec::from_iter(all.into_values());
+        all.sort_by_key(|it| it.id);
+        for memory in all {
+            match memory.context {
+                // It went with the context that it was made for.
+                _ if self.allocation_at(memory.base) != Some(memory) => {}
+                Some(context) => self.free_after_all(context, memory.base),
+                None => self.release(memory.base),
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_come_from_declarations() {
-        let ptx = ".global .u32 word;\n.visible .const .align 4 .f64 grid[2][3];\n\
-            .global .u32 set = 1;\n.global .v2 .u32 pair;\nld.global.u32 %r1, [other];";
-        let size = |name| declared_size(&ptx::Module::parse(ptx), name);
-        assert_eq!(size("word"), Ok(4));
-        assert_eq!(size("grid"), Ok(48));
-        assert_eq!(size("set"), Err(Status::NOT_SUPPORTED));
-        assert_eq!(size("pair"), Ok(8));
-        assert_eq!(size("other"), Err(Status::NOT_FOUND));
     }
 }

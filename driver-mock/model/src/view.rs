@@ -72,7 +72,7 @@ impl Model {
             || self.executables.is_stale(value)
     }
 
-    /// How many kernels have had their turn. None of them was executed.
+    /// How many kernels have had their turn.
     pub fn kernels_launched(&self) -> u64 {
         self.kernels_launched
     }

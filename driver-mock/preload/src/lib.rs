@@ -22,6 +22,9 @@ pub const BACKTRACE_VARIABLE: &str = "CTXCHECK_MOCK_BACKTRACE";
 /// If set, the program relies on what its kernels and operators compute.
 pub const EXECUTE_VARIABLE: &str = "CTXCHECK_MOCK_EXECUTE";
 
+/// Names the seconds that one kernel may take. If unset, there is no limit.
+pub const TIMEOUT_VARIABLE: &str = "CTXCHECK_MOCK_KERNEL_TIMEOUT";
+
 /// Names the folder with the hooks for Python libraries. If unset, they stay out.
 pub const HOOKS_VARIABLE: &str = "CTXCHECK_MOCK_HOOKS";
 

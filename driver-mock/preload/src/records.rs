@@ -19,8 +19,8 @@ use crate::{Api, SYMBOLS, Symbol};
 pub const VARIABLE: &str = "CTXCHECK_MOCK_RECORDS";
 
 // The version is in the file names: a mock of another format finds no files, and records nothing.
-pub(super) const COUNTS_FILE: &str = "counts.2";
-const LINES_FILE: &str = "lines.2";
+pub(super) const COUNTS_FILE: &str = "counts.3";
+const LINES_FILE: &str = "lines.3";
 
 /// One 64-bit slot of the counts file.
 #[derive(Clone, Copy)]
@@ -29,6 +29,7 @@ pub(super) enum Counter {
     DeclaredKernels,
     InferredKernels,
     UnknownKernels,
+    ExecutedKernels,
     LostRecords,
     InterruptedExits,
     Calls { symbol: usize },
@@ -38,7 +39,7 @@ pub(super) enum Counter {
 
 impl Counter {
     pub(super) fn slots() -> usize {
-        6 + 3 * SYMBOLS.len()
+        7 + 3 * SYMBOLS.len()
     }
 
     pub(super) fn slot(self) -> usize {
@@ -49,9 +50,10 @@ impl Counter {
             Self::UnknownKernels => 3,
             Self::LostRecords => 4,
             Self::InterruptedExits => 5,
-            Self::Calls { symbol } => 6 + 3 * symbol,
-            Self::Failures { symbol } => 7 + 3 * symbol,
-            Self::Refusals { symbol } => 8 + 3 * symbol,
+            Self::ExecutedKernels => 6,
+            Self::Calls { symbol } => 7 + 3 * symbol,
+            Self::Failures { symbol } => 8 + 3 * symbol,
+            Self::Refusals { symbol } => 9 + 3 * symbol,
         }
     }
 }
@@ -62,8 +64,8 @@ pub(crate) enum Record {
     StaticRuntime(String),
     Injected(String),
     Panic(String),
-    /// A kernel whose launch failed, as it could not be executed.
-    RefusedKernel(String),
+    /// A kernel that could not be executed, and why.
+    RefusedKernel(String, String),
     /// A label and a text for the report, from a library's hook.
     Remark(String, String),
     /// The first of a violation. Its repeats name it by the same key.
@@ -108,7 +110,7 @@ pub struct Usage {
 pub struct Records {
     /// The symbols that were called at all.
     pub usage: Vec<Usage>,
-    /// Kernels that were launched, and so ordered but not executed.
+    /// Kernels and operators that have had their turn.
     pub kernels: u64,
     /// The launches, by what is known of their accesses.
     pub accesses: KernelCounts,
@@ -120,8 +122,8 @@ pub struct Records {
     pub injected: Vec<String>,
     /// The messages of the mock's own panics.
     pub panics: BTreeSet<String>,
-    /// The kernels whose launches failed, as they could not be executed.
-    pub refused_kernels: BTreeSet<String>,
+    /// The kernels that could not be executed, each with the reason.
+    pub refused_kernels: BTreeSet<(String, String)>,
     /// What libraries' hooks have to tell the user, each with its label.
     pub remarks: BTreeSet<(String, String)>,
     /// How many processes exited from a signal handler during a call, and so were not checked then.
@@ -139,7 +141,9 @@ impl Records {
                 Ok(Record::StaticRuntime(file)) => _ = self.static_runtimes.insert(file),
                 Ok(Record::Injected(fault)) => self.injected.push(fault),
                 Ok(Record::Panic(message)) => _ = self.panics.insert(message),
-                Ok(Record::RefusedKernel(name)) => _ = self.refused_kernels.insert(name),
+                Ok(Record::RefusedKernel(name, why)) => {
+                    _ = self.refused_kernels.insert((name, why))
+                }
                 Ok(Record::Remark(label, text)) => _ = self.remarks.insert((label, text)),
                 Ok(Record::Violation(key, record)) => {
                     indices.insert(key, self.violations.len());
@@ -220,6 +224,7 @@ pub fn read(folder: &Path) -> io::Result<Records> {
             declared: count(Counter::DeclaredKernels),
             inferred: count(Counter::InferredKernels),
             unknown: count(Counter::UnknownKernels),
+            executed: count(Counter::ExecutedKernels),
         },
         interrupted_exits: count(Counter::InterruptedExits),
         lost: count(Counter::LostRecords),

@@ -4,9 +4,12 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ptx::ByteSet;
+
+use super::gaps::{self, Gaps};
 use super::layout::{Dimension, Layout};
 use super::ledger::LiveObject;
-use super::order::{Clock, Order};
+use super::order::Clocks;
 use super::violation::{Access, Action, Object, Operand};
 
 /// An earlier access, and the addresses from the first to the last byte that both access.
@@ -20,7 +23,7 @@ pub(super) struct Conflict {
 pub(crate) struct MemoryAccess {
     /// The first run of bytes. If it is the only one, it is cut off at the end of its allocation.
     pub addresses: Range<u64>,
-    pub layout: Option<Arc<Layout>>,
+    pub gaps: Option<Arc<Gaps>>,
     pub action: Action,
     pub certain: bool,
     pub operand: Option<Arc<Operand>>,
@@ -30,11 +33,20 @@ impl MemoryAccess {
     pub fn new(action: Action, address: u64, bytes: u64) -> Self {
         MemoryAccess {
             addresses: address..address.saturating_add(bytes),
-            layout: None,
+            gaps: None,
             action,
             certain: true,
             operand: None,
         }
+    }
+
+    /// None if the set is empty.
+    pub fn of_set(action: Action, bytes: ByteSet) -> Option<Self> {
+        let first = bytes.runs().next()?;
+        Some(MemoryAccess {
+            gaps: (first != bytes.span()).then(|| Arc::new(Gaps::Set(bytes))),
+            ..Self::new(action, first.start, first.end - first.start)
+        })
     }
 
     pub fn with_rows(self, stride: u64, count: u64) -> Self {
@@ -50,15 +62,20 @@ impl MemoryAccess {
         let (width, layout) = Layout::new(end - start, by, offsets);
         MemoryAccess {
             addresses: start..start + width,
-            layout: layout.map(Arc::new),
+            gaps: layout.map(|it| Arc::new(Gaps::Strided(it))),
             ..self
         }
     }
 
     /// From the start of the first run to the end of the last.
     pub fn span(&self) -> Range<u64> {
-        let reach = self.layout.as_deref().map_or(0, Layout::reach);
-        self.addresses.start..self.addresses.end + reach
+        gaps::span((&self.addresses, self.gaps.as_deref()))
+    }
+
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        // An access to the end of its allocation has no length that can be compared.
+        let [a, b] = [self, other].map(|it| it.addresses.start..it.addresses.end.min(1 << 62));
+        gaps::overlap((&a, self.gaps.as_deref()), (&b, other.gaps.as_deref())).is_some()
     }
 
     /// The first run, within the allocation that it starts in.
@@ -67,14 +84,14 @@ impl MemoryAccess {
         self.addresses.start..end.min(self.addresses.end)
     }
 
-    /// The surest and latest come first.
-    pub(super) fn conflicts(&self, live: &LiveObject, clocks: (&Order, &Clock)) -> Vec<Conflict> {
+    /// The surest and latest come first. Atomics and polls that are no race come last.
+    pub(super) fn conflicts(&self, live: &LiveObject, clocks: Clocks) -> Vec<Conflict> {
         let mut conflicts = Vec::new();
         let first = self.first_run_in(&live.object);
         if first.is_empty() {
             return conflicts;
         }
-        let extent = (&first, self.layout.as_deref());
+        let extent = (&first, self.gaps.as_deref());
         live.shadow
             .conflicts(extent, self.action.writes(), clocks, |entry, addresses| {
                 conflicts.push(Conflict {
@@ -83,7 +100,8 @@ impl MemoryAccess {
                 });
             });
         conflicts.sort_by_key(|Conflict { access, .. }| {
-            Reverse((access.certain, access.number, access.action.writes()))
+            let races = access.action.races_with(self.action);
+            Reverse((races, access.certain, access.number, access.action.writes()))
         });
         conflicts.dedup_by(|piece, whole| {
             let (piece_at, whole_at) = (&piece.addresses, &mut whole.addresses);

@@ -1,19 +1,16 @@
-//! Follows the order of all queued work, and checks each access against the earlier ones.
+//! Follows the order of all queued work, and has each access checked at its place in that order.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::access::{Conflict, MemoryAccess};
+use super::access::MemoryAccess;
 use super::history::History;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Moment};
 use super::order::{Clock, Epoch, Order, StreamClock};
+use super::races::{Check, Executed, Races, race};
 use super::shadow::Entry;
-use super::violation::{Access, Action, Name, Race, Violation};
+use super::violation::{Access, Action, Name};
 use super::watch::{Watch, Watches};
 use crate::{Buffer, Map};
-
-/// One access can race with many. The surest and latest are reported.
-const MAX_RACES_OF_ONE_ACCESS: usize = 4;
 
 /// Something that can be waited for.
 #[derive(Clone, Copy)]
@@ -53,6 +50,7 @@ pub(crate) struct Checker {
     streams: Vec<Stream>,
     saved: Map<u64, SavedClock>,
     history: History,
+    races: Races,
     watches: Watches,
 }
 
@@ -208,7 +206,8 @@ impl Checker {
             certain: access.certain,
             kernel: kernel.cloned(),
             operand: access.operand.clone(),
-            has_gaps: access.layout.is_some(),
+            has_gaps: access.gaps.is_some(),
+            may_follow: 0,
         }
     }
 
@@ -219,42 +218,63 @@ impl Checker {
         access: &MemoryAccess,
         kernel: Option<&Arc<str>>,
     ) -> bool {
-        let evidence = Arc::new(self.describe(queued, access, kernel));
-        let Some(live) = self.ledger.memory_at(access.addresses.start) else {
+        if self
+            .ledger
+            .memory_at(access.addresses.start, Moment::NOW)
+            .is_none()
+        {
             return false;
+        }
+        let check = Check {
+            evidence: self.describe(queued, access, kernel),
+            access: access.clone(),
+            epoch: queued.map(|queued| queued.epoch),
+            anyway: None,
         };
         let nothing = Clock::default();
         let clock = queued.map_or(&nothing, |queued| {
             &self.streams[queued.stream].position.clock
         });
-        let mut conflicts = access.conflicts(live, (&self.order, clock));
-        if queued.is_none() && access.action == Action::Free {
-            // Memory that was only allocated has no user to harm.
-            conflicts.retain(|conflict| conflict.access.action != Action::Allocate);
-        }
-        // The host's accesses come before every later call, so they need not be remembered.
-        if let Some(queued) = queued {
-            let entry = Entry::new(queued.epoch, Arc::clone(&evidence));
-            let extent = (access.first_run_in(&live.object), access.layout.as_ref());
-            live.shadow.record(extent, &entry, (&self.order, clock));
-        }
-        self.report_conflicts(conflicts, &evidence);
+        self.races.check(
+            check,
+            self.order.at(clock),
+            (&mut self.ledger, &self.history),
+        );
         true
     }
 
-    /// What would race with the access if it were queued on `stream` after `sources`.
-    fn dry_run_conflicts(
-        &mut self,
-        stream: usize,
-        sources: impl Iterator<Item = Source>,
-        access: &MemoryAccess,
-    ) -> Vec<Conflict> {
+    /// Keeps the place of a kernel, until [`executed`](Self::executed) says what it accessed.
+    pub fn expect_kernel(&mut self, op: u64, queued: Queued, kernel: Option<&Arc<str>>) {
+        let evidence = self.describe(Some(queued), &MemoryAccess::new(Action::Read, 0, 0), kernel);
+        let clocks = self.order.at(&self.streams[queued.stream].position.clock);
+        self.races.expect(
+            op,
+            (queued.epoch, evidence),
+            clocks,
+            (&mut self.ledger, &self.history),
+        );
+    }
+
+    pub fn executed(&mut self, op: u64, what: Executed) {
+        self.races
+            .executed(op, what, (&mut self.ledger, &self.history));
+    }
+
+    /// Makes all checks that unfinished kernels hold up.
+    pub fn give_up_on_kernels(&mut self) {
+        self.races.catch_up(0, (&mut self.ledger, &self.history));
+    }
+
+    /// How many kernels went unchecked, as they had not ended.
+    pub fn kernels_given_up(&self) -> u64 {
+        self.races.given_up
+    }
+
+    /// The clock of work that is queued on `stream` after `sources`.
+    fn clock_after(&self, stream: usize, sources: impl Iterator<Item = Source>) -> Clock {
         let mut clock = self.streams[stream].position.clock.clone();
         sources.for_each(|source| _ = self.learn(&mut clock, source));
-        let live = self.ledger.memory_at(access.addresses.start);
-        live.map_or(Vec::new(), |live| {
-            access.conflicts(live, (&self.order, &clock))
-        })
+        clock
     }
 
     /// Checks the access as if it were queued on `stream` after `sources`, and changes no order.
@@ -264,8 +284,7 @@ impl Checker {
         sources: impl Iterator<Item = Source>,
         access: &MemoryAccess,
     ) {
-        let conflicts = self.dry_run_conflicts(stream, sources, access);
-        self.report_dry_run(conflicts, stream, access);
+        self.dry_run_at(stream, &self.clock_after(stream, sources), None, access);
     }
 
     /// Reports the races that an access has only because it does not wait for `ignored`.
@@ -275,64 +294,45 @@ impl Checker {
         ignored: impl Iterator<Item = Source>,
         access: &MemoryAccess,
     ) {
-        let mut conflicts = self.dry_run_conflicts(stream, std::iter::empty(), access);
-        if !conflicts.is_empty() {
-            let anyway = self.dry_run_conflicts(stream, ignored, access);
-            conflicts.retain(|conflict| {
-                anyway
-                    .iter()
-                    .all(|other| other.access.number != conflict.access.number)
-            });
-            self.report_dry_run(conflicts, stream, access);
-        }
-    }
-
-    fn report_dry_run(&mut self, conflicts: Vec<Conflict>, stream: usize, access: &MemoryAccess) {
-        let stream = self.streams[stream].name;
-        self.report_conflicts(
-            conflicts,
-            &Access {
-                stream,
-                ..self.describe(None, access, None)
-            },
+        let clock = self.clock_after(stream, std::iter::empty());
+        self.dry_run_at(
+            stream,
+            &clock,
+            Some(self.clock_after(stream, ignored)),
+            access,
         );
     }
 
-    fn report_conflicts(&mut self, conflicts: Vec<Conflict>, evidence: &Access) {
-        for conflict in conflicts.into_iter().take(MAX_RACES_OF_ONE_ACCESS) {
-            self.report(&conflict.access, evidence, conflict.addresses);
-        }
+    fn dry_run_at(
+        &mut self,
+        stream: usize,
+        clock: &Clock,
+        anyway: Option<Clock>,
+        access: &MemoryAccess,
+    ) {
+        let check = Check {
+            evidence: Access {
+                stream: self.streams[stream].name,
+                ..self.describe(None, access, None)
+            },
+            access: access.clone(),
+            epoch: None,
+            anyway,
+        };
+        self.races.check(
+            check,
+            self.order.at(clock),
+            (&mut self.ledger, &self.history),
+        );
     }
 
-    fn report(&mut self, first: &Access, second: &Access, addresses: Range<u64>) {
-        let Some(live) = self.ledger.memory_at(addresses.start) else {
-            return;
-        };
-        let base = live.object.name.handle;
-        // Whichever elements an operator picks, an access to its whole tensor meets them.
-        let judged = |own: &Access, other: &Access| {
-            let is_whole = own.operand.as_ref().is_some_and(|it| it.span == addresses);
-            Access {
-                certain: own.certain || (is_whole && other.certain && !other.has_gaps),
-                ..own.clone()
-            }
-        };
-        let race = Race {
-            first: judged(first, second),
-            second: judged(second, first),
-            bytes: addresses.start - base..addresses.end - base,
-            allocation: live.object.clone(),
-            history: self.history.around([first, second]),
-        };
-        self.ledger.report(Violation::Race(Box::new(race)));
-    }
-
-    /// Whether an earlier write is unordered with an access that has just been checked.
+    /// Whether an earlier write may be unordered with an access that has just been checked.
     pub fn races_with_a_write(&mut self, queued: Queued, access: &MemoryAccess) -> bool {
-        let conflicts = self.dry_run_conflicts(queued.stream, std::iter::empty(), access);
-        conflicts
-            .iter()
-            .any(|it| it.access.certain && it.access.action.writes())
+        let clocks = self.order.at(&self.streams[queued.stream].position.clock);
+        let live = self.ledger.memory_at(access.addresses.start, Moment::NOW);
+        let conflicts = live.map_or(Vec::new(), |live| access.conflicts(live, clocks));
+        let mut earlier = conflicts.iter().map(|it| &it.access);
+        !self.races.is_up_to_date() || earlier.any(|it| it.certain && it.action.writes())
     }
 
     /// Watches the pinned memory of a copy, from when [`copy_finished`](Self::copy_finished) names `op`.
@@ -377,7 +377,15 @@ impl Checker {
                 number: copy.access.number + 1,
                 ..self.describe(None, &MemoryAccess::new(Action::Change, 0, 0), None)
             };
-            self.report(&copy.access, &change, bytes.span());
+            if let Some(live) = self.ledger.memory_at(bytes.addresses.start, Moment::NOW) {
+                let race = race(
+                    [&copy.access, &change],
+                    bytes.span(),
+                    &live.object,
+                    &self.history,
+                );
+                self.ledger.report(race);
+            }
         }
     }
 }

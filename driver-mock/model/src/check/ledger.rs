@@ -45,6 +45,14 @@ pub(super) struct LiveObject {
     pub shadow: Shadow,
 }
 
+/// A time in the run, as the count of frees before it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Moment(u64);
+
+impl Moment {
+    pub const NOW: Self = Self(u64::MAX);
+}
+
 struct Ended {
     object: Object,
     with_context: bool,
@@ -70,6 +78,13 @@ pub(crate) struct Ledger {
     ended: VecDeque<Ended>,
     /// Apart from the rest: a stale handle shows by its value, but a stale address only here.
     freed: VecDeque<Ended>,
+    /// Freed memory with checks that are still delayed, by its address and when it was freed.
+    kept: BTreeMap<(u64, Moment), LiveObject>,
+    keeps_freed: bool,
+    prune_above: usize,
+    now: Moment,
+    /// After a kernel has failed, nothing can be freed.
+    pub hides_leaks: bool,
     devices: Vec<DeviceUse>,
     /// For each thread, its open pushes and how deep each made the stack.
     pushes: Map<u64, Vec<(usize, CallSite)>>,
@@ -82,7 +97,7 @@ impl Ledger {
         self.violations.take()
     }
 
-    pub(super) fn report(&self, violation: Violation) {
+    pub fn report(&self, violation: Violation) {
         let mut violations = self.violations.borrow_mut();
         // One launch of a large graph, or one exit, can bring thousands of the lesser sorts.
         let is_lesser = match &violation {
@@ -104,6 +119,7 @@ impl Ledger {
             call,
             object,
             summary,
+            in_kernel: None,
         })));
     }
 
@@ -149,7 +165,13 @@ impl Ledger {
                 .get_or_insert_with(|| object.clone());
         }
         // The runtime holds primary contexts and modules for as long as the process lives.
-        let must_end = !matches!(what, ObjectKind::PrimaryContext | ObjectKind::Module);
+        let must_end = !matches!(
+            what,
+            ObjectKind::PrimaryContext
+                | ObjectKind::Module
+                | ObjectKind::Variable
+                | ObjectKind::HeapMemory
+        );
         let live = LiveObject {
             object,
             context,
@@ -198,16 +220,57 @@ impl Ledger {
         self.device(device).worked = true;
     }
 
-    /// The live allocation that holds `address`.
-    pub(super) fn memory_at(&mut self, address: u64) -> Option<&mut LiveObject> {
-        let (base, live) = self.memory.range_mut(..=address).next_back()?;
-        (address - base < live.object.bytes).then_some(live)
+    /// The allocation that held `address` at `moment`.
+    pub(super) fn memory_at(&mut self, address: u64, moment: Moment) -> Option<&mut LiveObject> {
+        let holds = |it: &&mut LiveObject| address - it.object.name.handle < it.object.bytes;
+        let last = self.kept.range(..=(address, Moment::NOW)).next_back();
+        let kept = last.map(|(&(base, _), _)| (base, moment)..=(base, Moment::NOW));
+        let kept = kept.and_then(|since| self.kept.range_mut(since).next());
+        let live = self.memory.range_mut(..=address).next_back();
+        let kept = kept.map(|(_, it)| it).filter(holds);
+        kept.or(live.map(|(_, it)| it).filter(holds))
+    }
+
+    /// Keeps memory that is freed from now on, so that [`memory_at`](Self::memory_at) can look back.
+    pub(super) fn keep_from_now(&mut self) -> Moment {
+        self.keeps_freed = true;
+        self.now
+    }
+
+    /// Nobody will look back past `moment` again.
+    pub(super) fn forget_before(&mut self, moment: Moment) {
+        self.keeps_freed = moment != Moment::NOW;
+        if !self.keeps_freed || self.kept.len() > self.prune_above {
+            self.kept.retain(|(_, freed), _| *freed >= moment);
+            self.prune_above = 2 * self.kept.len();
+        }
+    }
+
+    /// The allocation that holds `address` or once did, or else the nearest within `reach` bytes.
+    pub fn memory_near(&self, address: u64, reach: u64) -> Option<&Object> {
+        let distance = |it: &Object| {
+            let (first, last) = (it.name.handle, it.name.handle + it.bytes - 1);
+            address.abs_diff(address.clamp(first, last))
+        };
+        let before = self.memory.range(..=address).next_back();
+        let live = before
+            .into_iter()
+            .chain(self.memory.range(address..).next());
+        let freed = self.find_freed(address).map(|it| &it.object);
+        let near = live.map(|(_, it)| &it.object).chain(freed);
+        near.min_by_key(|it| distance(it))
+            .filter(|it| distance(it) <= reach)
     }
 
     fn retire(&mut self, live: Option<LiveObject>, with_context: bool) {
-        let Some(LiveObject { mut object, .. }) = live else {
+        let Some(live) = live else {
             return;
         };
+        let mut object = live.object.clone();
+        if self.keeps_freed && object.name.what.is_memory() {
+            self.kept.insert((object.name.handle, self.now), live);
+            self.now.0 += 1;
+        }
         let name = object.name;
         self.log(|_| LifetimeEvent::Ended { name, with_context });
         let list = if object.name.what.is_memory() {
@@ -235,8 +298,8 @@ impl Ledger {
         self.retire(live, false);
     }
 
-    /// Says whether memory is the program's to free. A module's variable is not, and nor is a
-    /// graph's until a launch leaves it allocated.
+    /// Says whether memory is the program's to free. A graph's is not
+    /// until a launch leaves it allocated.
     pub fn set_must_free(&mut self, base: u64, must_free: bool) {
         if let Some(live) = self.memory.get_mut(&base) {
             live.must_end = must_free;
@@ -419,7 +482,7 @@ impl Ledger {
     /// One violation for each place that made something that is left.
     fn report_leaks<'a>(&self, left: impl Iterator<Item = &'a LiveObject>) {
         let mut left: Vec<_> = left
-            .filter(|live| live.must_end)
+            .filter(|live| live.must_end && !self.hides_leaks)
             .map(|live| &live.object)
             .collect();
         left.sort_by_key(|object| (object.name.what as usize, object.name.number));

@@ -5,10 +5,13 @@
 
 mod access;
 mod checker;
+mod flags;
+mod gaps;
 mod history;
 mod layout;
 mod ledger;
 mod order;
+mod races;
 mod shadow;
 mod violation;
 mod watch;
@@ -17,7 +20,8 @@ pub(crate) use access::MemoryAccess;
 pub(crate) use checker::{Checker, Queued, Source};
 pub(crate) use layout::Dimension;
 pub use ledger::{LifetimeEvent, ObjectInContext};
+pub(crate) use races::Executed;
 pub use violation::{
-    Access, Action, CallSite, Frame, HistoryEntry, Misuse, MisuseKind, Name, Object, ObjectKind,
-    Operand, Operator, Race, Violation,
+    Access, Action, CallSite, Frame, HistoryEntry, KernelSite, Misuse, MisuseKind, Name, Object,
+    ObjectKind, Operand, Operator, Race, Violation,
 };

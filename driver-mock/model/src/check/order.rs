@@ -52,6 +52,23 @@ impl Clock {
     }
 }
 
+/// What the host had waited for when an access was asked for, and what its stream follows.
+#[derive(Clone, Copy)]
+pub(super) struct Clocks<'a> {
+    pub host: &'a Clock,
+    pub stream: &'a Clock,
+}
+
+impl Clocks<'_> {
+    pub fn is_done(self, epoch: Epoch) -> bool {
+        self.host.covers(epoch)
+    }
+
+    pub fn is_after(self, epoch: Epoch) -> bool {
+        self.stream.covers(epoch) || self.is_done(epoch)
+    }
+}
+
 /// A stream's place in the order.
 #[derive(Clone, Debug, Default)]
 pub(super) struct StreamClock {
@@ -106,9 +123,15 @@ impl Order {
         self.host.covers(epoch)
     }
 
+    /// The clocks of whatever is queued at `stream` now.
+    pub fn at<'a>(&'a self, stream: &'a Clock) -> Clocks<'a> {
+        let host = &self.host;
+        Clocks { host, stream }
+    }
+
     /// Whether `epoch` comes before whatever is queued at `clock` now.
     pub fn is_before(&self, epoch: Epoch, clock: &Clock) -> bool {
-        clock.covers(epoch) || self.is_done(epoch)
+        self.at(clock).is_after(epoch)
     }
 
     /// Whether `clock` has anything to learn from `stream`, which must have ticked since it last

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::layout::{Extent, Layout, overlap};
-use super::order::{Clock, Epoch, Order};
-use super::violation::Access;
+use super::gaps::{Extent, Gaps, overlap, span};
+use super::order::{Clocks, Epoch};
+use super::violation::{Access, Action};
 
 /// Past this many separately touched ranges, the older half is forgotten. That can hide a race,
 /// but cannot invent one.
 const MAX_SEGMENTS: usize = 1 << 14;
 /// Likewise for accesses with gaps, of which the oldest is forgotten.
-const MAX_STRIDED: usize = 1 << 10;
+const MAX_WITH_GAPS: usize = 1 << 10;
 
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub epoch: Epoch,
     pub access: Arc<Access>,
-    writes: bool,
+    action: Action,
     certain: bool,
 }
 
@@ -26,7 +26,7 @@ impl Entry {
     pub fn new(epoch: Epoch, access: Arc<Access>) -> Self {
         Entry {
             epoch,
-            writes: access.action.writes(),
+            action: access.action,
             certain: access.certain,
             access,
         }
@@ -34,7 +34,11 @@ impl Entry {
 
     /// Whether all that would race with `older`, which comes before this, races with this as surely.
     fn replaces(&self, older: &Entry) -> bool {
-        (self.writes || !older.writes) && (self.certain || !older.certain)
+        let is_as_wide = match self.action {
+            Action::Atomic | Action::Poll => self.action == older.action,
+            action => action.writes() || !older.action.writes(),
+        };
+        is_as_wide && (self.certain || !older.certain)
     }
 }
 
@@ -63,17 +67,17 @@ impl Segment {
         self.reads.retain(|entry| !is_obsolete(entry));
     }
 
-    fn add(&mut self, new: &Entry, (order, clock): (&Order, &Clock)) {
+    fn add(&mut self, new: &Entry, clocks: Clocks) {
         let is_own = |old: &&mut Entry| old.epoch.is_in_slot_of(new.epoch) && new.replaces(old);
-        if !new.writes
+        if !new.action.writes()
             && let Some(old) = self.reads.iter_mut().find(is_own)
         {
             return old.clone_from(new);
         }
         self.forget(|old| {
-            order.is_done(old.epoch) || (clock.covers(old.epoch) && new.replaces(old))
+            clocks.is_done(old.epoch) || (clocks.is_after(old.epoch) && new.replaces(old))
         });
-        match new.writes {
+        match new.action.writes() {
             true => self.writes.push(new.clone()),
             false => self.reads.push(new.clone()),
         }
@@ -82,9 +86,9 @@ impl Segment {
 
 /// An access with gaps. As segments, each of its runs would cost an entry.
 #[derive(Clone, Debug)]
-struct StridedEntry {
+struct EntryWithGaps {
     first: Range<u64>,
-    layout: Arc<Layout>,
+    gaps: Arc<Gaps>,
     /// Of its last run.
     end: u64,
     entry: Entry,
@@ -95,75 +99,76 @@ pub(super) struct Shadow {
     /// Disjoint, by their first byte.
     segments: BTreeMap<u64, Segment>,
     /// Oldest first.
-    strided: Vec<StridedEntry>,
+    with_gaps: Vec<EntryWithGaps>,
     prune_above: usize,
 }
 
 impl Shadow {
-    /// Calls `found` with each access to `extent` that conflicts and is not before `clock`.
+    /// Calls `found` with each access to `extent` that conflicts and is not before `clocks`.
     pub fn conflicts(
         &self,
-        extent @ (first, layout): Extent,
+        extent: Extent,
         writes: bool,
-        (order, clock): (&Order, &Clock),
+        clocks: Clocks,
         mut found: impl FnMut(&Entry, Range<u64>),
     ) {
-        let bytes = first.start..first.end + layout.map_or(0, Layout::reach);
+        let bytes = span(extent);
         let overlapping = self.segments.range(..bytes.end).rev();
         for (&start, segment) in overlapping.take_while(|(_, segment)| segment.end > bytes.start) {
             let reads = if writes { &segment.reads[..] } else { &[] };
             for entry in segment.writes.iter().chain(reads) {
-                if !order.is_before(entry.epoch, clock)
+                if !clocks.is_after(entry.epoch)
                     && let Some(shared) = overlap(extent, (&(start..segment.end), None))
                 {
                     found(entry, shared);
                 }
             }
         }
-        for old in &self.strided {
+        for old in &self.with_gaps {
             if (old.first.start < bytes.end && bytes.start < old.end)
-                && (writes || old.entry.writes)
-                && !order.is_before(old.entry.epoch, clock)
-                && let Some(shared) = overlap(extent, (&old.first, Some(&old.layout)))
+                && (writes || old.entry.action.writes())
+                && !clocks.is_after(old.entry.epoch)
+                && let Some(shared) = overlap(extent, (&old.first, Some(&old.gaps)))
             {
                 found(&old.entry, shared);
             }
         }
     }
 
-    /// Notes an access, queued at `clock`, to a run of bytes and its repeats.
+    /// Notes an access, queued at `clocks`, to a first run of bytes and any others.
     pub fn record(
         &mut self,
-        (first, layout): (Range<u64>, Option<&Arc<Layout>>),
+        (first, gaps): (Range<u64>, Option<&Arc<Gaps>>),
         new: &Entry,
-        clocks @ (order, clock): (&Order, &Clock),
+        clocks: Clocks,
     ) {
         if first.is_empty() {
             return;
         }
-        self.strided.retain(|old| {
-            let is_covered = match layout {
-                Some(layout) => old.first == first && old.layout == *layout,
+        self.with_gaps.retain(|old| {
+            let is_covered = || match gaps {
+                Some(gaps) => old.first == first && old.gaps == *gaps,
                 None => first.start <= old.first.start && old.end <= first.end,
             };
             let epoch = old.entry.epoch;
-            !(order.is_done(epoch) || is_covered && clock.covers(epoch) && new.replaces(&old.entry))
+            let is_replaced = || clocks.is_after(epoch) && new.replaces(&old.entry) && is_covered();
+            !(clocks.is_done(epoch) || is_replaced())
         });
-        let Some(layout) = layout else {
+        let Some(gaps) = gaps else {
             return self.record_run(first, new, clocks);
         };
-        if self.strided.len() == MAX_STRIDED {
-            self.strided.remove(0);
+        if self.with_gaps.len() == MAX_WITH_GAPS {
+            self.with_gaps.remove(0);
         }
-        self.strided.push(StridedEntry {
-            end: first.end + layout.reach(),
+        self.with_gaps.push(EntryWithGaps {
+            end: span((&first, Some(gaps))).end,
             first,
-            layout: Arc::clone(layout),
+            gaps: Arc::clone(gaps),
             entry: new.clone(),
         });
     }
 
-    fn record_run(&mut self, bytes: Range<u64>, new: &Entry, clocks: (&Order, &Clock)) {
+    fn record_run(&mut self, bytes: Range<u64>, new: &Entry, clocks: Clocks) {
         if let Some(exact) = self
             .segments
             .get_mut(&bytes.start)
@@ -191,7 +196,7 @@ impl Shadow {
             start = end;
         }
         if self.segments.len() > self.prune_above {
-            self.prune(clocks.0);
+            self.prune(clocks);
         }
     }
 
@@ -208,9 +213,9 @@ impl Shadow {
         }
     }
 
-    fn prune(&mut self, order: &Order) {
+    fn prune(&mut self, clocks: Clocks) {
         self.segments.retain(|_, segment| {
-            segment.forget(|entry| order.is_done(entry.epoch));
+            segment.forget(|entry| clocks.is_done(entry.epoch));
             segment.entries().next().is_some()
         });
         if self.segments.len() > MAX_SEGMENTS {

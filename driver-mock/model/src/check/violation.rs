@@ -56,12 +56,15 @@ pub struct Race {
     pub allocation: Object,
     /// What was queued and waited for around the two accesses, oldest first.
     pub history: Vec<HistoryEntry>,
+    /// Whether a flag in memory, which a kernel polled or set, may order them.
+    #[serde(default)]
+    pub may_be_ordered: bool,
 }
 
 impl Race {
-    /// False if it rests on what a kernel's PTX may do.
+    /// False if it rests on what a kernel's PTX may do, or on what a flag does not order.
     pub fn is_certain(&self) -> bool {
-        self.first.certain && self.second.certain
+        self.first.certain && self.second.certain && !self.may_be_ordered
     }
 }
 
@@ -85,6 +88,9 @@ pub struct Access {
     pub operand: Option<Arc<Operand>>,
     #[serde(default)]
     pub(super) has_gaps: bool,
+    /// Flags may order it after the accesses whose numbers are below this.
+    #[serde(skip)]
+    pub(super) may_follow: u64,
 }
 
 /// A tensor that an operator reads or writes.
@@ -125,6 +131,10 @@ pub enum Action {
     ReadEarly,
     /// Writes them, and may read them too.
     Write,
+    /// Changes them with an atomic operation, or a volatile, relaxed or release store.
+    Atomic,
+    /// Reads them as a flag: with an atomic operation, or a volatile, relaxed or acquire load.
+    Poll,
     /// Allocates them in stream order.
     Allocate,
     /// Frees them.
@@ -137,7 +147,16 @@ pub enum Action {
 
 impl Action {
     pub(super) fn writes(self) -> bool {
-        !matches!(self, Action::Read | Action::ReadEarly)
+        !matches!(self, Action::Read | Action::ReadEarly | Action::Poll)
+    }
+
+    /// Given that one of the two writes, and that nothing orders them.
+    pub(super) fn races_with(self, other: Action) -> bool {
+        use Action::{Atomic, Poll, Write};
+        !matches!(
+            (self, other),
+            (Atomic | Poll, Atomic | Poll) | (Poll, Write) | (Write, Poll)
+        )
     }
 }
 
@@ -167,6 +186,25 @@ pub struct Misuse {
     pub object: Option<Object>,
     /// One line that says what happened.
     pub summary: String,
+    /// Where it happened, if in a kernel.
+    #[serde(default)]
+    pub in_kernel: Option<KernelSite>,
+}
+
+/// One thread of a running kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KernelSite {
+    /// The kernel's name, as mangled. [`Misuse::summary`] follows it, as the rest of a sentence.
+    pub kernel: Arc<str>,
+    /// The function that the thread was in, as mangled.
+    pub function: String,
+    /// The index of its block.
+    pub block: [u32; 3],
+    /// Its index in that block.
+    pub thread: [u32; 3],
+    /// The file and line of its source, if the PTX gives them.
+    pub source: Option<String>,
 }
 
 /// The kinds of [`Misuse`].
@@ -196,6 +234,12 @@ pub enum MisuseKind {
     UncapturedWork,
     /// A call failed because the process was forked after `cuInit`.
     ForkAfterInit,
+    /// A kernel accessed memory that it may not.
+    IllegalAddress,
+    /// A kernel could not end, or did not in the time allowed.
+    KernelHung,
+    /// A kernel trapped, failed an assertion or ran out of stack.
+    KernelFailed,
 }
 
 /// One call into the driver.
@@ -291,6 +335,8 @@ pub enum ObjectKind {
     DeviceMemory,
     PinnedMemory,
     ManagedMemory,
+    Variable,
+    HeapMemory,
     StreamOrderedMemory,
 }
 
@@ -304,6 +350,8 @@ impl ObjectKind {
             ObjectKind::DeviceMemory
                 | ObjectKind::PinnedMemory
                 | ObjectKind::ManagedMemory
+                | ObjectKind::Variable
+                | ObjectKind::HeapMemory
                 | ObjectKind::StreamOrderedMemory
         )
     }
@@ -322,6 +370,8 @@ impl ObjectKind {
             ObjectKind::DeviceMemory => "device allocation",
             ObjectKind::PinnedMemory => "pinned allocation",
             ObjectKind::ManagedMemory => "managed allocation",
+            ObjectKind::Variable => "module variable",
+            ObjectKind::HeapMemory => "device heap allocation",
             ObjectKind::StreamOrderedMemory => "stream-ordered allocation",
         }
     }

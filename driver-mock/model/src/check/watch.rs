@@ -74,7 +74,7 @@ impl Watches {
 /// None if the bytes are gone, as when the program has unmapped what it registered.
 fn sum(bytes: &MemoryAccess, buffer: &dyn Buffer) -> Option<u64> {
     let width = bytes.addresses.end - bytes.addresses.start;
-    let rows = bytes.layout.as_ref().and_then(|it| it.dimensions.first());
+    let rows = (bytes.gaps.as_ref()).and_then(|it| it.layout()?.dimensions.first());
     let (rows, pitch) = rows.map_or((1, 0), |it| (it.count, it.stride));
     let is_sampled = width * rows > MAX_LINES * LINE;
     let length = if is_sampled { width.min(LINE) } else { width };

@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::errors;
-use crate::{Function, Image, Model, Module, Result, Status, ThreadId, require};
+use crate::memory::Purpose;
+use crate::variable::Registered;
+use crate::{Allocation, Function, Image, Model, Module, Result, Status, ThreadId, require};
 
 /// Reads something that the program keeps for as long as its image is registered.
 pub type Lazy<T> = Box<dyn Fn() -> T + Send>;
@@ -23,6 +25,8 @@ struct RegisteredImage {
     read: Lazy<Image>,
     library: Option<Module>,
     symbols: Vec<u64>,
+    /// The pointers through which the host reaches its managed variables.
+    managed: Vec<u64>,
 }
 
 struct Symbol {
@@ -34,7 +38,7 @@ struct Symbol {
 #[derive(Clone, Copy)]
 enum Kind {
     Kernel { loaded: Option<Function> },
-    Variable { size: u64 },
+    Variable(Registered),
 }
 
 impl Model {
@@ -48,6 +52,7 @@ impl Model {
                 read,
                 library: None,
                 symbols: Vec::new(),
+                managed: Vec::new(),
             });
     }
 
@@ -65,8 +70,37 @@ impl Model {
         name: Lazy<Result<String>>,
         size: u64,
     ) {
-        let kind = Kind::Variable { size };
+        let kind = Kind::Variable(Registered {
+            size,
+            is_managed: false,
+        });
         self.register(host, Symbol { image, name, kind });
+    }
+
+    /// `__cudaRegisterManagedVar`. The host reaches the variable through the pointer at `pointer`.
+    pub fn register_managed_variable(
+        &mut self,
+        image: u64,
+        pointer: u64,
+        name: Lazy<Result<String>>,
+        size: u64,
+    ) {
+        let kind = Kind::Variable(Registered {
+            size,
+            is_managed: true,
+        });
+        self.register(pointer, Symbol { image, name, kind });
+        if let Some(image) = self.runtime.registry.images.get_mut(&image) {
+            image.managed.push(pointer);
+        }
+    }
+
+    /// `__cudaInitModule`: each of those pointers, and the address that belongs in it.
+    pub fn managed_variables(&mut self, thread: ThreadId, image: u64) -> Result<Vec<(u64, u64)>> {
+        let image = self.runtime.registry.images.get(&image);
+        let pointers = image.ok_or(Status::INVALID_HANDLE)?.managed.clone();
+        let with_address = |pointer| Ok((pointer, self.runtime_variable(thread, pointer)?.base));
+        pointers.into_iter().map(with_address).collect()
     }
 
     fn register(&mut self, host: u64, symbol: Symbol) {
@@ -116,7 +150,7 @@ impl Model {
     pub fn runtime_function(&mut self, named: Function) -> Result<Function> {
         match self.kind_of(named.0) {
             None if named != Function::NULL => Ok(named),
-            None | Some(Kind::Variable { .. }) => Err(errors::INVALID_FUNCTION),
+            None | Some(Kind::Variable(_)) => Err(errors::INVALID_FUNCTION),
             Some(Kind::Kernel { loaded: Some(it) }) => Ok(it),
             Some(Kind::Kernel { loaded: None }) => {
                 let (library, name) = self.load_symbol(named.0)?;
@@ -129,12 +163,15 @@ impl Model {
     }
 
     /// `cudaGetSymbolAddress` and `cudaGetSymbolSize`, in the current context.
-    pub fn runtime_variable(&mut self, thread: ThreadId, host: u64) -> Result<(u64, u64)> {
-        let Some(Kind::Variable { size }) = self.kind_of(host) else {
-            return Err(errors::INVALID_SYMBOL);
+    pub fn runtime_variable(&mut self, thread: ThreadId, host: u64) -> Result<Allocation> {
+        let Some(Kind::Variable(registered)) = self.kind_of(host) else {
+            // The host names a managed variable by the address that it really has.
+            let managed = self.allocation_at(host).filter(|it| it.kind.is_on_host());
+            let managed = managed.filter(|it| it.base == host && it.purpose == Purpose::Variable);
+            return managed.ok_or(errors::INVALID_SYMBOL);
         };
         let (library, name) = self.load_symbol(host)?;
-        self.module_variable(thread, library, &name, Some(size))
+        self.find_variable(thread, library, &name, Some(registered))
     }
 
     /// For `cudaMemcpyToSymbol` and its kin: the address of `size` bytes at `offset` in a variable.
@@ -145,7 +182,9 @@ impl Model {
         offset: u64,
         size: u64,
     ) -> Result<u64> {
-        let (base, whole) = self.runtime_variable(thread, host)?;
+        let Allocation {
+            base, size: whole, ..
+        } = self.runtime_variable(thread, host)?;
         require(offset.saturating_add(size) <= whole, Status::INVALID_VALUE).map(|()| base + offset)
     }
 }

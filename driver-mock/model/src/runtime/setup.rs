@@ -22,7 +22,8 @@ impl Setup {
         match call {
             "__cudaPopCallConfiguration" | "__cudaPushCallConfiguration"
             | "__cudaRegisterFatBinary" | "__cudaRegisterFatBinaryEnd"
-            | "__cudaRegisterFunction" | "__cudaRegisterHostVar" | "__cudaRegisterVar"
+            | "__cudaRegisterFunction" | "__cudaRegisterHostVar" | "__cudaRegisterManagedVar"
+            | "__cudaRegisterVar"
             | "__cudaUnregisterFatBinary" | "cudaCreateChannelDesc" | "cudaDriverGetVersion"
             | "cudaGetDeviceCount" | "cudaGetErrorName" | "cudaGetErrorString"
             | "cudaGetLastError" | "cudaPeekAtLastError" | "cudaRuntimeGetVersion" => Self::Nothing,

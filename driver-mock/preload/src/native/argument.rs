@@ -1,6 +1,8 @@
 //! The types that a body may take.
 
-use model::{Context, Device, Event, Function, Graph, GraphExec, Module, Pool, Stream, UserObject};
+use model::{
+    Context, Device, Event, Function, Graph, GraphExec, Link, Module, Pool, Stream, UserObject,
+};
 
 use super::pointers::{AnyOut, In, Out};
 
@@ -26,7 +28,7 @@ macro_rules! arguments {
 }
 arguments!(i32, u32, u64, usize, [u32; 3], AnyOut, Device);
 arguments!(
-    Context, Event, Function, Graph, GraphExec, Module, Pool, Stream, UserObject
+    Context, Event, Function, Graph, GraphExec, Link, Module, Pool, Stream, UserObject
 );
 arguments!(
     Option<extern "C" fn(usize)>,

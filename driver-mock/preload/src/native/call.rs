@@ -3,13 +3,15 @@
 use std::ffi::{CStr, CString, c_char};
 
 use model::runtime::Setup;
-use model::{Api, Function, Machine, Model, NullOutput, Nvml, Status, Stream, ThreadId, Wait};
+use model::{
+    Api, Function, Machine, Model, NullOutput, Nvml, Refusal, Status, Stream, ThreadId, Wait,
+};
 
-use super::machine::{MACHINE, block, guard};
+use super::machine::{EXECUTES, MACHINE, block, guard};
 use super::pointers::Out;
 use super::reporter::Reporter;
-use super::{Result, injector, observer, process, recorder};
-use crate::records::{Counter, Record};
+use super::{Result, injector, messages, observer, process, recorder};
+use crate::records::Counter;
 use crate::{SYMBOLS, Symbol};
 
 /// A call in progress.
@@ -84,6 +86,7 @@ pub fn enter<R: Reply>(index: usize, caller: usize, body: impl FnOnce(&Call) -> 
     let reply = guard(|| {
         let call = Call::new(index, caller);
         let reply = call.begin().map_or_else(R::failed, |()| body(&call));
+        let reply = call.error_from_kernels().map_or(reply, R::failed);
         if let Some(error) = reply.error() {
             call.failed(error);
         }
@@ -125,11 +128,25 @@ impl Call {
         if Machine::is_in_host_function() {
             model::permit_in_host_function(self.symbol.call())?;
         }
+        if *EXECUTES {
+            let (permitted, messages) =
+                self.model(|m, _| (m.permit_after_failure(), m.take_messages(false)));
+            messages::deliver(messages);
+            permitted?;
+        }
         match (self.fault, self.symbol.setup()) {
             (Some(fault), _) => Err(fault),
             (None, Setup::Nothing) => Ok(()),
             (None, setup) => self.model(|m, t| m.runtime_set_up(t, setup)),
         }
+    }
+
+    /// Also takes what the kernels that this call ran have brought to light.
+    fn error_from_kernels(&self) -> Option<Status> {
+        let ask = || self.model(|m, _| (m.error_from_kernels(), m.take_messages(true)));
+        let (error, messages) = EXECUTES.then(ask)?;
+        messages::deliver(messages);
+        error
     }
 
     fn failed(&self, error: Status) {
@@ -145,9 +162,7 @@ impl Call {
             let is_unreported = is_own && !is_refusal && self.reporter.found_nothing();
             self.model(|m, t| {
                 m.call_failed(t, api, error);
-                if let Some(kernel) = m.refused_kernel(error).filter(|_| is_own) {
-                    recorder::write(&Record::RefusedKernel(kernel.to_string()));
-                } else if is_unreported {
+                if is_unreported {
                     m.report_failure(t, api, error);
                 }
             });
@@ -164,8 +179,8 @@ impl Call {
 
     /// The text of an error that a launch gave because its kernel could not be executed.
     pub fn refusal_text(&self, status: Status) -> Option<&'static CStr> {
-        let kernel = self.model(|m, _| m.refused_kernel(status).cloned())?;
-        let text = format!("ctxcheck cannot execute the kernel {kernel}");
+        let Refusal { kernel, reason } = self.model(|m, _| m.refused_kernel(status).cloned())?;
+        let text = format!("ctxcheck cannot execute the kernel {kernel}: {reason}");
         // The program may keep the text for good.
         Some(Box::leak(CString::new(text).ok()?.into_boxed_c_str()))
     }

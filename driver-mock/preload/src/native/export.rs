@@ -5,10 +5,10 @@ pub use model::{Context, Stream};
 
 pub use super::declare::declare;
 pub use super::observer::{look, stream_owner, version};
-pub use super::operator;
-pub use super::pointers::Out;
+pub use super::pointers::{In, Out};
 pub use super::process::on_load;
 pub use super::shim::{SHIMS, Shim};
+pub use super::{compilers, operator};
 
 /// Defines the symbols of `libctxcheck_mock.so`. It is the whole of that library's crate.
 #[macro_export]
@@ -44,6 +44,36 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         extern "C" fn ctxcheck_mock_stream_owner(stream: Stream) -> Context {
             stream_owner(stream)
+        }
+
+        #[unsafe(export_name = "nvrtcGetCUBIN")]
+        extern "C" fn nvrtc_cubin(program: usize, out: *mut u8) -> u32 {
+            compilers::nvrtc_cubin(program, out)
+        }
+
+        #[unsafe(export_name = "nvJitLinkCreate")]
+        extern "C" fn link_create(out: Out<usize>, count: u32, options: In<In<u8>>) -> u32 {
+            compilers::link_create(out, count, options)
+        }
+
+        #[unsafe(export_name = "nvJitLinkAddData")]
+        extern "C" fn link_add(to: usize, kind: u32, at: In<u8>, size: usize, name: In<u8>) -> u32 {
+            compilers::link_add_data(to, kind, at, size, name)
+        }
+
+        #[unsafe(export_name = "nvJitLinkAddFile")]
+        extern "C" fn link_add_file(link: usize, kind: u32, path: In<u8>) -> u32 {
+            compilers::link_add_file(link, kind, path)
+        }
+
+        #[unsafe(export_name = "nvJitLinkGetLinkedCubin")]
+        extern "C" fn link_cubin(link: usize, out: *mut u8) -> u32 {
+            compilers::link_cubin(link, out)
+        }
+
+        #[unsafe(export_name = "nvJitLinkDestroy")]
+        extern "C" fn link_destroy(link: Out<usize>) -> u32 {
+            compilers::link_destroy(link)
         }
     };
 }

@@ -5,16 +5,22 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use model::{Config, Machine, Model, Status, Wait};
 
 use super::memory::MappedMemory;
 use super::{Result, environment};
-use crate::{DEVICES_VARIABLE, EXECUTE_VARIABLE, MAX_DEVICES};
+use crate::{DEVICES_VARIABLE, EXECUTE_VARIABLE, MAX_DEVICES, TIMEOUT_VARIABLE};
+
+pub static EXECUTES: LazyLock<bool> =
+    LazyLock::new(|| environment::get(EXECUTE_VARIABLE).is_some());
 
 pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
     let mut config = config();
-    config.executes = environment::get(EXECUTE_VARIABLE).is_some();
+    config.executes = *EXECUTES;
+    let seconds = environment::text(TIMEOUT_VARIABLE).and_then(|it| it.parse().ok());
+    config.kernel_timeout = seconds.and_then(|it| Duration::try_from_secs_f64(it).ok());
     Machine::with_memory(config, Box::new(MappedMemory))
 });
 

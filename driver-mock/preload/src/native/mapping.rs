@@ -140,7 +140,8 @@ pub unsafe fn try_copy(to: u64, from: u64, len: usize) -> bool {
     are_there
 }
 
-fn is_mapped(address: u64, len: usize) -> bool {
+/// Whether the program has these addresses, whatever it may do with them.
+pub fn is_mapped(address: u64, len: usize) -> bool {
     // SAFETY: neither call changes anything.
     unsafe {
         let before = address % libc::sysconf(libc::_SC_PAGESIZE) as u64;

@@ -4,9 +4,10 @@
 //! behind it lie in a second mapping, one for each allocation.
 
 use std::ptr;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use model::{Buffer, Memory, SparseBuffer};
+use model::{Buffer, Memory, Pattern, SparseBuffer};
+use ptx::Region;
 
 use super::device_pages::DevicePages;
 use super::mapping::{self, Mapping};
@@ -15,12 +16,23 @@ pub struct MappedMemory;
 
 impl Memory for MappedMemory {
     fn device(&mut self, base: u64, size: u64) -> Arc<dyn Buffer> {
-        Arc::new(SparseBuffer::new(base, size, DevicePages::new(size)))
+        let bytes = SparseBuffer::new(base, size, DevicePages::new(size));
+        Arc::new(OnDevice {
+            bytes,
+            whole: OnceLock::new(),
+        })
     }
 
     fn pinned(&mut self, size: u64) -> Option<(u64, Arc<dyn Buffer>)> {
-        let (mapping, is_live) = (Mapping::anonymous(size)?, RwLock::new(true));
-        Some((mapping.address, Arc::new(Pinned { mapping, is_live })))
+        let mapping = Arc::new(Mapping::anonymous(size)?);
+        let pages = Mutex::new(Some(Arc::new(Pages(Arc::clone(&mapping)))));
+        Some((
+            mapping.address,
+            Arc::new(Pinned {
+                _addresses: mapping,
+                pages,
+            }),
+        ))
     }
 
     fn pageable(&self) -> Arc<dyn Buffer> {
@@ -32,23 +44,77 @@ impl Memory for MappedMemory {
     }
 }
 
+struct OnDevice {
+    bytes: SparseBuffer<DevicePages>,
+    /// Where all of it lies for the host. Finding that takes a step for each page.
+    whole: OnceLock<Option<u64>>,
+}
+
+impl Buffer for OnDevice {
+    fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        self.bytes.read(address, into)
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) {
+        self.bytes.write(address, bytes);
+    }
+
+    fn fill(&self, address: u64, size: u64, pattern: Pattern) {
+        self.bytes.fill(address, size, pattern);
+    }
+
+    fn map(&self, address: u64, size: u64) -> Option<u64> {
+        self.bytes.map(address, size)
+    }
+
+    fn region(self: Arc<Self>, base: u64, size: u64) -> Option<Region> {
+        let host = (*self.whole.get_or_init(|| self.map(base, size)))?;
+        // SAFETY: mapped pages stay until the buffer goes, and both addresses are multiples of 16.
+        // A copy meanwhile is the program's race, over bytes that mean nothing to us.
+        Some(unsafe { Region::new(base, size, host as *mut u8, self) })
+    }
+}
+
 struct Pinned {
-    mapping: Mapping,
-    /// A copy of another context's can still be running when the memory is freed.
-    is_live: RwLock<bool>,
+    _addresses: Arc<Mapping>,
+    /// None once it is freed. Another context's copy or kernel can still be running then.
+    pages: Mutex<Option<Arc<Pages>>>,
+}
+
+/// While this lives, the mapping can be read and written.
+struct Pages(Arc<Mapping>);
+
+impl Drop for Pages {
+    /// The program's own stale accesses then fault, as on a GPU.
+    fn drop(&mut self) {
+        // SAFETY: whatever reads or writes it holds this.
+        unsafe { self.0.forbid() };
+    }
+}
+
+impl Pinned {
+    fn pages(&self) -> std::sync::MutexGuard<'_, Option<Arc<Pages>>> {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Buffer for Pinned {
     fn read(&self, address: u64, into: &mut [u8]) -> bool {
-        let is_live = self.is_live.read().unwrap_or_else(PoisonError::into_inner);
-        *is_live && Pageable.read(address, into)
+        let pages = self.pages().clone();
+        pages.is_some_and(|_held| Pageable.read(address, into))
     }
 
     fn write(&self, address: u64, bytes: &[u8]) {
-        let is_live = self.is_live.read().unwrap_or_else(PoisonError::into_inner);
-        if *is_live {
+        let pages = self.pages().clone();
+        if let Some(_held) = pages {
             Pageable.write(address, bytes);
         }
+    }
+
+    fn region(self: Arc<Self>, base: u64, size: u64) -> Option<Region> {
+        let pages = self.pages().clone()?;
+        // SAFETY: the bytes are those of the mapping, which stays open while `pages` lives.
+        Some(unsafe { Region::new(base, size, base as *mut u8, pages) })
     }
 
     /// Only checksums gather, and the program may have protected these pages since it copied them.
@@ -56,11 +122,8 @@ impl Buffer for Pinned {
         mapping::try_gather(addresses, into)
     }
 
-    /// The program's own stale accesses then fault, as on a GPU.
     fn discard(&self) {
-        *self.is_live.write().unwrap_or_else(PoisonError::into_inner) = false;
-        // SAFETY: `read` and `write` have finished, and do nothing from now on.
-        unsafe { self.mapping.forbid() };
+        self.pages().take();
     }
 }
 
@@ -94,6 +157,13 @@ impl Buffer for Registered {
         // SAFETY: the program named these bytes as the target of a copy or a fill.
         unsafe { mapping::try_copy(address, bytes.as_ptr() as u64, bytes.len()) };
     }
+
+    /// A kernel asks again each time that it has waited.
+    fn region(self: Arc<Self>, base: u64, size: u64) -> Option<Region> {
+        // SAFETY: the program registered these bytes for kernels, and has not unmapped them.
+        let region = || unsafe { Region::new(base, size, base as *mut u8, self) };
+        mapping::is_mapped(base, size as usize).then(region)
+    }
 }
 
 #[cfg(test)]
@@ -107,5 +177,16 @@ mod tests {
         buffer.discard();
         buffer.write(address, &[1]);
         assert!(!buffer.read(address, &mut [0]));
+    }
+
+    #[test]
+    fn a_kernel_keeps_pinned_memory_that_is_freed_under_it() {
+        let (address, buffer) = MappedMemory.pinned(10).unwrap();
+        let region = Arc::clone(&buffer).region(address, 10).unwrap();
+        buffer.discard();
+        region.write(9, &[7]);
+        assert_eq!(region.read()[9], 7);
+        drop(region);
+        assert!(!mapping::try_read(address, &mut [0]));
     }
 }

@@ -5,6 +5,7 @@
 
 mod argument;
 mod call;
+pub mod compilers;
 mod declare;
 mod device_pages;
 mod driver;
@@ -14,6 +15,7 @@ mod injector;
 mod machine;
 mod mapping;
 mod memory;
+mod messages;
 mod nvml;
 mod observer;
 pub mod operator;

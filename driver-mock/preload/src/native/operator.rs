@@ -74,6 +74,7 @@ fn as_operator(
 extern "C" fn prepare(stream: Stream) -> i64 {
     reply(|| {
         let ((readiness, wait), releases) = outside_cuda("cudaLaunchKernel", |model, thread| {
+            model.permit_after_failure()?;
             model.runtime_set_up(thread, Setup::Context)?;
             Ok((model.readiness(thread, stream)?, model.releases()))
         })?;

@@ -11,6 +11,16 @@ use model::Status;
 pub struct Out<T>(*mut T);
 
 impl<T> Out<T> {
+    /// # Safety
+    /// The program gave this address as a place for such a result.
+    pub unsafe fn at(address: u64) -> Self {
+        Self(address as *mut T)
+    }
+
+    pub fn as_ptr(&self) -> *mut T {
+        self.0
+    }
+
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }

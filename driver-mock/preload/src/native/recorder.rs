@@ -42,13 +42,14 @@ pub fn add(counter: Counter, amount: u64) {
 
 /// Adds the kernels that are new since the last time.
 pub fn count_kernels(model: &Model) {
-    static COUNTED: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
+    static COUNTED: [AtomicU64; 5] = [const { AtomicU64::new(0) }; 5];
     let accesses = model.kernel_counts();
     let totals = [
         (Counter::Kernels, model.kernels_launched()),
         (Counter::DeclaredKernels, accesses.declared),
         (Counter::InferredKernels, accesses.inferred),
         (Counter::UnknownKernels, accesses.unknown),
+        (Counter::ExecutedKernels, accesses.executed),
     ];
     for ((counter, total), counted) in totals.into_iter().zip(&COUNTED) {
         if total > counted.load(Relaxed) {

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use super::machine::{BesideModel, MACHINE};
-use super::{environment, python, recorder, stacks};
+use super::{environment, messages, python, recorder, stacks};
 use crate::BACKTRACE_VARIABLE;
 use crate::records::{Record, ViolationRecord};
 use model::Model;
@@ -102,12 +102,16 @@ pub fn between_calls(act: impl FnOnce(&mut Model, model::ThreadId)) {
 
 /// At exit: what is left behind, and the repeats that are not written yet.
 pub fn finish() {
+    let mut left = Vec::new();
     between_calls(|model, thread| {
         // What a forked child inherits is its parent's to free.
         if model.ready().is_ok() {
             model.finish_run(thread);
+            recorder::count_kernels(model);
+            left = model.take_messages(true);
         }
     });
+    messages::deliver(left);
     let model = MACHINE.lock();
     for (&key, counts) in &mut REPEATS.get(&model).counts {
         write_repeats(key, counts);
@@ -140,6 +144,7 @@ fn key_of(violation: &Violation, test: &str, in_detail: bool) -> u64 {
                     (access.action, access.certain, &access.kernel, operator)
                 })
                 .hash(&mut hasher);
+            race.may_be_ordered.hash(&mut hasher);
             [&race.first.call, &race.second.call]
         }
         Violation::Misuse(misuse) => {
@@ -148,6 +153,9 @@ fn key_of(violation: &Violation, test: &str, in_detail: bool) -> u64 {
                 MisuseKind::DriverError | MisuseKind::IdleContext
             );
             (misuse.kind, says_which.then_some(&misuse.summary)).hash(&mut hasher);
+            (misuse.in_kernel.as_ref())
+                .map(|it| &it.kernel)
+                .hash(&mut hasher);
             [&misuse.call; 2]
         }
     };

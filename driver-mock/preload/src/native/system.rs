@@ -4,6 +4,10 @@ use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use model::check::Frame;
+
+use super::stacks;
+
 /// How often POSIX goes over a thread's keys as it ends.
 pub const DESTRUCTOR_ROUNDS: usize = 4;
 
@@ -67,4 +71,32 @@ pub fn driver_stub(name: &str) -> Option<usize> {
         (!library.is_null()).then(|| libc::dlsym(library, name.as_ptr()) as usize)
     };
     address.filter(|address| *address != 0)
+}
+
+/// The function that ours of the same name hides from its caller. Takes the loader's lock.
+///
+/// A process can hold two releases of a library, so the caller's own dependencies come first.
+pub fn hidden_function(name: &CStr) -> Option<usize> {
+    let own = file_of(hidden_function as *const () as usize);
+    let files = stacks::native()
+        .into_iter()
+        .filter_map(|frame| match frame {
+            Frame::Native { address, .. } => file_of(address as usize),
+            Frame::Python { .. } => None,
+        });
+    let caller = files.map(Some).find(|file| *file != own).flatten();
+    let caller = caller.and_then(|file| CString::new(file.as_os_str().as_bytes()).ok());
+    // SAFETY: both are C strings, and no library is loaded that was not.
+    let places = unsafe {
+        let library =
+            caller.map(|it| libc::dlopen(it.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
+        let places = library
+            .filter(|it| !it.is_null())
+            .into_iter()
+            .chain([libc::RTLD_NEXT]);
+        Vec::from_iter(places.map(|place| libc::dlsym(place, name.as_ptr()) as usize))
+    };
+    places
+        .into_iter()
+        .find(|it| *it != 0 && file_of(*it) != own)
 }

@@ -1,4 +1,4 @@
-"""Waits for PyTorch to be imported, and otherwise leaves no trace.
+"""Waits for a library with a hook to be imported, and otherwise leaves no trace.
 
 Every Python under `ctxcheck run` starts with this, so it imports only what is loaded already.
 """
@@ -15,25 +15,27 @@ if TYPE_CHECKING:
 HERE = os.path.dirname(__file__)
 # The program may have a `ctxcheck` of its own.
 PACKAGE = "_ctxcheck_hooks"
+# The hook that follows each module's import, until it has run.
+HOOKS = {"torch": "pytorch", "numba.cuda.codegen": "numba_cuda"}
 
 
-def hook_pytorch() -> None:
+def install(hook: str) -> None:
     import ctypes
     import importlib
 
     # A child can lose the mock, and still inherit this folder.
     if not hasattr(ctypes.CDLL(None), "ctxcheck_hook_functions"):
         return
-    package = sys.modules[PACKAGE] = type(sys)(PACKAGE)
+    package = sys.modules.setdefault(PACKAGE, type(sys)(PACKAGE))
     package.__path__ = [os.path.dirname(HERE)]
-    importlib.import_module(PACKAGE + ".pytorch").install()
+    importlib.import_module(f"{PACKAGE}.{hook}").install()
 
 
 class Finder:
-    """Finds nothing itself. It has the loader of `torch` run the hook afterwards."""
+    """Finds nothing itself. It has a module's loader run its hook afterwards."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name != "torch":
+        if name not in HOOKS:
             return None
         others = (it for it in sys.meta_path if it is not self and hasattr(it, "find_spec"))
         spec = next(filter(None, (it.find_spec(name, path, target) for it in others)), None)
@@ -43,9 +45,8 @@ class Finder:
 
             def execute_and_hook(module: "ModuleType") -> None:
                 execute(module)
-                if module.__name__ == "torch" and self in sys.meta_path:
-                    sys.meta_path.remove(self)
-                    hook_pytorch()
+                if module.__name__ in HOOKS:
+                    install(HOOKS.pop(module.__name__))
 
             loader.exec_module = execute_and_hook
         return spec

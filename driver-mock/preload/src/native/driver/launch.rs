@@ -9,7 +9,7 @@ use crate::native::call::Call;
 use crate::native::pointers::{In, Out};
 use crate::native::{Result, valid};
 
-/// The start of `CUlaunchConfig`. The attributes after it are not read.
+/// `CUlaunchConfig`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Configuration {
@@ -17,6 +17,33 @@ pub struct Configuration {
     pub block: Dimensions,
     pub shared_bytes: u32,
     pub stream: Stream,
+    pub attributes: Attributes,
+}
+
+/// An array of `CUlaunchAttribute`, which the runtime's has the layout of too.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Attributes(In<Attribute>, u32);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Attribute {
+    id: u32,
+    padding: u32,
+    value: [u32; 16],
+}
+
+const COOPERATIVE: u32 = 2;
+const CLUSTER_SIZE: u32 = 4;
+
+impl Attributes {
+    pub const NONE: Self = Self(In::NULL, 0);
+
+    /// The start of an attribute's value.
+    fn get(self, id: u32) -> Option<[u32; 3]> {
+        let mut all = (0..self.1 as usize).map_while(|index| self.0.at(index).ok());
+        all.find(|it| it.id == id)?.value.first_chunk().copied()
+    }
 }
 
 /// A kernel's arguments: a pointer to each, or a list of options that holds them packed.
@@ -66,7 +93,10 @@ pub fn run(call: &Call, function: Function, how: Configuration, arguments: Argum
             function,
             grid: how.grid.sizes,
             block: how.block.sizes,
+            cluster: how.attributes.get(CLUSTER_SIZE),
             shared_bytes: how.shared_bytes,
+            is_cooperative: call.symbol.name.contains("Cooperative")
+                || how.attributes.get(COOPERATIVE).is_some_and(|it| it[0] != 0),
             parameters: arguments.packed(signature.map_or(&[], |it| &it.parameters))?,
         };
         match call.symbol.release {
@@ -99,6 +129,7 @@ pub fn kernel(
         },
         shared_bytes,
         stream,
+        attributes: Attributes::NONE,
     };
     run(call, function, how, Arguments { each, extra })
 }

@@ -9,6 +9,7 @@ pub mod entry;
 pub mod event;
 pub mod graph;
 pub mod launch;
+pub mod link;
 pub mod memory;
 pub mod module;
 pub mod pointer;

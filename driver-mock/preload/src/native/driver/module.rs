@@ -1,37 +1,62 @@
 //! Modules, libraries and their functions.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 
-use model::{Function, Image, Module, NullOutput};
-use ptx::fatbin;
-use ptx::image::Format;
+use model::{Allocation, Function, Image, Module, NullOutput, Status};
+use ptx::image::{self, Format, Linker};
+use ptx::{cubin, fatbin};
 
 use crate::native::Result;
 use crate::native::call::Call;
+use crate::native::compilers::image_of;
 use crate::native::pointers::{In, Out};
 
 /// An image comes with no length, so its own bytes must tell.
 fn read_image(image: In<u8>) -> Result<Image> {
     const VERSION_1: &[u8] = &[1];
+    const LINKED: &[u8] = &[2];
     // Up to the first zero, which comes after a binary's magic number and version.
-    let start = image.c_bytes()?;
-    let fat = match (Format::of(start), start.get(4..)) {
-        (Format::FatBinary, Some(VERSION_1)) => image,
-        (Format::Wrapper, Some(VERSION_1)) => image.cast::<In<u8>>().at(1)?,
-        _ => return Ok(Image::new(start)),
-    };
-    let size = fat.bytes(fatbin::HEADER_SIZE).ok().and_then(fatbin::size);
-    Ok(Image::new(size.map_or(Ok(start), |size| fat.bytes(size))?))
+    let (start, words) = (image.c_bytes()?, image.cast::<In<u8>>());
+    Ok(match (Format::of(start), start.get(4..)) {
+        (Format::FatBinary, Some(VERSION_1)) => Image::new(fat_binary(&image).unwrap_or(start)),
+        (Format::Wrapper, Some(VERSION_1)) => {
+            Image::new(fat_binary(&words.at(1)?).unwrap_or(start))
+        }
+        // With `-rdc`, the linked code has no PTX. The third word lists what it was linked from.
+        (Format::Wrapper, Some(LINKED)) => {
+            let (mut linker, parts) = (Linker::default(), words.at(2)?.cast::<In<u8>>());
+            for part in (0..).map_while(|index| parts.at(index).ok().filter(|it| !it.is_null())) {
+                let text = fat_binary(&part).and_then(|it| image::text(it).ok()?);
+                linker.add_text(text.as_deref());
+            }
+            // It may also have been linked with a library.
+            linker.add_text(None);
+            Image::of_compiled(linker.text())
+        }
+        (Format::Cubin, _) if cubin::has_header(start) => {
+            let size = cubin::size(image.bytes(cubin::HEADER_SIZE)?);
+            image_of(image.bytes(size.ok_or(Status::INVALID_IMAGE)?)?)
+        }
+        _ => Image::new(start),
+    })
+}
+
+fn fat_binary(start: &In<u8>) -> Option<&[u8]> {
+    let size = fatbin::size(start.bytes(fatbin::HEADER_SIZE).ok()?)?;
+    start.bytes(size).ok()
 }
 
 pub fn image_in_memory(image: In<u8>) -> Image {
     read_image(image).unwrap_or_else(Image::from)
 }
 
+pub fn read_file(path: In<u8>) -> Result<Vec<u8>> {
+    std::fs::read(OsStr::from_bytes(path.c_bytes()?)).or(Err(Status::FILE_NOT_FOUND))
+}
+
 fn image_in_file(path: In<u8>) -> Image {
-    let read = |path| Image::of_file(std::fs::read(OsStr::from_bytes(path)));
-    path.c_bytes().map_or_else(Image::from, read)
+    read_file(path).map_or_else(Image::from, |bytes| image_of(&bytes))
 }
 
 fn load(call: &Call, out: Out<Module>, image: Image) -> Result {
@@ -88,10 +113,55 @@ pub fn variable(
     module: Module,
     name: In<u8>,
 ) -> Result {
-    let found = call.model(|m, t| m.module_variable(t, module, name.text()?, None))?;
-    address.offer(found.0);
-    size.offer(found.1);
+    offer(
+        call.model(|m, t| m.module_variable(t, module, name.text()?))?,
+        address,
+        size,
+    )
+}
+
+pub fn managed_variable(
+    call: &Call,
+    address: Out<u64>,
+    size: Out<u64>,
+    library: Module,
+    name: In<u8>,
+) -> Result {
+    offer(
+        call.model(|m, t| m.managed_variable(t, library, name.text()?))?,
+        address,
+        size,
+    )
+}
+
+fn offer(variable: Allocation, address: Out<u64>, size: Out<u64>) -> Result {
+    address.offer(variable.base);
+    size.offer(variable.size);
     Ok(())
+}
+
+pub fn name(call: &Call, out: Out<*const c_char>, function: Function) -> Result {
+    out.fill(|| {
+        call.model(|m, _| {
+            let function = call.function(m, function)?;
+            Ok(m.function_name(function)?.as_ptr())
+        })
+    })
+}
+
+pub fn parameter(
+    call: &Call,
+    function: Function,
+    index: usize,
+    offset: Out<usize>,
+    size: Out<usize>,
+) -> Result {
+    let found = call.model(|m, _| {
+        let function = call.function(m, function)?;
+        m.function_parameter(function, index)
+    })?;
+    size.offer(found.1);
+    offset.set(found.0)
 }
 
 pub fn function_of_kernel(call: &Call, out: Out<Function>, kernel: Function) -> Result {

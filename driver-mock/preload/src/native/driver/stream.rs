@@ -4,6 +4,7 @@ use model::{Context, Device, Event, HostFunction, Status, Stream};
 
 use crate::native::Result;
 use crate::native::call::Call;
+use crate::native::machine::MACHINE;
 use crate::native::pointers::Out;
 
 pub fn create(call: &Call, out: Out<Stream>, flags: u32) -> Result {
@@ -81,8 +82,9 @@ pub fn add_callback(
     data: usize,
     flags: u32,
 ) -> Result {
-    let function = callback
-        .map(|callback| HostFunction::new(move || callback(stream, Status::SUCCESS.0, data)));
+    let status = || MACHINE.lock().failure().unwrap_or(Status::SUCCESS);
+    let function =
+        callback.map(|callback| HostFunction::new(move || callback(stream, status().0, data)));
     call.queue(stream, |m, t, s| {
         m.stream_add_callback(t, s, function, flags)
     })

@@ -8,7 +8,7 @@ use crate::native::call::Call;
 use crate::native::driver::launch::{self, Arguments, Configuration};
 use crate::native::pointers::{In, Out};
 
-/// `cudaLaunchConfig_t` up to its attributes, which are not read.
+/// `cudaLaunchConfig_t`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct WideConfiguration {
@@ -16,6 +16,7 @@ pub struct WideConfiguration {
     block: Dimensions,
     shared_bytes: u64,
     stream: Stream,
+    attributes: launch::Attributes,
 }
 
 /// The fields that `cudaFuncAttributes` has in every release.
@@ -82,11 +83,28 @@ pub fn launch(
     shared_bytes: u64,
     stream: Stream,
 ) -> Result {
+    let attributes = launch::Attributes::NONE;
+    run(
+        call,
+        WideConfiguration {
+            grid,
+            block,
+            shared_bytes,
+            stream,
+            attributes,
+        },
+        function,
+        each,
+    )
+}
+
+fn run(call: &Call, how: WideConfiguration, function: Function, each: In<In<u8>>) -> Result {
     let how = Configuration {
-        grid,
-        block,
-        shared_bytes: shared_bytes.try_into().unwrap_or(u32::MAX),
-        stream,
+        grid: how.grid,
+        block: how.block,
+        shared_bytes: how.shared_bytes.try_into().unwrap_or(u32::MAX),
+        stream: how.stream,
+        attributes: how.attributes,
     };
     let extra = In::NULL;
     launch::run(call, function, how, Arguments { each, extra })
@@ -98,14 +116,5 @@ pub fn launch_configured(
     function: Function,
     each: In<In<u8>>,
 ) -> Result {
-    let how = how.get()?;
-    launch(
-        call,
-        function,
-        how.grid,
-        how.block,
-        each,
-        how.shared_bytes,
-        how.stream,
-    )
+    run(call, how.get()?, function, each)
 }

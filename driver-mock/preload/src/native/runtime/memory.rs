@@ -55,7 +55,7 @@ pub fn variable_address(call: &Call, out: Out<u64>, host: u64) -> Result {
 }
 
 pub fn variable_size(call: &Call, out: Out<u64>, host: u64) -> Result {
-    out.fill(|| Ok(call.model(|m, t| m.runtime_variable(t, host))?.1))
+    out.fill(|| Ok(call.model(|m, t| m.runtime_variable(t, host))?.size))
 }
 
 fn within_variable(call: &Call, host: u64, offset: u64, size: u64) -> Result<u64> {
