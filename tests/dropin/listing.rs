@@ -26,7 +26,10 @@ fn occurrences(text: &str) -> BTreeMap<&'static str, usize> {
 fn lists() -> String {
     let recording = fs::File::open(RECORDING).unwrap();
     let generated = occurrences(&io::read_to_string(MultiGzDecoder::new(recording)).unwrap());
-    let chosen = occurrences(include_str!("programs/rules-13.txt"));
+    let chosen = occurrences(concat!(
+        include_str!("programs/rules-13.txt"),
+        include_str!("programs/kernel_rules.txt")
+    ));
     let modelled = SYMBOLS.iter().filter(|symbol| symbol.modelled);
     let modelled: BTreeSet<_> = modelled.map(|symbol| symbol.call()).collect();
     let standing = |call: &str| match call {

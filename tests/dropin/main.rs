@@ -6,6 +6,7 @@ mod command;
 mod hazards;
 mod hooks;
 mod interface;
+mod kernels;
 mod listing;
 
 use std::ffi::OsStr;
