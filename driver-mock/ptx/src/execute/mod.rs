@@ -40,8 +40,10 @@ use crate::kernel::Kernel;
 
 /// No GPU has more for a block.
 const MAX_SHARED_BYTES: u64 = 256 << 10;
-/// `run` gives up on blocks that only spin after this many rounds, or 64 times as many if they write.
-const SPINNING_ROUNDS: u32 = 16;
+/// `run` leaves blocks that only spin after this many operations. A loop that also writes may be
+/// getting somewhere, so its operations count for less.
+const SPINNING_STEPS: u64 = 1 << 20;
+const WEIGHT_WITHOUT_WRITES: u64 = 256;
 
 /// What a kernel is launched with.
 #[derive(Clone, Debug)]
@@ -195,13 +197,14 @@ impl Execution {
         worker: &mut Worker,
         deadline: Option<Instant>,
     ) -> Result<Progress, Box<Fault>> {
-        let (code, mut patience) = ((&self.grid, program), 64 * SPINNING_ROUNDS);
+        let (code, mut spun, mut rounds) = ((&self.grid, program), 0, 0);
         loop {
-            let (before, mut has_written) = (self.resident.len(), false);
+            let (before, mut steps, mut has_written) = (self.resident.len(), 0, false);
             for _ in 0..before {
                 let mut block = self.resident.pop_front().expect("they were counted");
                 if block.run(code, worker, deadline)? == Pause::Idle {
                     has_written |= std::mem::take(&mut block.state.has_written);
+                    steps += std::mem::take(&mut block.state.steps);
                     self.resident.push_back(block);
                 }
             }
@@ -224,12 +227,11 @@ impl Execution {
             if deadline.is_some_and(|it| Instant::now() > it) {
                 return Err(first.stuck(&self.grid, program, FaultKind::Timeout));
             }
-            patience = match (has_moved, has_written) {
-                (true, _) => 64 * SPINNING_ROUNDS,
-                (false, true) => patience - 1,
-                (false, false) => patience.saturating_sub(64),
-            };
-            if patience == 0 {
+            spun += steps * if has_written { 1 } else { WEIGHT_WITHOUT_WRITES };
+            rounds += 1;
+            if has_moved {
+                (spun, rounds) = (0, 0);
+            } else if spun >= SPINNING_STEPS && rounds > 2 && (!has_written || rounds > 16) {
                 return Ok(Progress::Waiting);
             }
         }
