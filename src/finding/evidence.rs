@@ -28,7 +28,23 @@ impl Site {
             .stack
             .iter()
             .filter(|frame| is_python(frame) == is_python(innermost));
-        alike.find(|frame| !frame.is_binding()).or(Some(innermost))
+        let is_own = |frame: &&Frame| !frame.is_binding() && !self.is_kernel_stub(frame);
+        alike.find(is_own).or(Some(innermost))
+    }
+
+    /// nvcc turns `<<<>>>` into a call of a host function with the kernel's name, which calls a
+    /// stub that has that name within its own.
+    fn is_kernel_stub(&self, frame: &Frame) -> bool {
+        let function = without_parameters(frame.function.as_deref().unwrap_or_default());
+        let path = function.split('<').next().unwrap_or_default();
+        let name = path.rsplit([' ', ':']).next().filter(|it| !it.is_empty());
+        let mut functions = self.stack.iter().filter_map(|it| it.function.as_deref());
+        let stub = functions.find_map(|it| it.split_once("__device_stub_"));
+        let mangled = name.map(|name| format!("{}{name}", name.len()));
+        function.contains("__device_stub_")
+            || stub
+                .zip(mangled)
+                .is_some_and(|((_, rest), name)| rest.contains(&name))
     }
 }
 
@@ -158,4 +174,35 @@ pub(crate) struct TimelineEntry {
     pub(crate) waits_for: Option<usize>,
     /// Whether entries before this one are left out.
     pub(crate) after_gap: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launch_comes_from_the_caller_of_nvccs_stubs() {
+        let caller = |functions: &[&str]| {
+            let frame = |function: &&str| Frame {
+                function: Some(function.to_string()),
+                address: Some(1),
+                ..Frame::default()
+            };
+            let stack = functions.iter().map(frame).collect();
+            let site = Site {
+                role: "call",
+                call: String::new(),
+                thread: 1,
+                stack,
+            };
+            site.caller().unwrap().function.clone().unwrap()
+        };
+        let stub = "__device_stub__ZN2my5scaleIfEEvPT_(float*)";
+        assert_eq!(
+            caller(&[stub, "void my::scale<float>(float*)", "run()", "main"]),
+            "run()"
+        );
+        // With optimization, one jumps to the other.
+        assert_eq!(caller(&[stub, "run()", "main"]), "run()");
+    }
 }

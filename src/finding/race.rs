@@ -145,7 +145,9 @@ fn advice(first: &check::Access, second: &check::Access) -> String {
         }
     };
     let (earlier, later) = (launching(first), launching(second));
-    let in_one_graph = in_graph(first) && in_graph(second) && first.call == second.call;
+    // Only the second may have had its stack taken.
+    let [one, other] = [&first.call, &second.call].map(|it| (it.thread, it.tag, it.return_address));
+    let in_one_graph = in_graph(first) && in_graph(second) && one == other;
     let operands = [first, second].map(|access| access.operand.as_deref());
     if operands.iter().any(Option::is_some) {
         let streams = match in_one_graph {

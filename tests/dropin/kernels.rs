@@ -84,7 +84,7 @@ fn launches_answer_as_on_a_gpu() {
     assert_eq!(seen.lines().count(), expected.len());
     assert_ends(
         &output,
-        1,
+        0,
         "note[kernel-failed]: the kernel `asserts` fails the assertion `n > 0` at a.cu:9",
     );
 
@@ -118,6 +118,7 @@ fn only_bytes_that_were_really_shared_race() {
         ("variable", "of module variable 1"),
         ("halves", "252..256 of"),
         ("interleaved", "16..20 of"),
+        ("columns", "508..512 of"),
         ("column", "16..516 of"),
         ("atomics", "the kernel `increment` atomically changes"),
         ("atomic_after_write", "memory that cuMemsetD8Async writes"),

@@ -54,6 +54,12 @@ static void interleaved(void) {
     MUST(LAUNCH("count", 2, 32, two, a + 1, (P)(fixed ? 4L : 3L)));
 }
 
+/* So many that the checker sums them up. */
+static void columns(void) {
+    for (int i = 0; i < 64; i++) MUST(LAUNCH("count", 1, 16, i % 2 ? one : two, a + i, (P)64));
+    MUST(LAUNCH("count", 1, 15, two, a + 64 + (fixed ? 62 : 63), (P)64));
+}
+
 static void column(void) {
     MUST(LAUNCH("count", 1, 64, one, a, (P)4));
     MUST(cudaMemcpy2DAsync(b, 4, a + (fixed ? 1 : 4), 16, 4, 32, ON_DEVICE, two));
@@ -322,6 +328,7 @@ int main(int count, char **arguments) {
     MUST(cudaMalloc((P *)&a, 4096) || cudaMalloc((P *)&b, 4096) || cudaMalloc((P *)&flag, 8));
     MUST(cudaMallocHost((P *)&pinned, 4096));
     CASE(values); CASE(plain); CASE(indirect); CASE(variable); CASE(halves); CASE(interleaved); CASE(column);
+    CASE(columns);
     CASE(atomics); CASE(atomic_after_write); CASE(held_up); CASE(waited_too_late); CASE(graph); CASE(pinned_reused);
     CASE(host_sets_flag); CASE(copy_sets_flag); CASE(waiter_first); CASE(waiter_last); CASE(kernel_sets_hosts_flag);
     CASE(race_after_flag); CASE(never_set); CASE(never_waited_for);

@@ -25,6 +25,13 @@ impl Gaps {
             Self::Set(_) => None,
         }
     }
+
+    pub fn set(&self) -> Option<&ByteSet> {
+        match self {
+            Self::Strided(_) => None,
+            Self::Set(bytes) => Some(bytes),
+        }
+    }
 }
 
 /// From the start of the first run to the end of the last.

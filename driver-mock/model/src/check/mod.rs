@@ -13,6 +13,7 @@ mod ledger;
 mod order;
 mod races;
 mod shadow;
+mod summary;
 mod violation;
 mod watch;
 

@@ -14,11 +14,14 @@ use super::ledger::{Ledger, Moment};
 use super::order::{Clock, Clocks, Epoch};
 use super::shadow::Entry;
 use super::violation::{Access, Action, Object, Race, Violation};
+use crate::Map;
 
 /// One access can race with many. The surest and latest are reported.
 const MAX_RACES_OF_ONE_ACCESS: usize = 4;
 /// A kernel that holds up this many checks goes unchecked itself.
 const MAX_DELAYED: usize = 1 << 16;
+/// If more than this were asked for before a kernel ended, any may have set a flag that it polls.
+const MAX_SEARCHED: usize = 1 << 10;
 
 /// One access to check.
 pub(super) struct Check {
@@ -43,7 +46,6 @@ pub(crate) struct Executed {
 enum Step {
     Check(Box<Check>),
     Kernel {
-        op: u64,
         epoch: Epoch,
         evidence: Access,
         /// Once it has ended, with the number that the next call had then.
@@ -64,6 +66,10 @@ pub(super) type Records<'a> = (&'a mut Ledger, &'a History);
 #[derive(Default)]
 pub(super) struct Races {
     delayed: VecDeque<Delayed>,
+    /// How many have left the queue.
+    done: usize,
+    /// For the `op` of each kernel there that has not ended, how many were queued before it.
+    places: Map<u64, usize>,
     flags: Flags,
     /// How many kernels went unchecked.
     pub given_up: u64,
@@ -91,11 +97,11 @@ impl Races {
         records: Records,
     ) {
         let kernel = Step::Kernel {
-            op,
             epoch,
             evidence,
             executed: None,
         };
+        self.places.insert(op, self.done + self.delayed.len());
         self.delay(kernel, clocks, records);
     }
 
@@ -109,13 +115,13 @@ impl Races {
         self.catch_up(MAX_DELAYED, (ledger, history));
     }
 
-    pub fn executed(&mut self, finished: u64, what: Executed, (ledger, history): Records) {
-        let place = self.delayed.iter_mut().find_map(|it| match &mut it.step {
-            Step::Kernel { op, executed, .. } if *op == finished => Some(executed),
-            _ => None,
-        });
-        if let Some(place) = place {
-            *place = Some((what, history.next_number() + 1));
+    pub fn executed(&mut self, op: u64, what: Executed, (ledger, history): Records) {
+        let place = self
+            .places
+            .remove(&op)
+            .and_then(|it| it.checked_sub(self.done));
+        if let Some(Step::Kernel { executed, .. }) = place.map(|it| &mut self.delayed[it].step) {
+            *executed = Some((what, history.next_number() + 1));
         }
         self.catch_up(MAX_DELAYED, (ledger, history));
     }
@@ -134,6 +140,7 @@ impl Races {
                 stream,
                 moment,
             } = self.delayed.pop_front().expect("it was just seen");
+            self.done += 1;
             let when = (
                 Clocks {
                     host: &host,
@@ -171,10 +178,12 @@ impl Races {
             .accesses
             .iter()
             .filter(|it| it.action == Action::Poll);
+        let meanwhile = self.delayed.iter().take_while(|it| it.number() < ended);
         let mut may_be_set = |poll: &MemoryAccess| {
             let memory = ledger.memory_at(poll.addresses.start, moment);
             memory.is_some_and(|it| !poll.conflicts(it, clocks).is_empty())
-                || self.delayed.iter().any(|later| later.may_set(poll, epoch))
+                || (meanwhile.clone().enumerate())
+                    .any(|(index, it)| index == MAX_SEARCHED || it.may_set(poll, epoch))
         };
         if executed.may_have_waited || polls.any(&mut may_be_set) {
             self.flags.kernel_may_follow(epoch, ended);
@@ -253,6 +262,13 @@ impl Races {
 }
 
 impl Delayed {
+    fn number(&self) -> u64 {
+        match &self.step {
+            Step::Check(check) => check.evidence.number,
+            Step::Kernel { evidence, .. } => evidence.number,
+        }
+    }
+
     /// Whether this may write what the earlier kernel at `epoch` polls, without waiting for it.
     fn may_set(&self, poll: &MemoryAccess, epoch: Epoch) -> bool {
         let sets = |access: &MemoryAccess| access.action.writes() && access.overlaps(poll);

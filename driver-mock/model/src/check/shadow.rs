@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::gaps::{Extent, Gaps, overlap, span};
 use super::order::{Clocks, Epoch};
+use super::summary::Summary;
 use super::violation::{Access, Action};
 
 /// Past this many separately touched ranges, the older half is forgotten. That can hide a race,
@@ -13,6 +14,8 @@ use super::violation::{Access, Action};
 const MAX_SEGMENTS: usize = 1 << 14;
 /// Likewise for accesses with gaps, of which the oldest is forgotten.
 const MAX_WITH_GAPS: usize = 1 << 10;
+/// A set that comes to share its span with this many unordered ones also goes into a summary.
+const CROWD: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
@@ -92,6 +95,13 @@ struct EntryWithGaps {
     /// Of its last run.
     end: u64,
     entry: Entry,
+    is_summarized: bool,
+}
+
+impl Summary {
+    fn is_for(&self, entry: &Entry) -> bool {
+        self.epoch.is_in_slot_of(entry.epoch) && self.writes == entry.action.writes()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,6 +110,7 @@ pub(super) struct Shadow {
     segments: BTreeMap<u64, Segment>,
     /// Oldest first.
     with_gaps: Vec<EntryWithGaps>,
+    summaries: Vec<Summary>,
     prune_above: usize,
 }
 
@@ -124,8 +135,14 @@ impl Shadow {
                 }
             }
         }
+        let set = extent.1.and_then(Gaps::set);
+        let apart = Vec::from_iter(self.summaries.iter().filter(|it| {
+            let may_conflict = (writes || it.writes) && !clocks.is_after(it.epoch);
+            may_conflict && set.is_some_and(|bytes| !it.meets(bytes))
+        }));
         for old in &self.with_gaps {
-            if (old.first.start < bytes.end && bytes.start < old.end)
+            if !(old.is_summarized && apart.iter().any(|it| it.is_for(&old.entry)))
+                && (old.first.start < bytes.end && bytes.start < old.end)
                 && (writes || old.entry.action.writes())
                 && !clocks.is_after(old.entry.epoch)
                 && let Some(shared) = overlap(extent, (&old.first, Some(&old.gaps)))
@@ -145,6 +162,7 @@ impl Shadow {
         if first.is_empty() {
             return;
         }
+        self.summaries.retain(|it| !clocks.is_done(it.epoch));
         self.with_gaps.retain(|old| {
             let is_covered = || match gaps {
                 Some(gaps) => old.first == first && old.gaps == *gaps,
@@ -160,8 +178,23 @@ impl Shadow {
         if self.with_gaps.len() == MAX_WITH_GAPS {
             self.with_gaps.remove(0);
         }
+        let end = span((&first, Some(gaps))).end;
+        let others = (self.with_gaps.iter()).filter(|old| {
+            old.first.start < end && first.start < old.end && !clocks.is_after(old.entry.epoch)
+        });
+        let crowded = gaps.set().filter(|_| others.count() >= CROWD);
+        if let Some(bytes) = crowded {
+            let known = self.summaries.iter().position(|it| it.is_for(new));
+            let index = known.unwrap_or_else(|| {
+                self.summaries
+                    .push(Summary::new(new.epoch, new.action.writes()));
+                self.summaries.len() - 1
+            });
+            self.summaries[index].add(new.epoch, bytes);
+        }
         self.with_gaps.push(EntryWithGaps {
-            end: span((&first, Some(gaps))).end,
+            is_summarized: crowded.is_some(),
+            end,
             first,
             gaps: Arc::clone(gaps),
             entry: new.clone(),

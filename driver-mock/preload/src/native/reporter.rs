@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use super::machine::{BesideModel, MACHINE};
+use super::machine::{BesideModel, EXECUTES, MACHINE};
 use super::{environment, messages, python, recorder, stacks};
 use crate::BACKTRACE_VARIABLE;
 use crate::records::{Record, ViolationRecord};
@@ -47,6 +47,9 @@ impl Reporter {
         let is_evidence = || !name.contains("Get") && !name.starts_with("__cudaRegister");
         let stack = (*BACKTRACE && is_evidence())
             .then(|| [python::stack(), stacks::native()].concat().into());
+        // Its caller is only nvcc's stub, and a stack costs little beside running the kernel.
+        let is_worth_it = *EXECUTES && name.contains("cudaLaunchKernel") && return_address != 0;
+        let stack = stack.or_else(|| is_worth_it.then(|| stacks::native().into()));
         Self {
             name,
             return_address: return_address as u64,
@@ -176,7 +179,7 @@ fn report(mut violation: Violation, is_own: bool) {
     } else {
         String::new()
     };
-    let needs_stack = is_own && violation.call().stack.is_none();
+    let needs_stack = is_own && (violation.call().stack.is_none() || !*BACKTRACE);
     if needs_stack {
         violation.calls_mut()[0].stack = Some(stacks::native().into());
     }
