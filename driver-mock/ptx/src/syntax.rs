@@ -176,7 +176,7 @@ impl Literal {
             (Self::Integer(value), Type::F32) => (value as f32).to_bits().into(),
             (Self::Integer(value), Type::F64) => (value as f64).to_bits(),
             (Self::Integer(value), _) => value as u64,
-            (Self::Single(bits), Type::F64) => f64::from(f32::from_bits(bits)).to_bits(),
+            // Measured: it is not converted, even for `.f64`.
             (Self::Single(bits), _) => bits.into(),
             (Self::Double(bits), _) if ty.bits() == 64 => bits,
             (Self::Double(bits), _) => (f64::from_bits(bits) as f32).to_bits().into(),

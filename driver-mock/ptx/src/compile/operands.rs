@@ -106,6 +106,10 @@ impl<'a> Decoder<'a, '_> {
             if words * 32 < ty.bits() {
                 return Err(TOO_NARROW);
             }
+            // Measured: a GPU converts its value, where the manual cuts its bits.
+            if ty == Type::F32 && words > 1 {
+                return Err(Unsupported("a 64-bit register as an f32"));
+            }
             let (low, high) = (Source::at(row), Source::at(row + words.min(2) - 1));
             if offset == 0 {
                 return Ok(row);

@@ -43,7 +43,13 @@ pub(super) fn enter(
     }
     let outer = &program.functions[caller.as_ref().map_or(0, |it| it.function) as usize];
     let tops = lanes(context.mask).map(|lane| context.stack_top(lane, outer.frame_bytes));
-    let top = tops.take(if context.warp.stack.is_some() { LANES } else { 1 }).max();
+    let top = tops
+        .take(if context.warp.stack.is_some() {
+            LANES
+        } else {
+            1
+        })
+        .max();
     let start = top.unwrap_or_default().next_multiple_of(callee.frame_align);
     let depth = Frame::depth(caller) + 1;
     if depth > MAX_CALL_DEPTH {

@@ -27,7 +27,7 @@ pub fn propagate<const N: usize>(result: f64, operands: [f64; N]) -> f64 {
 #[inline(always)]
 pub(super) fn nudge(nearest: f64, error: f64, rounding: Rounding) -> f64 {
     let (down, up) = match rounding {
-        Rounding::Nearest | Rounding::NearestAway => (false, false),
+        Rounding::Nearest => (false, false),
         Rounding::Zero => (nearest > 0.0, nearest < 0.0),
         Rounding::Down => (true, false),
         Rounding::Up => (false, true),
@@ -50,7 +50,6 @@ fn soft<const N: usize>(
 ) -> f64 {
     let round = match rounding {
         Rounding::Nearest => Round::NearestTiesToEven,
-        Rounding::NearestAway => Round::NearestTiesToAway,
         Rounding::Zero => Round::TowardZero,
         Rounding::Down => Round::TowardNegative,
         Rounding::Up => Round::TowardPositive,

@@ -76,9 +76,7 @@ impl Format {
         let least_normal = self.widen(1 << self.fraction_bits);
         let step = self.widen(1) / 2.0;
         let is_tiny = match (rounding, value.is_sign_negative()) {
-            (Rounding::Nearest | Rounding::NearestAway, _) => {
-                value.abs() < least_normal - step / 2.0
-            }
+            (Rounding::Nearest, _) => value.abs() < least_normal - step / 2.0,
             (Rounding::Down, true) | (Rounding::Up, false) => value.abs() <= least_normal - step,
             _ => value.abs() < least_normal,
         };
@@ -133,14 +131,13 @@ impl Format {
         let shift = (u64::from(52 - self.fraction_bits) + lost).min(63);
         let dropped = (1 << shift) - 1;
         let truncates = match rounding {
-            Rounding::Nearest | Rounding::NearestAway => false,
+            Rounding::Nearest => false,
             Rounding::Zero => true,
             Rounding::Down => !is_negative,
             Rounding::Up => is_negative,
         };
         let increment = match rounding {
             Rounding::Nearest => (dropped >> 1) + (significand >> shift & 1),
-            Rounding::NearestAway => (dropped >> 1) + 1,
             _ if truncates => 0,
             _ => dropped,
         };

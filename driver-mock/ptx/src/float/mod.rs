@@ -18,8 +18,6 @@ pub use format::{BF16, E4M3, E5M2, F16, F32, F64, Format, TF32};
 pub enum Rounding {
     /// `.rn`: the nearest, and the even one at a tie.
     Nearest,
-    /// `.rna`: the nearest, and the one further from zero at a tie.
-    NearestAway,
     /// `.rz`
     Zero,
     /// `.rm`
@@ -29,7 +27,6 @@ pub enum Rounding {
 }
 
 impl Rounding {
-    /// The four modes that arithmetic has.
     pub fn named(name: &str) -> Option<Self> {
         Some(match name {
             "rn" => Self::Nearest,
@@ -45,7 +42,6 @@ impl Rounding {
     pub fn to_integral(self, value: f64) -> f64 {
         match self {
             Self::Nearest => value.round_ties_even(),
-            Self::NearestAway => value.round(),
             Self::Zero => value.trunc(),
             Self::Down => value.floor(),
             Self::Up => value.ceil(),

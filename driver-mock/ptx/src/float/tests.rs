@@ -7,9 +7,8 @@ use rustc_apfloat::{Float, FloatConvert, Round};
 
 use super::*;
 
-const MODES: [(Rounding, Round); 5] = [
+const MODES: [(Rounding, Round); 4] = [
     (Rounding::Nearest, Round::NearestTiesToEven),
-    (Rounding::NearestAway, Round::NearestTiesToAway),
     (Rounding::Zero, Round::TowardZero),
     (Rounding::Down, Round::TowardNegative),
     (Rounding::Up, Round::TowardPositive),
@@ -92,7 +91,7 @@ proptest! {
     fn integers_round_once(bits: u64, shift in 0..64u32, is_negative: bool) {
         let magnitude = (bits >> shift).max(1);
         let value = i128::from(magnitude) * if is_negative { -1 } else { 1 };
-        for (rounding, round) in MODES.into_iter().filter(|mode| mode.0 != Rounding::NearestAway) {
+        for (rounding, round) in MODES {
             for (format, expected) in [
                 (F64, Double::from_i128_r(value, round).value.to_bits()),
                 (F32, Single::from_i128_r(value, round).value.to_bits()),

@@ -94,8 +94,14 @@ fn update(d: &mut Decoder<'_, '_>, operation: &str, ty: Type) -> Decoded<Update>
             let [a, b] = [old, operand].map(|it| flush(f32::from_bits(it as u32)));
             flush(single::canonical(a + b)).to_bits().into()
         }),
-        ("add", F64) => simple(|old, it| {
-            double::add(f64::from_bits(old), f64::from_bits(it), Rounding::Nearest).to_bits()
+        ("add", F64) => Box::new(|old, [operand, _], is_global| {
+            let [old, operand] = [old, operand].map(f64::from_bits);
+            // Measured: that adder prefers the operand's NaN, and does not make one quiet.
+            let nan = [operand, old]
+                .into_iter()
+                .find(|it| is_global && it.is_nan());
+            nan.unwrap_or_else(|| double::add(operand, old, Rounding::Nearest))
+                .to_bits()
         }),
         ("add" | "min" | "max", F16 | F16x2 | BF16 | BF16x2) if d.has("noftz") => {
             let format = if matches!(ty, F16 | F16x2) {

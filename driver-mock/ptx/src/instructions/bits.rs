@@ -186,6 +186,10 @@ fn bfi(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded {
 
 /// Counts set bits from `base`, upwards or downwards by the sign of `offset`.
 fn nth_set_bit(mask: u32, base: u32, offset: i32) -> u32 {
+    // Measured. It is the one offset that has no magnitude.
+    if offset == i32::MIN {
+        return 0;
+    }
     let step = offset.signum();
     let positions = (0..32).map(|distance| base.wrapping_add_signed(distance * step));
     let mut set = positions.filter(|at| mask.unbounded_shr(*at) & 1 != 0);

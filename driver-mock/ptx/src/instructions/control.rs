@@ -74,11 +74,17 @@ pub(super) fn alloca(d: &mut Decoder<'_, '_>) -> Decoded {
         "alloca" => d.source::<u32>(1)?.0,
         _ => d.constant(Constant::Literal(0)),
     };
-    let align = if d.operand_count() > 2 { d.integer(2)?.clamp(8, 1 << 23) } else { 8 };
+    let align = if d.operand_count() > 2 {
+        d.integer(2)?.clamp(8, 1 << 23)
+    } else {
+        8
+    };
     let target = d.target_row(0, ty)? as usize;
     d.op(move |context| {
         for lane in lanes(context.mask) {
-            let start = context.stack_top(lane, frame_bytes).next_multiple_of(align as u64);
+            let start = context
+                .stack_top(lane, frame_bytes)
+                .next_multiple_of(align as u64);
             context.set_stack_top(lane, start + u64::from(context.rows[size as usize].0[lane]))?;
             context.rows[target + usize::from(ty.bits() == 64)].0[lane] = 0;
             context.rows[target].0[lane] = start as u32;

@@ -47,13 +47,13 @@ impl Integer {
 }
 
 enum Number {
-    Integer(Integer),
+    Integer,
     Float(Format),
 }
 
 fn number(ty: Type) -> Decoded<Number> {
     Ok(match ty {
-        U8 | S8 | U16 | S16 | U32 | S32 | U64 | S64 => Number::Integer(Integer::new(ty)),
+        U8 | S8 | U16 | S16 | U32 | S32 | U64 | S64 => Number::Integer,
         F16 => Number::Float(float::F16),
         BF16 => Number::Float(float::BF16),
         F32 => Number::Float(float::F32),
@@ -69,9 +69,9 @@ pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
         (F16x2 | BF16x2 | E4m3x2 | E5m2x2, _) => to_pair(d, types),
         (TF32, F32) => to_tf32(d),
         _ => match (number(to)?, number(from)?) {
-            (Number::Integer(_), Number::Integer(_)) => between_integers(d, types),
-            (Number::Float(format), Number::Integer(_)) => from_integer(d, types, format),
-            (Number::Integer(_), Number::Float(format)) => to_integer(d, types, format),
+            (Number::Integer, Number::Integer) => between_integers(d, types),
+            (Number::Float(format), Number::Integer) => from_integer(d, types, format),
+            (Number::Integer, Number::Float(format)) => to_integer(d, types, format),
             (Number::Float(to), Number::Float(from)) => between_floats(d, types, (to, from)),
         },
     }
@@ -277,19 +277,22 @@ fn between_floats(
             _ => {}
         }
     }
-    let (flushes_source, flushes_result) = (ftz && types.1 == F32, ftz && types.0 == F32);
-    // Measured: a NaN keeps its sign and payload only on the way to or from `f64`.
+    // Measured: the way to `f16` does not flush. A NaN keeps its sign and payload only on the way to
+    // or from `f64`, and then not if it is flushed first.
+    let flushes_source = ftz && types.1 == F32 && types.0 != F16;
+    let flushes_result = ftz && types.0 == F32;
     let keeps_payload = types.0 == F64 || types.1 == F64;
     on_bits(
         d,
         types,
         #[inline(always)]
         move |bits| {
-            let value = from.widen(if flushes_source {
-                from.flush(bits)
+            let flushed = if from.is_nan(bits) {
+                from.nan()
             } else {
-                bits
-            });
+                from.flush(bits)
+            };
+            let value = from.widen(if flushes_source { flushed } else { bits });
             let value = match integral {
                 Some(integral) if !value.is_nan() => integral.to_integral(value),
                 _ => value,
@@ -310,9 +313,24 @@ fn between_floats(
 }
 
 fn to_tf32(d: &mut Decoder<'_, '_>) -> Decoded {
-    let away = d.has("rna").then_some(Rounding::NearestAway);
-    let rounding = away.or_else(|| rounding(d)).ok_or(Unsupported::MODIFIER)?;
-    let clamp = Clamp::take(d, float::TF32);
+    if d.has("rna") {
+        // Measured: this is done on the bits, so that a NaN can come out as a number.
+        let step_back = u32::from(d.has("satfinite")) << 13;
+        return d.unary(move |a: f32| {
+            let rounded = a.to_bits().wrapping_add(u32::from(a.is_finite()) << 12) & !0x1fff;
+            if f32::from_bits(rounded).is_finite() {
+                rounded
+            } else {
+                rounded - step_back
+            }
+        });
+    }
+    let rounding = rounding(d).ok_or(Unsupported::MODIFIER)?;
+    let clamp = Clamp {
+        format: float::TF32,
+        relu: d.has("relu"),
+        satfinite: false,
+    };
     d.unary(move |a: f32| (clamp.round(a.into(), rounding) as u32) << 13)
 }
 

@@ -50,12 +50,11 @@ pub(crate) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
         "selp" => compare::selp(d),
         "slct" => compare::slct(d),
         "cvt" => convert::decode(d),
-        "vadd" | "vsub" | "vabsdiff" | "vmin" | "vmax" | "vset" | "vshl" | "vshr" => {
+        "vadd" | "vsub" | "vabsdiff" | "vmin" | "vmax" | "vset" | "vshl" | "vshr" | "vmad" => {
             video::scalar(d)
         }
         "vadd2" | "vsub2" | "vavrg2" | "vabsdiff2" | "vmin2" | "vmax2" | "vset2" => video::simd(d),
         "vadd4" | "vsub4" | "vavrg4" | "vabsdiff4" | "vmin4" | "vmax4" | "vset4" => video::simd(d),
-        "vmad" => video::vmad(d),
 
         "mov" => data::mov(d),
         "cvta" => data::cvta(d),

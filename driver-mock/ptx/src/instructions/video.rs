@@ -35,6 +35,7 @@ fn operation(d: &mut Decoder<'_, '_>, name: &str) -> Decoded<Operation> {
         "vabsdiff" => |a, b| (a - b).abs(),
         "vmin" => i64::min,
         "vmax" => i64::max,
+        "vmad" => i64::wrapping_mul,
         "vshl" => |a, b| a << b,
         "vshr" => |a, b| a >> b,
         "vset" => d.take(comparison).ok_or(Unsupported::MODIFIER)?,
@@ -58,112 +59,49 @@ fn selection<'a>(d: &mut Decoder<'a, '_>, index: usize) -> Decoded<(Operand<'a>,
     Ok((Operand::Name(register), bits, parts))
 }
 
-/// One byte or half-word of a register, or all of it.
-#[derive(Clone, Copy)]
-struct Part {
-    start: u32,
-    bits: u32,
-    is_signed: bool,
+/// A source of a scalar instruction, and how to read the part of it that is selected.
+fn part(
+    d: &mut Decoder<'_, '_>,
+    index: usize,
+) -> Decoded<(Source<u32>, impl Fn(u32) -> i64 + use<>)> {
+    let is_signed = is_signed(d)?;
+    let (register, bits, parts) = selection(d, index)?;
+    let start = match parts[..] {
+        [] => 0,
+        [part] if part * bits < 32 => part * bits,
+        _ => return Err(Unsupported::OPERAND),
+    };
+    Ok((d.source(&register)?, move |word| {
+        field(word, start, bits, is_signed)
+    }))
 }
 
-impl Part {
-    fn take<'a>(
-        d: &mut Decoder<'a, '_>,
-        index: usize,
-        is_signed: bool,
-    ) -> Decoded<(Operand<'a>, Self)> {
-        let (register, bits, parts) = selection(d, index)?;
-        let start = match parts[..] {
-            [] => 0,
-            [part] if part * bits < 32 => part * bits,
-            _ => return Err(Unsupported::OPERAND),
-        };
-        Ok((
-            register,
-            Self {
-                start,
-                bits,
-                is_signed,
-            },
-        ))
-    }
-
-    fn source(d: &mut Decoder<'_, '_>, index: usize) -> Decoded<(Source<u32>, Self)> {
-        let is_signed = is_signed(d)?;
-        let (register, part) = Self::take(d, index, is_signed)?;
-        Ok((d.source(&register)?, part))
-    }
-
-    fn of(self, word: u32) -> i64 {
-        field(word, self.start, self.bits, self.is_signed)
-    }
-
-    /// Replaces this part of `word`.
-    fn merge(self, word: u32, value: i64) -> u32 {
-        let mask = u32::MAX >> (32 - self.bits) << self.start;
-        (value as u32) << self.start & mask | word & !mask
-    }
-}
-
+/// The forms whose result wraps, with or without `.add`.
+///
+/// Saturation, `.min`, `.max`, scaling and merging are refused. Measured: a GPU's results for them
+/// are not those of the manual.
 pub(super) fn scalar(d: &mut Decoder<'_, '_>) -> Decoded {
     let name = d.name();
     let operation = operation(d, name)?;
-    let is_signed = name != "vset" && is_signed(d)?;
-    let ((a, a_part), (b, b_part)) = (Part::source(d, 1)?, Part::source(d, 2)?);
-    let (register, part) = Part::take(d, 0, is_signed)?;
+    if name != "vset" {
+        is_signed(d)?;
+    }
+    let ((a, a_part), (b, b_part)) = (part(d, 1)?, part(d, 2)?);
     let count = matches!(name, "vshl" | "vshr")
         .then(|| bit_count(d))
         .transpose()?;
-    let sat = name != "vset" && d.has("sat");
-    let second = d.take(|name| match name {
-        "add" => Some(i64::wrapping_add as Operation),
-        "min" => Some(i64::min),
-        "max" => Some(i64::max),
-        _ => None,
-    });
-    let c = match (second, part.bits) {
-        (None, 32) => Source::at(d.constant(Constant::Literal(0))),
-        (Some(_), 8 | 16) => return Err(Unsupported::OPERAND),
-        _ => d.source::<u32>(3)?,
+    let plus_one = name == "vmad" && d.has("po");
+    let c = if name == "vmad" || d.has("add") {
+        d.source::<u32>(3)?
+    } else {
+        Source::at(d.constant(Constant::Literal(0)))
     };
-    let target = d.target::<u32>(&register)?;
+    let target = d.target::<u32>(0)?;
     d.per_lane(target, (a, b, c), move |(a, b, c)| {
-        let b = b_part.of(b);
-        let result = operation(
-            a_part.of(a),
-            count.map_or(b, |count| count(b as u32).into()),
-        );
-        let result = if sat {
-            saturate(result, part.bits, is_signed)
-        } else {
-            result
-        };
-        match second {
-            Some(second) => second(result, part.of(c)) as u32,
-            None => part.merge(c, result),
-        }
-    })
-}
-
-/// Without the negated operands, which nothing emits.
-pub(super) fn vmad(d: &mut Decoder<'_, '_>) -> Decoded {
-    // The operands' types decide the result's.
-    is_signed(d)?;
-    let ((a, a_part), (b, b_part)) = (Part::source(d, 1)?, Part::source(d, 2)?);
-    let is_signed = a_part.is_signed || b_part.is_signed;
-    let (plus_one, sat) = (d.has("po"), d.has("sat"));
-    let shift = match d.one_of(&["shr7", "shr15"]) {
-        Some("shr7") => 7,
-        Some(_) => 15,
-        None => 0,
-    };
-    let (c, target) = (d.source::<u32>(3)?, d.target::<u32>(0)?);
-    d.per_lane(target, (a, b, c), move |(a, b, c)| {
-        let product = i128::from(a_part.of(a)) * i128::from(b_part.of(b));
-        let result =
-            (product + i128::from(field(c, 0, 32, is_signed) + i64::from(plus_one))) >> shift;
-        let clamped = saturate(result.clamp(-1 << 32, 1 << 32) as i64, 32, is_signed);
-        if sat { clamped as u32 } else { result as u32 }
+        let b = count.map_or(b_part(b), |count| count(b_part(b) as u32).into());
+        (operation(a_part(a), b) as u32)
+            .wrapping_add(c)
+            .wrapping_add(plus_one.into())
     })
 }
 
@@ -216,15 +154,12 @@ pub(super) fn simd(d: &mut Decoder<'_, '_>) -> Decoded {
             } else {
                 result
             };
-            let part = Part {
-                start: at * bits,
-                bits,
-                is_signed: false,
-            };
+            let mask = u32::MAX >> (32 - bits) << (at * bits);
+            let merged = (result as u32) << (at * bits) & mask | word & !mask;
             if sums {
                 word.wrapping_add(result as u32)
             } else {
-                part.merge(word, result)
+                merged
             }
         })
     })

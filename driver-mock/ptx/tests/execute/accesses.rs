@@ -15,21 +15,37 @@ fn touched(body: &str) -> Vec<(AccessKind, Vec<(u64, u64)>)> {
     let accesses = device.run(&kernel(body), launch(1, 4, &[&a, &a])).unwrap();
     let offsets = |it: Range<u64>| (it.start - a.span().start, it.end - a.span().start);
     let each = accesses.iter();
-    each.map(|it| (it.kind, it.bytes.runs().map(offsets).collect())).collect()
+    each.map(|it| (it.kind, it.bytes.runs().map(offsets).collect()))
+        .collect()
 }
 
 #[test]
 fn each_kind_of_access_has_its_own_bytes() {
     let word = || vec![(0, 4)];
     for (body, expected) in [
-        ("ld.u32 %r0, [%ai+8]; st.u16 [%a], 1;", vec![(Read, vec![(8, 24)]), (Write, vec![(0, 2)])]),
-        ("setp.eq.u32 %p0, %i, 2; @!%p0 st.u32 [%ai], 1;", vec![(Write, vec![(0, 8), (12, 16)])]),
+        (
+            "ld.u32 %r0, [%ai+8]; st.u16 [%a], 1;",
+            vec![(Read, vec![(8, 24)]), (Write, vec![(0, 2)])],
+        ),
+        (
+            "setp.eq.u32 %p0, %i, 2; @!%p0 st.u32 [%ai], 1;",
+            vec![(Write, vec![(0, 8), (12, 16)])],
+        ),
         ("ld.volatile.u32 %r0, [%a];", vec![(Poll, word())]),
         ("st.release.gpu.u32 [%a], 1;", vec![(Atomic, word())]),
         ("atom.add.u32 %r0, [%a], 1;", vec![(Atomic, word())]),
-        ("atom.add.u32 %r0, [%a], 0; mov.u32 %r1, %r0;", vec![(Poll, word())]),
-        ("atom.add.u32 %r0, [%a], 1; mov.u32 %r1, %r0;", vec![(Atomic, word()), (Poll, word())]),
-        (".shared .align 16 .b8 s[16]; cp.async.ca.shared.global [s], [%a], 16, 4;", vec![(Read, word())]),
+        (
+            "atom.add.u32 %r0, [%a], 0; mov.u32 %r1, %r0;",
+            vec![(Poll, word())],
+        ),
+        (
+            "atom.add.u32 %r0, [%a], 1; mov.u32 %r1, %r0;",
+            vec![(Atomic, word()), (Poll, word())],
+        ),
+        (
+            ".shared .align 16 .b8 s[16]; cp.async.ca.shared.global [s], [%a], 16, 4;",
+            vec![(Read, word())],
+        ),
         ("prefetch.global.L2 [%a+4096];", vec![]),
     ] {
         assert_eq!(touched(body), expected, "{body}");

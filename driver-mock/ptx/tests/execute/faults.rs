@@ -16,13 +16,21 @@ fn fault(before: &str, body: &str) -> Fault {
 }
 
 fn illegal(address: u64, size: u32, writes: bool, space: Space) -> FaultKind {
-    FaultKind::IllegalAddress { address, size, writes, space }
+    FaultKind::IllegalAddress {
+        address,
+        size,
+        writes,
+        space,
+    }
 }
 
 #[test]
 fn names_the_first_thread_past_the_end_and_its_line() {
     let files = ".file 1 \"mine.cu\"\n.file 2 \"/opt/cuda/include/atomic.h\"";
-    let found = fault(files, ".loc 1 7 3\n.loc 2 90 1, function_name $f, inlined_at 1 7 3\nst.u32 [%ai], 1;");
+    let found = fault(
+        files,
+        ".loc 1 7 3\n.loc 2 90 1, function_name $f, inlined_at 1 7 3\nst.u32 [%ai], 1;",
+    );
     assert_eq!(found.kind, illegal(START + 400, 4, true, Space::Global));
     assert_eq!((found.block, found.thread), ([1, 0, 0], [36, 0, 0]));
     let location = found.location.unwrap();
@@ -32,14 +40,35 @@ fn names_the_first_thread_past_the_end_and_its_line() {
 #[test]
 fn every_space_has_bounds() {
     for (body, expected) in [
-        ("ld.u32 %r0, [%a+-4];", illegal(START - 4, 4, false, Space::Global)),
+        (
+            "ld.u32 %r0, [%a+-4];",
+            illegal(START - 4, 4, false, Space::Global),
+        ),
         ("ld.u32 %r0, [0];", illegal(0, 4, false, Space::Global)),
-        ("ld.u32 %r0, [-4];", illegal(u64::MAX - 3, 4, false, Space::Global)),
-        ("red.add.u64 [%a+400], 1;", illegal(START + 400, 8, true, Space::Global)),
-        (".shared .u32 s[2]; st.shared.u32 [s+8], 1;", illegal(8, 4, true, Space::Shared)),
-        (".local .u32 l[2]; cvta.local.u64 %rd0, l; ld.u32 %r0, [%rd0+8];", illegal(8, 4, false, Space::Local)),
-        ("ld.param.u64 %rd0, [b+8];", illegal(16, 8, false, Space::Param)),
-        ("cvta.param.u64 %rd0, a; st.u8 [%rd0], 1;", illegal(0, 1, true, Space::Param)),
+        (
+            "ld.u32 %r0, [-4];",
+            illegal(u64::MAX - 3, 4, false, Space::Global),
+        ),
+        (
+            "red.add.u64 [%a+400], 1;",
+            illegal(START + 400, 8, true, Space::Global),
+        ),
+        (
+            ".shared .u32 s[2]; st.shared.u32 [s+8], 1;",
+            illegal(8, 4, true, Space::Shared),
+        ),
+        (
+            ".local .u32 l[2]; cvta.local.u64 %rd0, l; ld.u32 %r0, [%rd0+8];",
+            illegal(8, 4, false, Space::Local),
+        ),
+        (
+            "ld.param.u64 %rd0, [b+8];",
+            illegal(16, 8, false, Space::Param),
+        ),
+        (
+            "cvta.param.u64 %rd0, a; st.u8 [%rd0], 1;",
+            illegal(0, 1, true, Space::Param),
+        ),
     ] {
         assert_eq!(fault("", body).kind, expected, "{body}");
     }
@@ -47,9 +76,15 @@ fn every_space_has_bounds() {
 
 #[test]
 fn an_access_must_be_aligned_to_its_whole_size() {
-    for (body, thread, size) in [("ld.v2.u32 {%r0, %r1}, [%ai];", 1, 8), ("atom.inc.u32 %r0, [%a+2], 1;", 0, 4)] {
+    for (body, thread, size) in [
+        ("ld.v2.u32 {%r0, %r1}, [%ai];", 1, 8),
+        ("atom.inc.u32 %r0, [%a+2], 1;", 0, 4),
+    ] {
         let found = fault("", body);
-        assert!(matches!(found.kind, FaultKind::Misaligned { size: it, .. } if it == size), "{found:?}");
+        assert!(
+            matches!(found.kind, FaultKind::Misaligned { size: it, .. } if it == size),
+            "{found:?}"
+        );
         assert_eq!(found.thread[0], thread);
     }
 }
@@ -59,7 +94,10 @@ fn freed_memory_may_not_be_touched_or_freed() {
     let start = "call (%rd0), malloc, (16); st.u8 [%rd0], 1; call free, (%rd0);";
     let used = fault("", &format!("{start} st.u8 [%rd0], 1;")).kind;
     assert_eq!(used, illegal(START + (1 << 32), 1, true, Space::Global));
-    assert_eq!(fault("", &format!("{start} call free, (%rd0);")).kind, FaultKind::BadFree);
+    assert_eq!(
+        fault("", &format!("{start} call free, (%rd0);")).kind,
+        FaultKind::BadFree
+    );
 }
 
 #[test]
@@ -69,8 +107,16 @@ fn control_that_goes_wrong_is_named() {
         (".func f() { call f; }", "call f;", FaultKind::StackOverflow),
         ("", "call %a, ();", FaultKind::BadCall),
         (".func f(.reg .b32 %x) {}", "call f;", FaultKind::BadCall),
-        ("", "t: .branchtargets L; brx.idx %i, t; L: ret;", FaultKind::BadCall),
-        ("", "shr.u32 %r0, %tid.x, 5; bar.sync %r0;", FaultKind::Deadlock),
+        (
+            "",
+            "t: .branchtargets L; brx.idx %i, t; L: ret;",
+            FaultKind::BadCall,
+        ),
+        (
+            "",
+            "shr.u32 %r0, %tid.x, 5; bar.sync %r0;",
+            FaultKind::Deadlock,
+        ),
     ] {
         assert_eq!(fault(before, body).kind, expected, "{body}");
     }
@@ -101,7 +147,11 @@ fn what_is_not_implemented_fails_only_a_thread_that_reaches_it() {
 
 #[test]
 fn a_kernel_that_never_ends_stops_at_the_deadline() {
-    for (blocks, body) in [(1, "L: bra L;"), (1, "L: bar.sync 0; bra L;"), (u32::MAX, "ret;")] {
+    for (blocks, body) in [
+        (1, "L: bra L;"),
+        (1, "L: bar.sync 0; bra L;"),
+        (u32::MAX, "ret;"),
+    ] {
         let mut execution = TestDevice::new().start(&kernel(body), launch(blocks, 64, &[]));
         let found = execution.run(Some(Instant::now())).unwrap_err();
         assert_eq!(found.kind, FaultKind::Timeout);
@@ -113,11 +163,20 @@ fn a_kernel_that_never_ends_stops_at_the_deadline() {
 fn limits_refuse_a_kernel_at_once() {
     for (body, why) in [
         (format!("{}{}", "{".repeat(65), "}".repeat(65)), "64 deep"),
-        (format!("mov.u32 %r0, {}1;", "-(".repeat(10_000)), "cannot be read"),
+        (
+            format!("mov.u32 %r0, {}1;", "-(".repeat(10_000)),
+            "cannot be read",
+        ),
         (".local .b8 l[524289];".into(), "512 KiB"),
-        (".shared .b8 s[999999]; st.shared.u8 [s], 0;".into(), "shared memory"),
+        (
+            ".shared .b8 s[999999]; st.shared.u8 [s], 0;".into(),
+            "shared memory",
+        ),
     ] {
         let found = fault("", &body).kind;
-        assert!(matches!(&found, FaultKind::Unsupported(it) if it.contains(why)), "{found:?}");
+        assert!(
+            matches!(&found, FaultKind::Unsupported(it) if it.contains(why)),
+            "{found:?}"
+        );
     }
 }

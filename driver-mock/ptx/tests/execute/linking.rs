@@ -27,7 +27,8 @@ fn initial_values_may_be_nested_short_or_addresses() {
 
 #[test]
 fn units_share_visible_names_and_keep_their_own() {
-    let function = |linkage, name, value| format!("{linkage} .func (.reg .b32 %r) {name}() {{ {value} }}");
+    let function =
+        |linkage, name, value| format!("{linkage} .func (.reg .b32 %r) {name}() {{ {value} }}");
     let text = [
         ".version 8.0 .extern .global .u32 shared; .global .u32 own = 1;".into(),
         function(".weak", "get", "mov.u32 %r, 0;"),
@@ -43,7 +44,9 @@ fn units_share_visible_names_and_keep_their_own() {
     ];
     let device = TestDevice::new();
     let a = device.allocate(16);
-    device.run(&text.join("\n"), launch(1, 1, &[&a, &a])).unwrap();
+    device
+        .run(&text.join("\n"), launch(1, 1, &[&a, &a]))
+        .unwrap();
     assert_eq!(words(&a), [2, 1, 3, 4]);
 }
 
@@ -53,12 +56,19 @@ fn printf_formats_as_c_does_in_the_order_of_threads() {
     let body = ".local .align 8 .b8 list[40]; st.local.v2.u32 [list], {%i, 4}; st.local.u64 [list+8], word;
         st.local.u64 [list+16], 0x123456789; st.local.f64 [list+24], 0.125; st.local.u32 [list+32], 65;
         cvta.local.u64 %rd0, list; call (%r0), vprintf, (format, %rd0); st.u32 [%ai], %r0;";
-    let text = format!(".global .b8 format[] = {format}, word[] = {};{}", bytes("hi"), kernel(body));
+    let text = format!(
+        ".global .b8 format[] = {format}, word[] = {};{}",
+        bytes("hi"),
+        kernel(body)
+    );
     let device = TestDevice::new();
     let a = device.allocate(8);
     device.run(&text, launch(2, 1, &[&a, &a])).unwrap();
     let printed = String::from_utf8(device.printed.lock().unwrap().clone()).unwrap();
-    assert_eq!(printed, " 0|hi  |123456789|+0.12|A%%n\n 1|hi  |123456789|+0.12|A%%n\n");
+    assert_eq!(
+        printed,
+        " 0|hi  |123456789|+0.12|A%%n\n 1|hi  |123456789|+0.12|A%%n\n"
+    );
     assert_eq!(words(&a), [6, 6]);
 }
 
@@ -66,16 +76,31 @@ fn printf_formats_as_c_does_in_the_order_of_threads() {
 fn a_failed_assert_has_its_texts() {
     let texts = ["i < 3", "a.cu", "f"].map(bytes);
     let body = "setp.ge.u32 %p0, %i, 3; @%p0 call __assertfail, (x, y, 12, z, 1);";
-    let text = format!(".global .b8 x[] = {}, y[] = {}, z[] = {};{}", texts[0], texts[1], texts[2], kernel(body));
+    let text = format!(
+        ".global .b8 x[] = {}, y[] = {}, z[] = {};{}",
+        texts[0],
+        texts[1],
+        texts[2],
+        kernel(body)
+    );
     let found = TestDevice::new().run(&text, launch(1, 8, &[])).unwrap_err();
     let (message, file, function) = ("i < 3".into(), "a.cu".into(), "f".into());
-    assert_eq!(found.kind, FaultKind::Assert { message, file, line: 12, function });
+    assert_eq!(
+        found.kind,
+        FaultKind::Assert {
+            message,
+            file,
+            line: 12,
+            function
+        }
+    );
     assert_eq!(found.thread, [3, 0, 0]);
 }
 
 #[test]
 fn alloca_lies_below_later_frames_and_is_freed_by_a_return() {
-    let callee = ".func f() { .local .u32 own[8]; .reg .b64 %p; st.local.v4.u32 [own], {9, 9, 9, 9};
+    let callee =
+        ".func f() { .local .u32 own[8]; .reg .b64 %p; st.local.v4.u32 [own], {9, 9, 9, 9};
         alloca.u64 %p, 4096; st.local.u32 [%p], 9; }";
     let body = "mad.wide.u32 %rd0, %i, 8, 4; alloca.u64 %rd1, %rd0, 16; st.local.u32 [%rd1], %i; mov.u32 %r0, 0;
         L: call f; stacksave.u64 %rd2; alloca.u64 %rd3, 4096; stackrestore.u64 %rd2;
@@ -83,6 +108,11 @@ fn alloca_lies_below_later_frames_and_is_freed_by_a_return() {
         ld.local.u32 %r1, [%rd1]; st.u32 [%ai], %r1;";
     let device = TestDevice::new();
     let a = device.allocate(12);
-    device.run(&format!("{callee}{}", kernel(body)), launch(1, 3, &[&a, &a])).unwrap();
+    device
+        .run(
+            &format!("{callee}{}", kernel(body)),
+            launch(1, 3, &[&a, &a]),
+        )
+        .unwrap();
     assert_eq!(words(&a), [0, 1, 2]);
 }

@@ -7,7 +7,9 @@ use crate::{kernel, launch};
 fn run(blocks: u32, threads: u32, body: &str) -> Vec<u32> {
     let device = TestDevice::new();
     let [a, b] = [(); 2].map(|()| device.allocate(4 * (blocks * threads) as usize));
-    device.run(&kernel(body), launch(blocks, threads, &[&a, &b])).unwrap();
+    device
+        .run(&kernel(body), launch(blocks, threads, &[&a, &b]))
+        .unwrap();
     words(&a)
 }
 
@@ -69,11 +71,15 @@ fn a_kernel_waits_for_a_flag_and_goes_on_when_it_is_set() {
 
 #[test]
 fn a_grid_barrier_needs_all_blocks_to_be_resident() {
-    let body = "red.add.u32 [%a], 1; L: ld.volatile.u32 %r0, [%a]; setp.lt.u32 %p0, %r0, 9; @%p0 bra L;";
+    let body =
+        "red.add.u32 [%a], 1; L: ld.volatile.u32 %r0, [%a]; setp.lt.u32 %p0, %r0, 9; @%p0 bra L;";
     for (resident_blocks, expected) in [(9, Progress::Finished), (8, Progress::Waiting)] {
         let device = TestDevice::new();
         let a = device.allocate(4);
-        let launch = Launch { resident_blocks, ..launch(9, 1, &[&a, &a]) };
+        let launch = Launch {
+            resident_blocks,
+            ..launch(9, 1, &[&a, &a])
+        };
         assert_eq!(device.start(&kernel(body), launch).run(None), Ok(expected));
     }
 }
@@ -104,7 +110,11 @@ fn the_callers_float_mode_is_neither_used_nor_changed() {
     const FLUSH: u32 = 0x8040;
     // SAFETY: this thread does no arithmetic of its own on floats.
     unsafe { _mm_setcsr(_mm_getcsr() | FLUSH) };
-    let found = run(1, 1, "add.f32 %r0, 0f00000001, 0f00000002; st.u32 [%a], %r0;");
+    let found = run(
+        1,
+        1,
+        "add.f32 %r0, 0f00000001, 0f00000002; st.u32 [%a], %r0;",
+    );
     // SAFETY: it only reads.
     assert_eq!((found[0], unsafe { _mm_getcsr() } & FLUSH), (3, FLUSH));
 }

@@ -43,6 +43,9 @@ struct Generator {
     labels: u32,
     threads: u32,
     functions: u32,
+    recurses: bool,
+    /// Registers that are written once, as a compiler's are, on every path to here.
+    temporaries: Vec<String>,
 }
 
 /// Program number `index` of `seed`, as a template.
@@ -58,9 +61,11 @@ pub fn generate(seed: u64, index: u64) -> String {
     let mut generator = Generator {
         rng,
         text,
-        labels: 0,
+        labels: 1,
         threads: x * y,
         functions: 0,
+        recurses: false,
+        temporaries: Vec::new(),
     };
     for _ in 0..generator.rng.u32(..3) {
         generator.function();
@@ -68,11 +73,13 @@ pub fn generate(seed: u64, index: u64) -> String {
     generator.line("---");
     let scope = Scope {
         depth: 0,
-        is_uniform: true,
+        // Measured: after lanes have recursed to different depths, code from ptxas 13.0 can pass a
+        // barrier before they have all come to it.
+        is_uniform: !generator.recurses,
         leave: None,
         in_kernel: true,
     };
-    for _ in 0..10 {
+    for _ in 0..14 {
         generator.statement(scope);
     }
     generator.text
@@ -100,17 +107,48 @@ impl Generator {
         format!("%x{}_{of}", self.rng.u32(..count))
     }
 
-    fn operand(&mut self, of: &str) -> String {
-        match (of, self.rng.u8(..5)) {
-            ("b16" | "b32" | "b64", 0) => self.rng.i32(-4..40).to_string(),
-            ("f32", 0) => format!("0f{:08X}", (self.rng.f32() * 8.0 - 4.0).to_bits()),
-            ("f64", 0) => format!("0d{:016X}", (self.rng.f64() * 8.0 - 4.0).to_bits()),
+    fn temporary(&mut self, of: &str) -> String {
+        format!("%t{}_{of}", self.label())
+    }
+
+    /// A register of the pool, or a temporary.
+    fn source(&mut self, of: &str) -> String {
+        let suffix = format!("_{of}");
+        let earlier = Vec::from_iter(self.temporaries.iter().filter(|it| it.ends_with(&suffix)));
+        match self.rng.choice(earlier) {
+            Some(temporary) if self.rng.u8(..3) > 0 => temporary.clone(),
             _ => self.register(of),
         }
     }
 
+    /// As [`Self::source`], or a literal, or a copy of any of those.
+    fn operand(&mut self, of: &str) -> String {
+        let operand = match (of, self.rng.u8(..4)) {
+            ("b16" | "b32" | "b64", 0) => self.rng.i32(-4..40).to_string(),
+            ("b32", 1) if self.rng.bool() => {
+                let copy = self.temporary(of);
+                let special = self.pick(&["%tid.x", "%tid.y", "%ctaid.x", "%ntid.x", "%laneid"]);
+                self.line(format!("mov.u32 {copy}, {special};"));
+                copy
+            }
+            ("f32", 0) => format!("0f{:08X}", (self.rng.f32() * 8.0 - 4.0).to_bits()),
+            ("f64", 0) => format!("0d{:016X}", (self.rng.f64() * 8.0 - 4.0).to_bits()),
+            _ => self.source(of),
+        };
+        if self.rng.u8(..3) > 0 {
+            return operand;
+        }
+        let copy = self.temporary(of);
+        self.line(format!(
+            "mov.{} {copy}, {operand};",
+            of.replace("f16x2", "b32")
+        ));
+        self.temporaries.push(copy.clone());
+        copy
+    }
+
     fn guard(&mut self) -> String {
-        format!("@{}{}", self.pick(&["", "!"]), self.register("pred"))
+        format!("@{}{}", self.pick(&["", "!"]), self.source("pred"))
     }
 
     /// Leaves a number below `limit` in `%t_b32`.
@@ -137,19 +175,22 @@ impl Generator {
         let template = &OPERATIONS[self.rng.usize(..OPERATIONS.len())];
         let mut text = template.clone();
         let mut result = (String::new(), "");
+        let is_guarded = self.rng.u8(..5) == 0;
         for register in registers(template) {
             let of = register.type_name;
             let replacement = match register.role {
                 't' => continue,
+                'd' if !is_guarded && self.rng.bool() => self.temporary(of),
+                'd' => self.register(of),
                 'b' => self.operand(of),
-                _ => self.register(of),
+                _ => self.source(of),
             };
             text = text.replace(register.name, &replacement);
             if register.role == 'd' {
                 result = (replacement, of);
             }
         }
-        if self.rng.u8(..5) == 0 {
+        if is_guarded {
             let last = text.rfind("; ").map_or(0, |at| at + 2);
             text.insert_str(last, &(self.guard() + " "));
         }
@@ -160,13 +201,17 @@ impl Generator {
             self.line(format!("@%t_pred cvt.rn.{of}.s32 {result}, {SUM};"));
         }
         self.fold(&result, of);
+        if result.starts_with("%t") {
+            self.temporaries.push(result);
+        }
     }
 
     fn statements(&mut self, scope: Scope) {
-        let depth = scope.depth + 1;
+        let (depth, outside) = (scope.depth + 1, self.temporaries.len());
         for _ in 0..self.rng.u32(1..=3) {
             self.statement(Scope { depth, ..scope });
         }
+        self.temporaries.truncate(outside);
     }
 
     fn statement(&mut self, scope: Scope) {
@@ -233,10 +278,7 @@ impl Generator {
         self.line(format!("brx.idx %t_b32, arms{label};"));
         for arm in arms {
             self.line(format!("{arm}:"));
-            self.statement(Scope {
-                depth: scope.depth + 1,
-                ..scope
-            });
+            self.statements(scope);
             if self.rng.bool() {
                 self.line(format!("bra end{label};"));
             }
@@ -352,13 +394,15 @@ impl Generator {
             in_kernel: false,
         };
         self.statements(scope);
-        if self.rng.bool() {
+        if self.rng.u8(..3) == 0 {
+            self.recurses = true;
             self.line("ld.param.b32 %t_b32, [remaining]; setp.eq.u32 %t_pred, %t_b32, 0;");
             self.line(format!(
                 "@%t_pred bra end{label}; sub.u32 %t_b32, %t_b32, 1;"
             ));
             self.call(self.functions);
             self.operation();
+            self.temporaries.clear();
         }
         self.line(format!("end{label}: st.param.b32 [sum], {SUM}; ret;\n}}"));
 

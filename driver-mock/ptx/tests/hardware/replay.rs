@@ -95,8 +95,9 @@ fn agree(column: &Column, tolerance: Option<Tolerance>, [ours, theirs]: [u64; 2]
         let [ours, theirs] =
             [ours, theirs].map(|it| it << (64 - bits * (index + 1)) >> (64 - bits));
         let (value, ulp) = (float.value(ours), float.ulp(ours));
+        // A subnormal result is no more precise than the least normal one.
         let allowed = (tolerance.ulps * ulp)
-            .max(tolerance.relative * value.abs())
+            .max(tolerance.relative * value.abs().max(float.least_normal()))
             .max(tolerance.absolute);
         // The documented error is from the exact result, from which ours is half a unit away.
         let error = (value - float.value(theirs)).abs();

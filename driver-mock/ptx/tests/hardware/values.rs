@@ -232,6 +232,10 @@ impl Float {
         magnitude | (u64::from(value < 0.0) * self.sign())
     }
 
+    pub fn least_normal(self) -> f64 {
+        self.value(1 << self.fraction)
+    }
+
     /// The distance from `bits` to the next number away from zero.
     pub fn ulp(self, bits: u64) -> f64 {
         let biased = (bits >> self.fraction & mask(self.exponent)).max(1);

@@ -90,8 +90,19 @@ impl Fragment {
         let place = |element: usize, lane: usize| {
             let (line, quarter, register) = (lane / 4, lane % 4, element / packed);
             let k = |tile: usize| (4 * tile + quarter) * packed + element % packed;
+            // Two tiles of lines come together, through all of k, before the next two.
+            let factor = |tiles: usize| {
+                let pair = tiles.min(2);
+                let tile = register % pair + register / (pair * across) * pair;
+                (8 * tile + line, k(register / pair % across))
+            };
             let (row, column) = match role {
-                Role::A => (8 * (register % down) + line, k(register / down)),
+                Role::A => factor(down),
+                // `wmma` computes this shape as the transpose of m32n8.
+                Role::B if (shape.m, shape.n) == (8, 32) => (factor(4).1, factor(4).0),
+                Role::C if (shape.m, shape.n) == (8, 32) => {
+                    (2 * quarter + element % 2, 8 * (element / 2) + line)
+                }
                 Role::B => (k(register % across), 8 * (register / across) + line),
                 Role::C => {
                     let tile = element / 2;

@@ -20,6 +20,8 @@ pub(super) struct Product {
 
 enum Arithmetic {
     Float(Floats),
+    /// `mma` with factors of these 8-bit formats, which the compiler builds from `f16` products.
+    Widened([Format; 2], Floats),
     Double(Rounding),
     Integer {
         factors: [Type; 2],
@@ -94,12 +96,9 @@ impl Product {
     ) -> Decoded<Self> {
         use Type::*;
         let arithmetic = match types {
-            [F64, F64, F64, F64] => Arithmetic::Double(match d.one_of(&["rn", "rz", "rm", "rp"]) {
-                Some("rz") => Rounding::Zero,
-                Some("rm") => Rounding::Down,
-                Some("rp") => Rounding::Up,
-                _ => Rounding::Nearest,
-            }),
+            [F64, F64, F64, F64] => {
+                Arithmetic::Double(d.take(Rounding::named).unwrap_or(Rounding::Nearest))
+            }
             [
                 S32,
                 a @ (S8 | U8 | S4 | U4 | B1),
@@ -110,8 +109,20 @@ impl Product {
                 is_xor: a == B1 && d.has("popc") && d.one_of(&["and", "xor"]) == Some("xor"),
                 saturates: d.has("satfinite"),
             },
+            [result @ (F16 | F32), a @ (E4m3 | E5m2), b, addend] if !is_warpgroup => {
+                if addend != result {
+                    return Err(Unsupported::TYPE);
+                }
+                let (sum, half) = (Float::of(result)?, Float::of(F16)?);
+                let floats = Floats {
+                    formats: [sum, half, half, sum],
+                    block: shape.k / 2,
+                    kept_bits: 25,
+                };
+                Arithmetic::Widened([Float::of(a)?.format, Float::of(b)?.format], floats)
+            }
             [result @ (F16 | F32), a, b, addend @ (F16 | F32)] => {
-                let is_narrow = a.bits() == 8 && is_warpgroup;
+                let is_narrow = a.bits() == 8;
                 Arithmetic::Float(Floats {
                     formats: [
                         Float::of(result)?,
@@ -119,10 +130,11 @@ impl Product {
                         Float::of(b)?,
                         Float::of(addend)?,
                     ],
-                    block: if is_narrow {
-                        32
+                    // Measured: `wmma` takes two steps for `tf32`.
+                    block: if d.name() == "wmma" && a == TF32 {
+                        4
                     } else {
-                        256 / a.bits().max(16) as usize
+                        256 / a.bits() as usize
                     },
                     kept_bits: if is_narrow { 13 } else { 25 },
                 })
@@ -137,8 +149,34 @@ impl Product {
     pub fn add(&self, a: &[u64], b: &[u64], sums: &mut [u64]) {
         match &self.arithmetic {
             Arithmetic::Float(floats) => floats.add(self.shape, a, b, sums),
+            Arithmetic::Widened(formats, floats) => {
+                add_widened(*formats, floats, self.shape, [a, b], sums)
+            }
             exact => add_in_order(exact, self.shape, a, b, sums),
         }
+    }
+}
+
+/// Measured: the first two of every four products are one block, and the others a second. The addend
+/// comes last, in an ordinary addition.
+fn add_widened(
+    formats: [Format; 2],
+    floats: &Floats,
+    shape: Shape,
+    [a, b]: [&[u64]; 2],
+    sums: &mut [u64],
+) {
+    let Shape { n, k, .. } = shape;
+    let source = |step: usize| step % (k / 2) / 2 * 4 + step / (k / 2) * 2 + step % 2;
+    let half = |format: Format, bits| float::F16.round(format.widen(bits), Rounding::Nearest);
+    let a = (0..a.len()).map(|at| half(formats[0], a[at / k * k + source(at % k)]));
+    let b = (0..b.len()).map(|at| half(formats[1], b[source(at / n) * n + at % n]));
+    let mut products = vec![0; sums.len()];
+    floats.add(shape, &Vec::from_iter(a), &Vec::from_iter(b), &mut products);
+    let format = floats.formats[0].format;
+    for (sum, product) in sums.iter_mut().zip(products) {
+        let total = float::sum_to_odd(format.widen(*sum), format.widen(product), Rounding::Nearest);
+        *sum = format.round(total, Rounding::Nearest);
     }
 }
 
@@ -173,7 +211,7 @@ fn add_in_order(arithmetic: &Arithmetic, shape: Shape, a: &[u64], b: &[u64], sum
                     total
                 }) as u64
             }
-            Arithmetic::Float(_) => unreachable!("floats are summed in blocks"),
+            _ => unreachable!("floats are summed in blocks"),
         };
     }
 }
@@ -221,6 +259,11 @@ impl Floats {
                 }
             }
             self.round(&totals, sums);
+            // Measured: a sum that underflows is +0, whatever its sign.
+            let negative_zero = result.format.sign_bit();
+            for sum in &mut *sums {
+                *sum = if *sum == negative_zero { 0 } else { *sum };
+            }
             addend = result;
         }
     }
