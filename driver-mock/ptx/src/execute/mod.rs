@@ -227,7 +227,12 @@ impl Execution {
             if deadline.is_some_and(|it| Instant::now() > it) {
                 return Err(first.stuck(&self.grid, program, FaultKind::Timeout));
             }
-            spun += steps * if has_written { 1 } else { WEIGHT_WITHOUT_WRITES };
+            spun += steps
+                * if has_written {
+                    1
+                } else {
+                    WEIGHT_WITHOUT_WRITES
+                };
             rounds += 1;
             if has_moved {
                 (spun, rounds) = (0, 0);
