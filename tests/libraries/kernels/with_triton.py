@@ -14,7 +14,28 @@ def double(target, source, STEP: tl.constexpr):
     tl.store(target + offsets, tl.load(source + offsets) * 2)
 
 
+@triton.jit
+def product(c, a, b, K: tl.constexpr):
+    rows, inner = tl.arange(0, 64), tl.arange(0, 32)
+    total = tl.zeros([64, 64], tl.float32)
+    for k in range(0, K, 32):
+        left = tl.load(a + rows[:, None] * K + k + inner[None, :])
+        total = tl.dot(left, tl.load(b + (k + inner[:, None]) * 64 + rows[None, :]), total)
+    tl.store(c + rows[:, None] * 64 + rows[None, :], total)
+
+
+def block(x, weight):
+    return torch.layer_norm(torch.nn.functional.gelu(x @ weight), (64,)).softmax(-1)
+
+
 def values():
+    a, b = torch.randint(-3, 4, (64, 128)).float(), torch.randint(-3, 4, (128, 64)).float()
+    for dtype in (torch.float16, torch.bfloat16, torch.float32):
+        c = torch.empty(64, 64, device="cuda")
+        product[(1,)](c, a.to("cuda", dtype), b.to("cuda", dtype), 128)
+        assert torch.equal(c.cpu(), a @ b)
+    torch.testing.assert_close(torch.compile(block)(a.cuda(), b.cuda()).cpu(), block(a, b))
+
     x = torch.arange(256.0, device="cuda")
     y, side = torch.zeros_like(x), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())

@@ -90,6 +90,8 @@ impl Mode {
 
     #[inline(always)]
     pub fn sqrt(self, a: f32) -> f32 {
-        self.result(a.sqrt(), self.widen(a).sqrt())
+        // LLVM drops `canonical` around a bare root, as it takes one NaN for as good as another.
+        let root = a.abs().sqrt().copysign(a);
+        self.result(if a < 0.0 { NAN } else { root }, self.widen(a).sqrt())
     }
 }

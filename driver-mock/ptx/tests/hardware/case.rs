@@ -1,4 +1,4 @@
-//! Turns a template into a kernel with its inputs. `forms/README.md` gives the syntax.
+//! Turns a template into a kernel with its inputs. `README.md` gives the syntax.
 
 use std::fmt::Write;
 use std::hash::Hasher;

@@ -95,8 +95,9 @@ fn assert_all_pass<T>((passed, failures): (Vec<T>, Vec<String>)) {
 fn assert_replays(templates: impl Iterator<Item = String>) {
     let answers = recording::read(&recording_path());
     assert_all_pass(run_all(templates, |case| {
+        let result = replay::run(case)?;
         let answer = answers.get(&case.key()).ok_or("is not in the recording")?;
-        replay::compare(case, &replay::run(case)?, answer)
+        replay::compare(case, &result, answer)
     }));
 }
 

@@ -1,4 +1,4 @@
-//! Reads the tables in `forms/`, whose README gives their syntax.
+//! Reads the tables in `forms/`, whose syntax is in `README.md`.
 
 /// Every template of a table, with its variables and alternatives written out.
 pub fn expand(table: &str) -> Vec<String> {

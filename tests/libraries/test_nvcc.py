@@ -1,0 +1,46 @@
+"""Builds kernels/with_thrust.cu with the nvcc of NVIDIA's wheels, and executes it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).parent / "kernels" / "with_thrust.cu"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nvcc")
+    (toolkit,) = Path(sys.prefix).glob("lib/*/site-packages/nvidia/cu13")
+    (folder / "libcudart.so").symlink_to(toolkit / "lib" / "libcudart.so.13")
+    flags = ["-g", "-lineinfo", "-cudart", "shared", "-L", folder, "-L", toolkit / "lib"]
+    subprocess.run([toolkit / "bin" / "nvcc", *flags, SOURCE, "-o", folder / "thrust"], check=True)
+
+    def run(case, exit_code):
+        command = [os.environ["CTXCHECK"], "run", "--execute", "--format=json", "--"]
+        done = subprocess.run([*command, folder / "thrust", case], capture_output=True, check=False)
+        assert done.returncode == exit_code, done.stderr
+        return [it for it in json.loads(done.stderr)["findings"] if it["kind"] != "leak"]
+
+    return run
+
+
+def test_sort_scan_and_copy_if(run):
+    assert run("values", 0) == []
+
+
+def test_fills_on_two_streams_race(run):
+    assert [it["kind"] for it in run("race", 1)] == ["race"]
+
+
+def test_an_overrun_has_its_thread_and_lines(run):
+    (finding,) = run("overrun", 1)
+    assert "writes 4 bytes at offset 128 of device allocation 1" in finding["message"]
+    said, lines = json.dumps(finding["details"]), SOURCE.read_text().splitlines()
+    assert "31, 0, 0" in said
+    for comment in ("// overrun", "// launch"):
+        (number,) = (index + 1 for index, it in enumerate(lines) if it.endswith(comment))
+        assert f"with_thrust.cu:{number}" in said
