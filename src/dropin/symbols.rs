@@ -76,7 +76,23 @@ impl Symbols {
 /// Without the prefix, a C function called `f` would pass for the mangled type `float`.
 pub(crate) fn demangled(name: &str) -> String {
     match name.starts_with("_Z") || name.starts_with("_R") {
-        true => addr2line::demangle_auto(name.into(), None).into(),
+        true => without_abi_tags(&addr2line::demangle_auto(name.into(), None)),
         false => name.into(),
+    }
+}
+
+/// numba puts a hundred characters of its compiler's flags in one.
+fn without_abi_tags(name: &str) -> String {
+    let mut pieces = name.split("[abi:");
+    let first = pieces.next();
+    let rest = pieces.map(|it| it.split_once(']').map_or(it, |(_, after)| after));
+    first.into_iter().chain(rest).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_kernels_name_loses_its_abi_tags() {
+        assert_eq!(super::demangled("_ZN2my4axpyB2v1B3cw5Ei"), "my::axpy(int)");
     }
 }

@@ -44,8 +44,13 @@ pub(crate) struct Body<'a> {
 }
 
 impl Linked {
-    pub fn new(text: String) -> Self {
+    pub fn new(mut text: String) -> Self {
+        let syncs_grid = text.contains("cudaCGGetIntrinsicHandle");
+        if syncs_grid {
+            text += include_str!("grid_sync.ptx");
+        }
         let units = parse::units(&text);
+        let own_unit = units.len().checked_sub(1).filter(|_| syncs_grid);
         let mut linked = Self {
             text,
             ..Self::default()
@@ -57,6 +62,9 @@ impl Linked {
                 internal: HashMap::new(),
             });
             for (linkage, function) in unit.functions {
+                if own_unit == Some(index) {
+                    linked.external.remove(&function.name);
+                }
                 let next = Symbol::Function(linked.functions.len());
                 if let Some(Symbol::Function(at)) = linked.define(&function.name, linkage, next) {
                     put(&mut linked.functions, at, (index, function));

@@ -99,7 +99,7 @@ impl<'a> Registers<'a> {
             // These read their first operand, or may.
             if matches!(
                 instruction.name(),
-                "wgmma" | "brx" | "call" | "bar" | "barrier"
+                "wgmma" | "brx" | "call" | "bar" | "barrier" | "nanosleep" | "stackrestore"
             ) {
                 (first.iter())
                     .for_each(|it| it.names(&mut |it| registers.note(scopes, line, it, false)));

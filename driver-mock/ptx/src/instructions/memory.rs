@@ -76,14 +76,32 @@ pub(super) fn ld(d: &mut Decoder<'_, '_>) -> Decoded {
     } else {
         AccessKind::Read
     };
-    let transfer = transfer(d, shape, kind)?;
-    match ty {
-        Type::S8 => load::<i8>(d, transfer),
-        Type::S16 => load::<i16>(d, transfer),
-        _ if size == 1 => load::<u8>(d, transfer),
-        _ if size == 2 => load::<u16>(d, transfer),
-        _ => load::<u32>(d, transfer),
+    let load = match ty {
+        Type::S8 => load::<i8>,
+        Type::S16 => load::<i16>,
+        _ if size == 1 => load::<u8>,
+        _ if size == 2 => load::<u16>,
+        _ => load::<u32>,
+    };
+    let whole = transfer(d, shape, kind)?;
+    let used = Vec::from_iter((0..targets.len()).filter(|it| d.is_read(&targets[*it])));
+    if is_poll || used.is_empty() || used.len() == targets.len() {
+        return load(d, whole);
     }
+    // A compiler widens loads to a vector, past what the source reads and even past the array.
+    let element = |index: usize| {
+        let mut address = whole.address;
+        address.offset = address.offset.wrapping_add((index * size) as i64);
+        let rows = whole.rows.chunks(size.div_ceil(4)).nth(index);
+        Transfer {
+            address,
+            kind,
+            rows: rows.unwrap_or_default().into(),
+        }
+    };
+    let mut elements = Vec::from_iter(used.into_iter().map(element));
+    elements.sort_by_key(|it| it.rows.contains(&it.address.low));
+    elements.into_iter().try_for_each(|it| load(d, it))
 }
 
 fn load<P: Lane>(d: &mut Decoder<'_, '_>, transfer: Transfer) -> Decoded {

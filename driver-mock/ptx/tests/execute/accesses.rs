@@ -46,6 +46,10 @@ fn each_kind_of_access_has_its_own_bytes() {
             ".shared .align 16 .b8 s[16]; cp.async.ca.shared.global [s], [%a], 16, 4;",
             vec![(Read, word())],
         ),
+        (
+            "ld.v4.u32 {%r0, %r1, %r2, %r3}, [%a]; add.u32 %r4, %r0, %r2;",
+            vec![(Read, vec![(0, 4), (8, 12)])],
+        ),
         ("prefetch.global.L2 [%a+4096];", vec![]),
     ] {
         assert_eq!(touched(body), expected, "{body}");

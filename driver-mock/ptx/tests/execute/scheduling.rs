@@ -70,6 +70,23 @@ fn a_kernel_waits_for_a_flag_and_goes_on_when_it_is_set() {
 }
 
 #[test]
+fn the_device_runtimes_grid_barrier_is_replaced_by_ours() {
+    let sync = "{ .param .b64 h; .param .b32 s; call (h), cudaCGGetIntrinsicHandle, (1);
+        call (s), cudaCGSynchronize, (h, 0); }";
+    let body = format!("red.add.u32 [%b], 1; {sync} ld.u32 %r0, [%b]; {sync} st.u32 [%ai], %r0;");
+    let theirs = ".visible .func (.param .b64 h) cudaCGGetIntrinsicHandle(.param .b32 s) { trap; }";
+    let device = TestDevice::new();
+    let (a, b) = (device.allocate(4 * 200), device.allocate(4));
+    let launch = Launch {
+        is_cooperative: true,
+        ..launch(5, 40, &[&a, &b])
+    };
+    let text = format!(".version 8.0 {theirs} {}", kernel(&body.repeat(2)));
+    device.run(&text, launch).unwrap();
+    assert_eq!(words(&a), [400; 200]);
+}
+
+#[test]
 fn a_grid_barrier_needs_all_blocks_to_be_resident() {
     let body =
         "red.add.u32 [%a], 1; L: ld.volatile.u32 %r0, [%a]; setp.lt.u32 %p0, %r0, 9; @%p0 bra L;";

@@ -391,9 +391,13 @@ impl Case {
     /// A random program's first line, or the whole of any other template.
     pub fn title(&self) -> &str {
         match self.template.split_once('\n') {
-            Some((comment, _)) if comment.starts_with("//") => comment,
+            Some((comment, _)) if self.is_program() => comment,
             _ => &self.template,
         }
+    }
+
+    pub fn is_program(&self) -> bool {
+        self.template.starts_with("//")
     }
 
     /// Names this kernel and these inputs in a recording.

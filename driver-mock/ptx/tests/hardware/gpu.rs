@@ -18,11 +18,11 @@ pub fn assemble(case: &Case) -> Result<Vec<u8>, String> {
     fs::write(&source, &case.ptx).unwrap();
     let mut ptxas = Command::new("ptxas");
     ptxas.args(["-arch=sm_90a", "-o"]).args([&cubin, &source]);
-    let mut output = ptxas.output().expect("ptxas is on the path");
-    if output.status.code().is_none() {
-        // ptxas 13.0 crashes when it optimises away the last call of a recursive function.
-        output = ptxas.arg("-O0").output().unwrap();
+    // The optimiser of ptxas 13.0 crashes on some random programs, and changes the result of others.
+    if case.is_program() {
+        ptxas.arg("-O0");
     }
+    let output = ptxas.output().expect("ptxas is on the path");
     let errors = String::from_utf8_lossy(&output.stderr);
     fs::read(cubin).map_err(|_| format!("ptxas: {}\n{errors}", output.status))
 }
