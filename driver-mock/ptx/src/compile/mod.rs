@@ -41,6 +41,8 @@ pub(crate) struct Program {
     pub functions: Vec<Function>,
     pub calls: Vec<Signature>,
     pub rows: Rows,
+    /// The rows that may be read before they are written.
+    pub undefined: Vec<u32>,
     /// Where dynamic shared memory starts, past the static.
     pub dynamic_shared: u64,
     pub unsupported: Vec<String>,
@@ -153,6 +155,7 @@ impl<'a> Builder<'a> {
             frame_align: scopes.frame_align,
             rows: registers.persistent,
         });
+        self.program.undefined.extend(registers.undefined);
         Ok(())
     }
 

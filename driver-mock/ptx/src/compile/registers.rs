@@ -60,6 +60,7 @@ pub(super) struct Register {
     pub components: u32,
     /// The block that it lives within, if it does.
     block: Option<usize>,
+    is_set_on_entry: bool,
     last_line: usize,
     writes: usize,
     pub is_read: bool,
@@ -72,6 +73,8 @@ pub(super) type Key<'a> = (usize, &'a str);
 pub(super) struct Registers<'a> {
     all: HashMap<Key<'a>, Register>,
     pub persistent: Vec<u32>,
+    /// Those of them that some path may read before it writes them.
+    pub undefined: Vec<u32>,
     carry: Option<u32>,
 }
 
@@ -80,6 +83,7 @@ impl<'a> Registers<'a> {
         let mut registers = Self {
             all: HashMap::new(),
             persistent: Vec::new(),
+            undefined: Vec::new(),
             carry: None,
         };
         for parameter in function.parameters.iter().chain(&function.results) {
@@ -135,6 +139,9 @@ impl<'a> Registers<'a> {
             None => {
                 let row = rows.add(words);
                 self.persistent.extend(row..row + words);
+                if !register.is_set_on_entry {
+                    self.undefined.extend(row..row + words);
+                }
                 row
             }
         })
@@ -164,6 +171,7 @@ impl<'a> Registers<'a> {
     pub fn carry(&mut self, rows: &mut Rows) -> u32 {
         *self.carry.get_or_insert_with(|| {
             self.persistent.push(rows.count);
+            self.undefined.push(rows.count);
             rows.add(1)
         })
     }
@@ -200,6 +208,7 @@ impl Register {
             words: declaration.ty.bits().div_ceil(32),
             components: declaration.components,
             block,
+            is_set_on_entry: block == Some(0),
             last_line: 0,
             writes: 0,
             is_read: false,

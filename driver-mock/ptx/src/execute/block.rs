@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::global::Global;
 use super::special::position;
 use super::warp::{Groups, Turn, WarpState};
-use super::{Context, Grid, LANES, Row};
+use super::{Context, Grid, LANES, Row, lanes};
 use crate::compile::Program;
 use crate::fault::{Fault, FaultKind};
 
@@ -44,6 +44,8 @@ pub(crate) struct BlockState {
 #[derive(Default)]
 pub(super) struct Warp {
     rows: Vec<Row>,
+    /// The block whose constants the rows hold.
+    block: Option<u64>,
     state: WarpState,
     groups: Groups,
 }
@@ -78,6 +80,8 @@ pub(super) struct Block {
     pub state: BlockState,
     warps: Vec<Phase>,
     live: u32,
+    /// A bit for each.
+    barriers_used: u32,
 }
 
 impl Block {
@@ -92,6 +96,7 @@ impl Block {
             },
             warps: (0..warps).map(|_| Phase::Unstarted).collect(),
             live: warps as u32,
+            barriers_used: 0,
         }
     }
 
@@ -137,10 +142,12 @@ impl Block {
                         if self.live == 0 {
                             return Ok(Pause::Finished);
                         }
-                        (0..BARRIERS as u32).for_each(|it| self.release_if_complete(it));
+                        lanes(self.barriers_used)
+                            .for_each(|it| self.release_if_complete(it as u32));
                     }
                     Turn::AtBarrier(barrier) | Turn::Arrived(barrier) => {
                         self.state.barriers[barrier as usize].arrived += 1;
+                        self.barriers_used |= 1 << barrier;
                         self.release_if_complete(barrier);
                     }
                     Turn::Busy | Turn::Spinning => {}
@@ -188,10 +195,13 @@ impl Block {
             })
         });
         // What a register holds before it is written must not depend on which warp ran before.
-        for row in program.functions.iter().flat_map(|it| &it.rows) {
+        for row in &program.undefined {
             warp.rows[*row as usize] = Row::ZERO;
         }
-        (grid.initial).start(&mut warp.rows, (self.index, self.position), index);
+        if warp.block.replace(self.index) != Some(self.index) {
+            (grid.initial).start_block(&mut warp.rows, self.index, self.position);
+        }
+        grid.initial.start_warp(&mut warp.rows, index);
         let (state, threads) = (&mut warp.state, grid.threads - index * LANES);
         state.local.clear();
         state.stack = None;

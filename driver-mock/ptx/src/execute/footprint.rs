@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
 
+use super::{LANES, Row, lanes, mask_of};
 use crate::byte_set::{Bitmap, ByteSet, PAGE};
 
 /// How bytes were touched.
@@ -62,6 +63,19 @@ impl Recorder {
         if !(is_in_one_page && self.pages.get(page) == Some(&FULL)) {
             let run = std::mem::replace(&mut self.run, bytes);
             self.mark(run, region);
+        }
+    }
+
+    /// Adds `size` bytes at each offset from `start`, a run at a time.
+    #[inline(always)]
+    pub fn add_each(&mut self, start: u64, offsets: &Row, size: u32, region: &Range<u64>) {
+        let step = |lane: usize| offsets.0[(lane + 1) % LANES].wrapping_sub(offsets.0[lane]);
+        let ends = mask_of(|lane| step(lane) > size) | 1 << (LANES - 1);
+        let mut from = 0;
+        for last in lanes(ends) {
+            let end = start + u64::from(offsets.0[last]) + u64::from(size);
+            self.add(start + u64::from(offsets.0[from % LANES])..end, region);
+            from = last + 1;
         }
     }
 

@@ -50,6 +50,13 @@ impl Global {
         Some(&mut self.touched[self.hints[hint] as usize]).filter(|it| bytes.end <= it.span.end)
     }
 
+    /// For the region that [`Self::find`] has just given for this hint, with its span.
+    #[inline(always)]
+    pub(super) fn recorder(&mut self, hint: u32, kind: AccessKind) -> (&mut Recorder, &Range<u64>) {
+        let touched = &mut self.touched[self.hints[hint as usize % HINTS] as usize];
+        (&mut touched.recorders[kind as usize], &touched.span)
+    }
+
     #[inline(never)]
     fn search(&mut self, grid: &Grid, address: u64) -> Option<u32> {
         let below = self.index.range(..=address).next_back().map(|(_, it)| *it);

@@ -14,6 +14,7 @@ mod memory;
 mod parallel;
 mod row;
 mod special;
+mod transfer;
 mod warp;
 
 use std::collections::VecDeque;
@@ -23,9 +24,10 @@ use std::time::Instant;
 pub(crate) use block::BARRIERS;
 pub(crate) use context::{Context, Outcome, Stop};
 pub use footprint::{Access, AccessKind};
-pub(crate) use memory::{Address, Place, Transfer, window};
+pub(crate) use memory::{Address, Place, window};
 pub(crate) use row::{LANES, Row, lanes, mask_of};
 pub(crate) use special::Special;
+pub(crate) use transfer::Transfer;
 pub(crate) use warp::Exchange;
 
 use self::block::{Block, Pause, Worker};

@@ -147,14 +147,25 @@ impl Initial {
         rows
     }
 
-    pub fn start(&self, rows: &mut [Row], (index, block): (u64, [u32; 3]), warp: usize) {
+    pub fn start_block(&self, rows: &mut [Row], index: u64, position: [u32; 3]) {
         for &(row, special) in &self.varying {
-            rows[row] = match special {
-                Special::Thread(axis) => self.threads[warp][axis],
-                Special::Block(axis) => Row([block[axis]; LANES]),
-                Special::Multiprocessor => Row([(index % MULTIPROCESSORS) as u32; LANES]),
-                _ => Row([warp as u32; LANES]),
-            };
+            match special {
+                Special::Block(axis) => rows[row] = Row([position[axis]; LANES]),
+                Special::Multiprocessor => {
+                    rows[row] = Row([(index % MULTIPROCESSORS) as u32; LANES])
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn start_warp(&self, rows: &mut [Row], warp: usize) {
+        for &(row, special) in &self.varying {
+            match special {
+                Special::Thread(axis) => rows[row] = self.threads[warp][axis],
+                Special::Block(_) | Special::Multiprocessor => {}
+                _ => rows[row] = Row([warp as u32; LANES]),
+            }
         }
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct WarpState {
     pub live: u32,
     /// Local memory: a row for each word.
     pub local: Vec<Row>,
+    /// Where each lane's part of the running load or store lies, from the lowest.
+    pub offsets: Row,
     /// Where each lane's `alloca`s end, once there has been one.
     pub stack: Option<Box<Row>>,
     /// The lanes that must do the operation again, since their target is another.
@@ -118,6 +120,12 @@ impl Groups {
         while let Some(mut group) = self.take_next() {
             let stop = self.advance(&mut group, context, program, &mut fuel);
             let pc = group.pc;
+            // The usual end of a warp, which needs none of what follows.
+            let is_end =
+                stop == Some(Stop::Exit) || (stop == Some(Stop::Return) && group.frame.is_none());
+            if is_end && context.mask == group.mask && self.0.is_empty() {
+                return Turn::Finished;
+            }
             if let Some(stop) = stop {
                 self.split(&mut group, context, stop);
                 if let Some(turn) = self.apply(&mut group, context, program, stop, &mut fuel) {

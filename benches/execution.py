@@ -1,9 +1,9 @@
 """What executing a kernel costs, with checking on, beside the same loop in scalar C.
 
-    python benches/kernels.py target/release/ctxcheck
+    python benches/execution.py target/release/ctxcheck
 
 It needs gcc, cuda-bindings with NVRTC, numba-cuda, PyTorch and Triton. Times are the processor time
-of all threads, and the best of several rounds. numba's simulator and Triton's interpreter get
+of all threads, and the median of several rounds. numba's simulator and Triton's interpreter get
 smaller inputs, so each time is for one unit of work.
 """
 
@@ -38,6 +38,7 @@ BODIES = {
         c[y * n + x] = turns;""",
 }
 SIZES = {"saxpy": 4096, "matmul": 512, "mandelbrot": 1024}
+ROUNDS = 7
 BLOCKS = {"saxpy": (256, 1), "matmul": (16, 16), "mandelbrot": (16, 16)}
 PARAMETERS = "const float *a, const float *b, float *c, int n"
 
@@ -50,32 +51,36 @@ def arrays(n: int) -> Arrays:
     return a, a.T.copy(), np.zeros_like(a)
 
 
-def measure(name: str, n: int, work: Callable[[], Any], output: Callable[[], Any]) -> Result:
-    def once() -> tuple[float, float]:
-        processor, wall = time.process_time(), time.perf_counter()
-        work()
-        return time.process_time() - processor, time.perf_counter() - wall
-
-    processor, wall = map(min, zip(*(once() for _ in range(5))))
-    units = n**3 if name == "matmul" else n**2
-    return {
-        "ns": 1e9 * processor / units,
-        "wall": 1e9 * wall / units,
-        "MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        "sum": float(output().sum(dtype=np.float64)),
-    }
-
-
-def scalar(name: str, n: int) -> Result:
+def scalar(name: str) -> Callable[..., Any]:
     loops = "for (int y = 0; y < n; y++) for (int x = 0; x < n; x++)"
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/loops.so"
         flags = ["-O2", "-fno-tree-vectorize", "-shared", "-fPIC", "-xc", "-", "-o", library]
         source = f"void f({PARAMETERS}) {{ {loops} {{ {BODIES[name]} }} }}"
         subprocess.run(["gcc", *flags], input=source, text=True, check=True)
-        function = ctypes.CDLL(library).f
-    data = arrays(n)
-    return measure(name, n, lambda: function(*(it.ctypes for it in data), n), lambda: data[2])
+        return ctypes.CDLL(library).f
+
+
+def measure(name: str, data: Arrays, work: Callable[[], Any], output: Callable[[], Any]) -> Result:
+    (a, b, _), loops = data, scalar(name)
+    n, expected = len(a), np.zeros_like(a)
+    units = n**3 if name == "matmul" else n**2
+
+    def once(work: Callable[[], Any]) -> tuple[float, float]:
+        processor, wall = time.process_time(), time.perf_counter()
+        work()
+        return time.process_time() - processor, time.perf_counter() - wall
+
+    def in_c() -> None:
+        loops(a.ctypes, b.ctypes, expected.ctypes, n)
+
+    # The two take turns, as a shared machine's speed drifts.
+    rounds = [(*once(work), once(in_c)[0]) for _ in range(ROUNDS)]
+    processor, wall, c = (1e9 * statistics.median(it) / units for it in zip(*rounds))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    if abs(output().sum(dtype=np.float64) / expected.sum(dtype=np.float64) - 1) > 0.01:
+        sys.exit(f"{name} does not give C's result")
+    return {"ns": processor, "wall": wall, "C": c, "MiB": peak}
 
 
 def executed(name: str, n: int) -> Result:
@@ -112,7 +117,7 @@ def executed(name: str, n: int) -> Result:
         checked(driver.cuMemcpyDtoH(data[2], pointers[2], data[2].nbytes))
         return data[2]
 
-    return measure(name, n, work, output)
+    return measure(name, data, work, output)
 
 
 def simulated(name: str, n: int) -> Result:
@@ -139,7 +144,7 @@ def simulated(name: str, n: int) -> Result:
         c[y, x] = turns
 
     kernel, data = cuda.jit(locals()[name]), arrays(n)
-    return measure(name, n, lambda: kernel[(n // 16,) * 2, (16, 16)](*data), lambda: data[2])
+    return measure(name, data, lambda: kernel[(n // 16,) * 2, (16, 16)](*data), lambda: data[2])
 
 
 def interpreted(name: str, n: int) -> Result:
@@ -163,7 +168,8 @@ def interpreted(name: str, n: int) -> Result:
     def mandelbrot(a: Any, b: Any, c: Any, n: tl.constexpr) -> None:
         x, y = tl.arange(0, n), tl.program_id(0)
         u, v = 3.0 * x / n - 2, 3.0 * y / n - 1.5
-        p = q = turns = tl.zeros([n], tl.float32)
+        zeros = tl.zeros([n], tl.float32)
+        p, q, turns = zeros, zeros, zeros
         inside, left = p < 1, 256
         while left > 0 and tl.max(inside.to(tl.int32)) > 0:
             p, q = tl.where(inside, p * p - q * q + u, p), tl.where(inside, 2 * p * q + v, q)
@@ -173,7 +179,7 @@ def interpreted(name: str, n: int) -> Result:
 
     kernel, data = triton.jit(locals()[name]), arrays(n)
     tensors = [torch.from_numpy(it) for it in data]
-    return measure(name, n, lambda: kernel[(n,)](*tensors, n), lambda: data[2])
+    return measure(name, data, lambda: kernel[(n,)](*tensors, n), lambda: data[2])
 
 
 def child(way: Callable[[str, int], Result], name: str, n: int) -> Result:
@@ -184,27 +190,29 @@ def child(way: Callable[[str, int], Result], name: str, n: int) -> Result:
         if done.returncode:
             sys.exit(done.stdout + done.stderr)
         result: Result = json.load(file)
-    if way is not scalar and abs(result["sum"] / child(scalar, name, n)["sum"] - 1) > 0.01:
-        sys.exit(f"{way.__name__} {name} does not give C's result")
     return result
 
 
 def main() -> None:
-    print("ns for a unit      C  ctxcheck  ratio  wall     numba    Triton")
-    ratios = []
+    print("ns for a unit      C  one core  ratio  all cores  wall     numba    Triton")
+    ratios, cores = [], os.sched_getaffinity(0)
     for name, n in SIZES.items():
-        c, ours = child(scalar, name, n)["ns"], child(executed, name, n)
+        # Cores that share a processor inflate each other's time, and C uses only one.
+        os.sched_setaffinity(0, {min(cores)})
+        one = child(executed, name, n)
+        os.sched_setaffinity(0, cores)
+        every = child(executed, name, n)
         numba = child(simulated, name, 32)["ns"]
         triton = child(interpreted, name, 1024 if name == "saxpy" else 64)["ns"]
-        ratios.append(ours["ns"] / c)
+        ratios.append(one["ns"] / one["C"])
         print(
-            f"{name:12} {c:7.2f} {ours['ns']:9.2f} {ratios[-1]:6.2f} {ours['wall']:5.2f}"
-            f" {numba:9.0f} {triton:9.0f}"
+            f"{name:12} {one['C']:7.2f} {one['ns']:9.2f} {ratios[-1]:6.2f} {every['ns']:10.2f}"
+            f" {every['wall']:5.1f} {numba:9.0f} {triton:9.0f}"
         )
     print(f"geometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}")
     for n in (1024, 3238, 10240):
-        # Two arrays on the host and three on the device have been written.
-        ours, data = child(executed, "saxpy", n), 5 * 4 * n * n / 2**20
+        # Four arrays on the host and three on the device have been written.
+        ours, data = child(executed, "saxpy", n), 7 * 4 * n * n / 2**20
         print(
             f"saxpy of {n * n:,}: {ours['ns']:.2f} ns each,"
             f" {ours['MiB'] - data:.0f} MiB beyond the data"
