@@ -197,7 +197,7 @@ def main() -> None:
     print("ns for a unit      C  one core  ratio  all cores  wall     numba    Triton")
     ratios, cores = [], os.sched_getaffinity(0)
     for name, n in SIZES.items():
-        # Cores that share a processor inflate each other's time, and C uses only one.
+        # C uses one core, and two that share a processor would inflate each other's time.
         os.sched_setaffinity(0, {min(cores)})
         one = child(executed, name, n)
         os.sched_setaffinity(0, cores)

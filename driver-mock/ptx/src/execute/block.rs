@@ -208,7 +208,7 @@ impl Block {
         (state.local).resize(program.functions[0].frame_bytes as usize / 4, Row::ZERO);
         (state.index, state.polls, state.has_written) = (index, 0, false);
         state.live = u32::MAX >> LANES.saturating_sub(threads);
-        warp.groups.start(state.live);
+        state.is_new = true;
         warp
     }
 

@@ -8,6 +8,8 @@ use super::{AccessKind, Address, Context, LANES, Outcome, Row, lanes};
 use crate::compile::Lane;
 use crate::syntax::Space;
 
+const WARPS_AHEAD: usize = 6;
+
 /// A load or a store of a warp.
 pub(crate) struct Transfer {
     pub address: Address,
@@ -28,6 +30,19 @@ enum Located {
     LocalRows(usize),
     /// In several regions, or not to be had.
     Elsewhere,
+}
+
+/// Warps run one after another, so the processor cannot overlap their misses by itself.
+#[inline(always)]
+fn prefetch(at: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    for line in [at, at.wrapping_add(64)] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch reads nothing, and may have any address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = at;
 }
 
 impl Context<'_> {
@@ -127,7 +142,9 @@ impl Context<'_> {
         touched.recorders[transfer.kind as usize].add(bytes, &touched.span);
         self.warp.has_written |= writes(transfer.kind);
         let offset = (start - touched.span.start) as usize;
-        Some((touched.region.host.wrapping_add(offset), row as usize))
+        let at = touched.region.host.wrapping_add(offset);
+        prefetch(at.wrapping_add(WARPS_AHEAD * LANES * size_of::<P>()));
+        Some((at, row as usize))
     }
 
     #[inline(always)]

@@ -24,6 +24,7 @@ pub(crate) struct Exchange {
 #[derive(Default)]
 pub(crate) struct WarpState {
     pub index: usize,
+    pub is_new: bool,
     /// The lanes that have not exited.
     pub live: u32,
     /// Local memory: a row for each word.
@@ -47,8 +48,9 @@ pub(crate) struct WarpState {
     pub gathered: Option<Arc<Exchange>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
+    #[default]
     Ready,
     /// It polls in vain, and runs again on the warp's next turn.
     Spinning,
@@ -57,7 +59,7 @@ enum State {
     AtBarrier(u32),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Group {
     mask: u32,
     pc: u32,
@@ -87,18 +89,6 @@ pub(super) enum Turn {
 pub(super) struct Groups(Vec<Group>);
 
 impl Groups {
-    pub fn start(&mut self, live: u32) {
-        self.0.clear();
-        self.0.push(Group {
-            mask: live,
-            pc: 0,
-            state: State::Ready,
-            frame: None,
-            last_polls: 0,
-            gathered: None,
-        });
-    }
-
     pub fn leave_barrier(&mut self) {
         for group in &mut self.0 {
             group.state = State::Ready;
@@ -117,7 +107,16 @@ impl Groups {
             group.state = State::Ready;
         }
         let (mut fuel, mut has_polled) = (TIME_SLICE, false);
-        while let Some(mut group) = self.take_next() {
+        // A new warp's group never enters the list, which would cost a short kernel a tenth of its time.
+        let mut group = Group {
+            mask: context.warp.live,
+            ..Group::default()
+        };
+        loop {
+            if !std::mem::take(&mut context.warp.is_new) {
+                let Some(next) = self.take_next() else { break };
+                group = next;
+            }
             let stop = self.advance(&mut group, context, program, &mut fuel);
             let pc = group.pc;
             // The usual end of a warp, which needs none of what follows.
@@ -147,7 +146,7 @@ impl Groups {
                 // What it waits for may have to come from its own warp.
                 (group.state, fuel, has_polled) = (State::Spinning, TIME_SLICE, false);
             }
-            self.push(group);
+            self.push(std::mem::take(&mut group));
             if matches!(stop, Some(Stop::Converge | Stop::Exit | Stop::Return)) {
                 self.wake(context.warp);
             }
