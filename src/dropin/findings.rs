@@ -4,7 +4,7 @@ use driver_mock::abi::records::ViolationRecord;
 use driver_mock::check::{self, MisuseKind, Violation};
 
 use super::symbols::{Symbols, demangled};
-use crate::finding::{Finding, Frame, Policy, Stacks, fold};
+use crate::finding::{Finding, Frame, Kind, Policy, Stacks, fold};
 
 /// Judged one by one and then folded, so that a rule for one test cannot hide another's finding.
 pub(crate) fn findings(
@@ -22,6 +22,16 @@ pub(crate) fn findings(
             whole: whole_stacks,
         };
         let mut finding = Finding::of_violation(&with_readable_kernels(&record.violation), stacks);
+        // PyTorch's first copy between two devices makes an event on every device.
+        let mut frames = finding.sites.iter().flat_map(|site| &site.stack);
+        let is_guard = |it: &Frame| {
+            it.function
+                .as_deref()
+                .is_some_and(|it| it.starts_with("c10::cuda::ExchangeDevice"))
+        };
+        if finding.kind == Kind::IdleContext && frames.any(is_guard) {
+            return None;
+        }
         finding.count = record.count;
         finding.tests.extend(match record.test.as_str() {
             "" => cargo_test(&symbols.stack(record.violation.call()), &record.thread_name),

@@ -17,6 +17,7 @@ const FILES: &[(&str, &[u8])] = hook_files!(
     "__init__.py"
     "mock.py"
     "numba_cuda.py"
+    "triton.py"
     "pytorch/__init__.py"
     "pytorch/accesses.py"
     "pytorch/attention.py"

@@ -122,6 +122,8 @@ fn only_bytes_that_were_really_shared_race() {
         ("column", "16..516 of"),
         ("atomics", "the kernel `increment` atomically changes"),
         ("atomic_after_write", "memory that cuMemsetD8Async writes"),
+        ("counter_reset", "`append` atomically changes"),
+        ("counter_on_host", "that the kernel `append` writes"),
         ("graph", "while capturing"),
         (
             "pinned_reused",

@@ -62,3 +62,4 @@ def test_memory_of_another_device_is_an_illegal_address(run):
     (finding,) = run("wrong_device", exit_code=1)
     assert finding["kind"] == "illegal-address"
     assert "from gpu1 without peer access" in finding["message"]
+    assert LIBRARY != "triton" or "with_triton.py:" in finding["details"][1]["text"]

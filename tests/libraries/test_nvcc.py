@@ -11,12 +11,13 @@ import pytest
 SOURCE = Path(__file__).parent / "kernels" / "with_thrust.cu"
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
+@pytest.fixture(scope="module", params=[[], ["-arch=sm_90"]], ids=["default", "sm_90"])
+def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("nvcc")
     (toolkit,) = Path(sys.prefix).glob("lib/*/site-packages/nvidia/cu13")
     (folder / "libcudart.so").symlink_to(toolkit / "lib" / "libcudart.so.13")
     flags = ["-g", "-lineinfo", "-cudart", "shared", "-L", folder, "-L", toolkit / "lib"]
+    flags += request.param
     subprocess.run([toolkit / "bin" / "nvcc", *flags, SOURCE, "-o", folder / "thrust"], check=True)
 
     def run(case, exit_code):

@@ -74,6 +74,7 @@ RACES = {
     "record_stream": ("aten::fill_", "record_stream"),
     "early_operator": ("aten::remainder", "synchronize()"),
     "early_item": ("aten::item", "synchronize()"),
+    "early_scalar": ("aten::mul", "synchronize()"),
     "early_tolist": ("Tensor.tolist", "synchronize()"),
     "early_on_other_thread": ("aten::copy_", "synchronize()"),
     "pinned_reused": ("aten::fill_", "synchronize()"),
@@ -131,14 +132,18 @@ for own in rows:
     assert [it["kind"] for it in run([], "-c", program)["findings"]] == ["possible-race"]
 
 
-def test_what_cannot_be_executed_raises_and_the_rest_goes_on():
+def test_what_cannot_be_executed_raises():
     program = """import pytest, torch
 image = torch.ones(1, 1, 2, 2).cuda()
 with pytest.raises(NotImplementedError, match="ctxcheck cannot execute aten::cudnn_convolution_r"):
     torch.cudnn_convolution_relu(image, image, None, [1, 1], [0, 0], [1, 1], 1)
-twice = torch.cuda.jiterator._create_jit_fn("template <typename T> T twice(T a) { return 2 * a; }")
-assert twice(image).sum().item() == 8"""
-    assert run(["--execute"], "-c", program)["findings"] == []
+with pytest.raises(RuntimeError, match="ctxcheck cannot execute the kernel same"):
+    torch.cuda.jiterator._create_jit_fn("template <typename T> T same(T a) { return a; }")(image)"""
+    assert "same" in run(["--execute"], "-c", program, exit_code=2)["unchecked"]
+
+
+def test_a_copy_between_two_of_four_devices_draws_nothing():
+    assert run([], "-c", "import torch; torch.ones(2).cuda(0).cuda(1)")["findings"] == []
 
 
 def test_the_hook_can_be_turned_off():

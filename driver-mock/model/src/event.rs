@@ -35,12 +35,10 @@ impl EventState {
 #[derive(Clone)]
 pub(super) enum Record {
     Never,
-    Queued(OpId, StreamIndex),
+    /// With the time in nanoseconds.
+    Queued(OpId, StreamIndex, u64),
     Captured(Branch),
 }
-
-/// The model has no clock: each piece of work takes this long.
-const MILLISECONDS_PER_OP: f32 = 0.001;
 
 impl Model {
     fn event(&self, event: Event) -> Result<&EventState> {
@@ -66,13 +64,13 @@ impl Model {
 
     pub(super) fn note_record(&mut self, event: Event, op: OpId, stream: StreamIndex) {
         if let Some(state) = self.events.get_mut(event) {
-            state.record = Record::Queued(op, stream);
+            state.record = Record::Queued(op, stream, self.queue.nanoseconds);
         }
     }
 
     pub(super) fn latest_record(&self, event: Event) -> OpId {
         match self.events.get(event).map(|state| &state.record) {
-            Some(Record::Queued(op, _)) => *op,
+            Some(Record::Queued(op, ..)) => *op,
             _ => OpId::NONE,
         }
     }
@@ -149,13 +147,13 @@ impl Model {
     }
 
     /// Measured: an event has a time only if it keeps time and was recorded outside a capture.
-    fn time_of(&self, event: Event) -> Result<OpId> {
+    fn time_of(&self, event: Event) -> Result<u64> {
         let state = self.event(event)?;
         match &state.record {
             Record::Captured(record) => self
                 .capture_of_record(record)
                 .and(Err(Status::CAPTURED_EVENT)),
-            Record::Queued(op, _) if state.keeps_time() => Ok(*op),
+            Record::Queued(.., time) if state.keeps_time() => Ok(*time),
             _ => Err(Status::INVALID_HANDLE),
         }
     }
@@ -178,7 +176,7 @@ impl Model {
         let same_context = self.events[start].context == self.events[end].context;
         require(same_context, Status::INVALID_HANDLE)?;
         self.host_query(&[After::Event(start), After::Event(end)])?;
-        Ok((to.0 as i64 - from.0 as i64) as f32 * MILLISECONDS_PER_OP)
+        Ok(to.wrapping_sub(from) as i64 as f32 / 1e6)
     }
 
     /// The only flag of a record or a wait makes it an event node of a graph, which is not modelled.

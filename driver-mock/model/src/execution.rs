@@ -82,22 +82,22 @@ impl KernelTask {
             return false;
         }
         let state = running.take().expect("it has just run");
-        let access = |ptx::Access { kind, bytes, .. }| {
+        let is_fenced = state.execution.may_signal_host();
+        let (mut accesses, mut fetches) = (Vec::new(), Vec::new());
+        for ptx::Access { kind, bytes, .. } in state.execution.into_accesses() {
             let action = match kind {
                 AccessKind::Read => Action::Read,
                 AccessKind::Write => Action::Write,
                 AccessKind::Atomic => Action::Atomic,
-                AccessKind::Poll => Action::Poll,
+                AccessKind::Poll | AccessKind::Fetch => Action::Poll,
             };
-            MemoryAccess::of_set(action, bytes)
-        };
-        let accesses = Vec::from_iter(
-            state
-                .execution
-                .into_accesses()
-                .into_iter()
-                .filter_map(access),
-        );
+            let list = if kind == AccessKind::Fetch {
+                &mut fetches
+            } else {
+                &mut accesses
+            };
+            list.extend(MemoryAccess::of_set(action, bytes));
+        }
         let mut model = machine.lock();
         match outcome {
             Err(_) if state.device.ran_out.load(Relaxed) => model.refuse_grid(
@@ -115,7 +115,9 @@ impl KernelTask {
         let executed = Executed {
             may_have_waited: state.has_waited || on_host(Action::Poll),
             may_have_signalled_host: on_host(Action::Atomic),
+            is_fenced,
             accesses,
+            fetches,
         };
         model.kernel_counts.executed += 1;
         model.checker.executed(grid.op.0, executed);

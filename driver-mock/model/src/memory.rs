@@ -96,6 +96,8 @@ pub(crate) struct Block {
 /// They are used in turn, so that a stale pointer stays invalid for as long as possible.
 pub(super) const DEVICE_ADDRESSES: Range<u64> = 0x4000_0000_0000..0x5000_0000_0000;
 const ALIGNMENT: u64 = 512;
+/// A GPU gives a large allocation pages of its own, and Taichi relies on their alignment.
+const LARGE_PAGE: u64 = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct AddressSpace {
@@ -142,15 +144,21 @@ impl AddressSpace {
 
     /// The first place from `base` on where `span` bytes fit.
     fn room_from(&self, mut base: u64, span: u64) -> Option<u64> {
+        let alignment = if span > LARGE_PAGE / 2 {
+            LARGE_PAGE
+        } else {
+            ALIGNMENT
+        };
+        base = base.next_multiple_of(alignment);
         while let Some(end) = self.overlap(base, span) {
-            base = (end + 1).next_multiple_of(ALIGNMENT);
+            base = (end + 1).next_multiple_of(alignment);
         }
         (base + span < DEVICE_ADDRESSES.end).then_some(base)
     }
 
     fn reserve(&mut self, size: u64) -> Option<u64> {
-        // The gap keeps the address one past the end out of the next block.
-        let span = (size + 1).next_multiple_of(ALIGNMENT);
+        // The gap keeps a kernel that overruns by less than the size out of the next block.
+        let span = (2 * size + 1).next_multiple_of(ALIGNMENT);
         let first = DEVICE_ADDRESSES.start;
         let ahead = self.room_from(self.next.max(first), span);
         let base = ahead.or_else(|| self.room_from(first, span))?;

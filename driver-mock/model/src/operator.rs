@@ -42,6 +42,8 @@ enum Usage {
     Write,
     /// A write whose values are not computed. It leaves zeros, rather than an earlier tensor.
     Clear,
+    /// Atomic additions.
+    Accumulate,
 }
 
 /// The elements that an operator picks by their indices.
@@ -84,6 +86,7 @@ impl Tensor {
         let action = match self.usage {
             Usage::Read => Action::Read,
             Usage::Write | Usage::Clear => Action::Write,
+            Usage::Accumulate => Action::Atomic,
         };
         let (address, size) = (self.address, self.element_size);
         let dimension = |index: usize| {

@@ -4,6 +4,7 @@
 
 use super::checking::{CopyOperands, Launched};
 use super::event::Record;
+use super::operator::Effect;
 use super::stream::{StreamIndex, StreamKind};
 use super::task::Rows;
 use super::transfer::{Fill, Transfer};
@@ -56,6 +57,30 @@ pub(crate) enum Work {
 }
 
 impl Work {
+    /// The same on every run, and about what a CPU takes. Autotuners repeat a kernel until a time
+    /// has passed, and at a GPU's speed that would be for hours.
+    fn nanoseconds(&self) -> u64 {
+        const BYTES_IN_A_NANOSECOND: u64 = 8;
+        const BYTES_FOR_A_THREAD: u64 = 64;
+        let bytes = match self {
+            Self::Fill(fill) => fill.width.saturating_mul(fill.height),
+            Self::Copy(copy, ..) => copy.width.saturating_mul(copy.height),
+            Self::Launch(Launched {
+                effect: Effect::Execute(kernel, _),
+                ..
+            }) => (kernel.launch.grid.iter().chain(&kernel.launch.block))
+                .fold(BYTES_FOR_A_THREAD, |all, it| {
+                    all.saturating_mul((*it).into())
+                }),
+            Self::Launch(launched) => (launched.accesses.iter())
+                .filter(|it| it.operand.is_some())
+                .map(|it| it.addresses.end - it.addresses.start)
+                .fold(0, u64::saturating_add),
+            _ => 0,
+        };
+        1000 + bytes / BYTES_IN_A_NANOSECOND
+    }
+
     pub(super) fn allocates(&self) -> Option<Allocation> {
         match self {
             Self::Allocate(allocation) => Some(*allocation),
@@ -87,6 +112,8 @@ pub(crate) enum After {
 #[derive(Default)]
 pub(super) struct Queue {
     pub last: u64,
+    /// The made-up time at which all work so far has ended.
+    pub nanoseconds: u64,
     /// Saves an allocation on each call.
     scratch: Vec<After>,
 }
@@ -186,6 +213,7 @@ impl Model {
     pub(super) fn schedule(&mut self, stream: StreamIndex, work: Work, after: &[After]) -> OpId {
         let op = self.next_op();
         let blockers = self.unfinished(after.iter().copied().chain([After::Stream(stream)]));
+        self.queue.nanoseconds = self.queue.nanoseconds.wrapping_add(work.nanoseconds());
         let checked = self.check_work(op, stream, &work, after);
         match work {
             Work::Record(event) => self.note_record(event, op, stream),
@@ -246,7 +274,7 @@ impl Model {
             let (stream, until) = match *after {
                 After::Stream(stream) => (stream, self.latest_op()),
                 After::Event(event) => match self.events[event].record {
-                    Record::Queued(op, stream) => (stream, op),
+                    Record::Queued(op, stream, _) => (stream, op),
                     _ => continue,
                 },
                 After::Launch(_) | After::Op(_) => continue,

@@ -72,6 +72,19 @@ static void atomics(void) {
     EXPECT(!fixed || word_at(a) == 157);
 }
 
+/* A counter is no flag, even where the host could poll it. */
+static void counter_reset(void) {
+    MUST(cuMemsetD8Async(b, 0, 4, one));
+    order();
+    MUST(LAUNCH("append", 1, 8, two, a, b));
+}
+
+static void counter_on_host(void) {
+    MUST(LAUNCH("append", 1, 8, one, a, pinned));
+    order();
+    MUST(LAUNCH("copy", 1, 8, two, b, a));
+}
+
 /* An atomic that follows a write does not stand in for it. */
 static void atomic_after_write(void) {
     MUST(cuMemsetD8Async(a, 0, 4, one));
@@ -328,7 +341,7 @@ int main(int count, char **arguments) {
     MUST(cudaMalloc((P *)&a, 4096) || cudaMalloc((P *)&b, 4096) || cudaMalloc((P *)&flag, 8));
     MUST(cudaMallocHost((P *)&pinned, 4096));
     CASE(values); CASE(plain); CASE(indirect); CASE(variable); CASE(halves); CASE(interleaved); CASE(column);
-    CASE(columns);
+    CASE(columns); CASE(counter_reset); CASE(counter_on_host);
     CASE(atomics); CASE(atomic_after_write); CASE(held_up); CASE(waited_too_late); CASE(graph); CASE(pinned_reused);
     CASE(host_sets_flag); CASE(copy_sets_flag); CASE(waiter_first); CASE(waiter_last); CASE(kernel_sets_hosts_flag);
     CASE(race_after_flag); CASE(never_set); CASE(never_waited_for);

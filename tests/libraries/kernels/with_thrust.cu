@@ -1,14 +1,17 @@
-// Thrust at nvcc's default architecture. The argument names a case.
+// Thrust and cooperative groups. The argument names a case.
 #include <algorithm>
 #include <numeric>
 #include <string>
 #include <vector>
 
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
 #include <thrust/copy.h>
 #include <thrust/device_vector.h>
 #include <thrust/scan.h>
 #include <thrust/sort.h>
 
+namespace cg = cooperative_groups;
 using Device = thrust::device_vector<int>;
 using Host = std::vector<int>;
 
@@ -18,6 +21,18 @@ struct IsOdd {
 
 __global__ void shift(int *values) {
     values[threadIdx.x + 1] = 0;  // overrun
+}
+
+// A tile of two warps needs the shared memory that a GPU reserves.
+__global__ void sum(int *values) {
+#if __CUDA_ARCH__ >= 800
+    auto block = cg::this_thread_block();
+#else
+    __shared__ cg::block_tile_memory<128> scratch;
+    auto block = cg::this_thread_block(scratch);
+#endif
+    auto tile = cg::tiled_partition<64>(block);
+    values[threadIdx.x] = cg::reduce(tile, (int)threadIdx.x, cg::plus<int>());
 }
 
 static bool equal(const Device &device, const Host &host) {
@@ -31,6 +46,8 @@ static bool values() {
     Host host(300000), odd;
     for (size_t i = 0; i < host.size(); i++) host[i] = i * 7919 % 1009;
     Device device(host.begin(), host.end()), other(host.size());
+    sum<<<1, 128>>>(other.data().get());
+    if (!equal(other, Host(64, 2016))) return false;
     size_t count = thrust::copy_if(device.begin(), device.end(), other.begin(), IsOdd()) - other.begin();
     std::copy_if(host.begin(), host.end(), std::back_inserter(odd), IsOdd());
     if (count != odd.size() || !equal(other, odd)) return false;

@@ -28,7 +28,15 @@ def block(x, weight):
     return torch.layer_norm(torch.nn.functional.gelu(x @ weight), (64,)).softmax(-1)
 
 
+def autotuned():
+    configs = [triton.Config({}, num_warps=warps) for warps in (1, 4)]
+    x, y = torch.ones(128, device="cuda"), torch.empty(128, device="cuda")
+    triton.autotune(configs, key=[])(double)[(1,)](y, x, 1)
+    assert y.sum().item() == 256
+
+
 def values():
+    autotuned()
     a, b = torch.randint(-3, 4, (64, 128)).float(), torch.randint(-3, 4, (128, 64)).float()
     for dtype in (torch.float16, torch.bfloat16, torch.float32):
         c = torch.empty(64, 64, device="cuda")

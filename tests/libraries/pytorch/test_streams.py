@@ -165,6 +165,11 @@ def early_item(fixed):
     return read_early(lambda it: it[5].item(), fixed)
 
 
+def early_scalar(fixed):
+    one = torch.ones(1, device="cuda")
+    return read_early(lambda it: (one * it[5]).item(), fixed)
+
+
 def early_tolist(fixed):
     return read_early(lambda it: it.tolist()[5], fixed)
 
@@ -209,6 +214,7 @@ TWINS = [
     record_stream,
     early_operator,
     early_item,
+    early_scalar,
     early_tolist,
     early_on_other_thread,
     pinned_reused,
@@ -311,3 +317,15 @@ def test_threads_that_share_a_stream_lose_no_update():
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(total.add_, [1] * 400))
     assert settled(total) == [401] or not HAS_VALUES
+
+
+def test_atomic_additions_and_an_unread_bias_do_not_race():
+    table, index = torch.zeros(4, device="cuda"), torch.tensor([1, 1], device="cuda")
+    ones, bias = torch.ones(2, 2, device="cuda"), torch.zeros(2, device="cuda")
+    torch.cuda.synchronize()
+
+    def add(table):
+        table.index_add_(0, index, ones[0])
+
+    assert on_two_streams(table, add, add) == [0, 4] or not HAS_VALUES
+    on_two_streams(bias, torch.Tensor.zero_, lambda it: torch.addmm(it, ones, ones, beta=0))

@@ -345,3 +345,18 @@ def test_dynamo_does_not_trace_the_hook():
 def test_a_default_device():
     with torch.device("cuda"):
         assert (torch.arange(3) * 2 + torch.tril_indices(2, 2)[0]).tolist() == [0, 3, 5]
+
+
+def test_a_graph_keeps_the_value_of_a_pinned_number():
+    x, factor = torch.ones(3, device="cuda"), torch.tensor(2.0).pin_memory()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = x * factor
+    factor.fill_(5)
+    graph.replay()
+    assert y.tolist() == [2, 2, 2]
+
+
+def test_a_single_index_must_be_on_the_device():
+    with pytest.raises(RuntimeError, match="Expected all tensors to be on the same device"):
+        torch.ones(3, device="cuda").gather(0, torch.tensor(0))

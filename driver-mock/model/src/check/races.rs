@@ -37,10 +37,15 @@ pub(super) struct Check {
 #[derive(Default)]
 pub(crate) struct Executed {
     pub accesses: Vec<MemoryAccess>,
+    /// The counters that it took numbers from. They order it only after others that did, as when
+    /// the last to finish sums up.
+    pub fetches: Vec<MemoryAccess>,
     /// Whether it spun on memory that others changed, or polled any that the host can write.
     pub may_have_waited: bool,
     /// Whether it stored a flag, or used an atomic, where the host can poll.
     pub may_have_signalled_host: bool,
+    /// Whether such a signal would cover its own accesses, and not only earlier work.
+    pub is_fenced: bool,
 }
 
 enum Step {
@@ -59,6 +64,9 @@ struct Delayed {
     stream: Clock,
     moment: Moment,
 }
+
+/// Whether an access of this sort can set a flag.
+type Setter = fn(Action) -> bool;
 
 /// Where findings go, and what they are drawn from.
 pub(super) type Records<'a> = (&'a mut Ledger, &'a History);
@@ -174,18 +182,26 @@ impl Races {
         when @ (clocks, moment): (Clocks, Moment),
         (ledger, history): Records,
     ) {
-        let mut polls = executed
-            .accesses
-            .iter()
-            .filter(|it| it.action == Action::Poll);
+        let polls = (executed.accesses.iter()).filter(|it| it.action == Action::Poll);
+        let any_write: Setter = Action::writes;
+        let fetches =
+            (executed.fetches.iter()).map(|it| (it, (|by| by == Action::Atomic) as Setter));
         let meanwhile = self.delayed.iter().take_while(|it| it.number() < ended);
-        let mut may_be_set = |poll: &MemoryAccess| {
+        let mut may_be_set = |(poll, sets): (&MemoryAccess, Setter)| {
             let memory = ledger.memory_at(poll.addresses.start, moment);
-            memory.is_some_and(|it| !poll.conflicts(it, clocks).is_empty())
-                || (meanwhile.clone().enumerate())
-                    .any(|(index, it)| index == MAX_SEARCHED || it.may_set(poll, epoch))
+            memory.is_some_and(|it| {
+                poll.conflicts(it, clocks)
+                    .iter()
+                    .any(|it| sets(it.access.action))
+            }) || (meanwhile.clone().enumerate())
+                .any(|(index, it)| index == MAX_SEARCHED || it.may_set(poll, sets, epoch))
         };
-        if executed.may_have_waited || polls.any(&mut may_be_set) {
+        if executed.may_have_waited
+            || polls
+                .map(|it| (it, any_write))
+                .chain(fetches)
+                .any(&mut may_be_set)
+        {
             self.flags.kernel_may_follow(epoch, ended);
         }
         // Where it both reads and writes, the write says more.
@@ -206,7 +222,8 @@ impl Races {
             self.run(check, when, &mut reported, (ledger, history));
         }
         if executed.may_have_signalled_host {
-            self.flags.host_may_follow(evidence.number + 1);
+            self.flags
+                .host_may_follow(evidence.number + u64::from(executed.is_fenced));
         }
     }
 
@@ -270,8 +287,8 @@ impl Delayed {
     }
 
     /// Whether this may write what the earlier kernel at `epoch` polls, without waiting for it.
-    fn may_set(&self, poll: &MemoryAccess, epoch: Epoch) -> bool {
-        let sets = |access: &MemoryAccess| access.action.writes() && access.overlaps(poll);
+    fn may_set(&self, poll: &MemoryAccess, by: Setter, epoch: Epoch) -> bool {
+        let sets = |access: &MemoryAccess| by(access.action) && access.overlaps(poll);
         let (host, stream) = (&self.host, &self.stream);
         !Clocks { host, stream }.is_after(epoch)
             && match &self.step {

@@ -237,6 +237,10 @@ impl<'a, 'b> Decoder<'a, 'b> {
         ternary(a A 1, b B 2, c C 3);
     }
 
+    pub fn may_signal_host(&mut self) {
+        self.builder.program.may_signal_host = true;
+    }
+
     /// The size of the function's frame.
     pub fn frame_bytes(&self) -> u64 {
         self.scopes.frame_bytes

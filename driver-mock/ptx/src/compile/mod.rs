@@ -45,6 +45,7 @@ pub(crate) struct Program {
     pub undefined: Vec<u32>,
     /// Where dynamic shared memory starts, past the static.
     pub dynamic_shared: u64,
+    pub may_signal_host: bool,
     pub unsupported: Vec<String>,
     /// Each holds from its place in `code` on.
     locations: Vec<(u32, Option<Location>)>,

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::global::Global;
 use super::special::position;
 use super::warp::{Groups, Turn, WarpState};
-use super::{Context, Grid, LANES, Row, lanes};
+use super::{Context, Grid, LANES, Row, lanes, window};
 use crate::compile::Program;
 use crate::fault::{Fault, FaultKind};
 
@@ -91,7 +91,11 @@ impl Block {
             index,
             position: position(index, grid.launch.grid),
             state: BlockState {
-                shared: vec![0; grid.shared_bytes.div_ceil(8) as usize],
+                shared: vec![
+                    0;
+                    (window::SHARED_START - grid.shared_start + grid.shared_bytes).div_ceil(8)
+                        as usize
+                ],
                 ..BlockState::default()
             },
             warps: (0..warps).map(|_| Phase::Unstarted).collect(),

@@ -16,13 +16,21 @@ pub enum AccessKind {
     Write,
     /// An atomic operation, or a volatile, relaxed or release store.
     Atomic,
-    /// A volatile, relaxed or acquire load, or an atomic operation whose result is used. One that
-    /// changed the bytes is `Atomic` as well.
+    /// Atomic arithmetic that changed the bytes, and whose result is used. It is `Atomic` as well.
+    Fetch,
+    /// A volatile, relaxed or acquire load, or any other atomic operation whose result is used. One
+    /// that changed the bytes is `Atomic` as well.
     Poll,
 }
 
 impl AccessKind {
-    pub(super) const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Atomic, Self::Poll];
+    pub(super) const ALL: [Self; 5] = [
+        Self::Read,
+        Self::Write,
+        Self::Atomic,
+        Self::Fetch,
+        Self::Poll,
+    ];
 }
 
 /// The bytes of one region that a kernel touched in one way.

@@ -13,7 +13,7 @@ const HINTS: usize = 64;
 pub(super) struct Touched {
     pub span: Range<u64>,
     pub region: Region,
-    pub recorders: [Recorder; 4],
+    pub recorders: [Recorder; AccessKind::ALL.len()],
 }
 
 pub(crate) struct Global {

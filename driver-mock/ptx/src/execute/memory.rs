@@ -22,6 +22,8 @@ pub(crate) mod window {
     pub const FUNCTIONS: u64 = 0x5100_0000_0000;
     /// The shared address of a block's first byte, as on an H100.
     pub const SHARED_START: u64 = 1024;
+    /// Below that, cooperative groups have scratch space from here on.
+    pub const SHARED_RESERVED: u64 = 64;
 
     pub fn of(space: super::Space) -> u64 {
         match space {
@@ -59,6 +61,17 @@ impl Address {
             hint,
         }
     }
+}
+
+/// What an atomic operation is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Its result is not used.
+    Reduce,
+    /// It takes a number, as from a counter.
+    Fetch,
+    /// It exchanges or compares, as with a lock.
+    Swap,
 }
 
 /// One thread's access.
@@ -125,7 +138,7 @@ impl Context<'_> {
                 return Some(touched.region.host.wrapping_add(offset));
             }
             Space::Shared => {
-                let span = window::SHARED_START..window::SHARED_START + self.grid.shared_bytes;
+                let span = self.grid.shared_start..window::SHARED_START + self.grid.shared_bytes;
                 (self.block.shared.as_mut_ptr().cast::<u8>(), span)
             }
             Space::Param if !writes(kind) => {
@@ -152,6 +165,12 @@ impl Context<'_> {
     /// Reads for one thread. The place must be aligned to the size, or to 16 if that is less.
     #[inline]
     pub fn read(&mut self, place: Place, into: &mut [u8], kind: AccessKind) -> Outcome {
+        let size = match kind {
+            AccessKind::Poll => self.size_within(place, into.len()),
+            _ => into.len(),
+        };
+        let (into, beyond) = into.split_at_mut(size);
+        beyond.fill(0);
         match self.checked(place, into.len(), kind)? {
             // SAFETY: the bytes were checked, and are not the caller's.
             Some(at) => unsafe { at.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) },
@@ -180,16 +199,29 @@ impl Context<'_> {
         Ok(())
     }
 
+    /// How many bytes of an atomic access lie in its allocation. libcu++ does an atomic of one byte
+    /// on the whole word around it, even where the allocation ends within that word.
+    fn size_within(&mut self, place: Place, size: usize) -> usize {
+        let first = place.address..place.address.saturating_add(1);
+        let touched =
+            (place.space == Space::Global && size == 4 && place.address.is_multiple_of(4))
+                .then(|| self.global.find(self.grid, first, place.hint));
+        touched
+            .flatten()
+            .map_or(size, |it| (it.span.end - place.address).min(4) as usize)
+    }
+
     /// Replaces 2, 4 or 8 bytes atomically, also for the program's own threads. Gives the old value.
     pub fn update(
         &mut self,
         place: Place,
         size: usize,
-        is_polled: bool,
+        purpose: Purpose,
         f: &dyn Fn(u64) -> u64,
     ) -> Outcome<u64> {
         self.check_alignment(place, size, AccessKind::Atomic)?;
-        let bytes = place.address..place.address.saturating_add(size as u64);
+        let within = self.size_within(place, size);
+        let mut bytes = place.address..place.address.saturating_add(within as u64);
         let Some(at) = self.bytes(place.space, bytes.clone(), AccessKind::Atomic, place.hint)
         else {
             return Err(self.illegal(place, size, AccessKind::Atomic));
@@ -199,30 +231,51 @@ impl Context<'_> {
                 // SAFETY: the bytes were checked, and the host's address is aligned as the device's.
                 let atomic = unsafe { <$atomic>::from_ptr(at.cast()) };
                 let changed = |old: $word| Some(f(old.into()) as $word).filter(|new| *new != old);
-                let result = atomic.fetch_update(SeqCst, SeqCst, changed);
-                (result.unwrap_or_else(|old| old).into(), result.is_ok())
+                let (Ok(old) | Err(old)) = atomic.fetch_update(SeqCst, SeqCst, changed);
+                (old.into(), u64::from(old ^ f(old.into()) as $word))
             }};
         }
-        let (old, has_changed): (u64, _) = match size {
+        let (old, changed_bits): (u64, u64) = match size {
+            _ if within < size => {
+                let mut old = [0; 8];
+                // SAFETY: that many bytes were checked.
+                unsafe { at.copy_to_nonoverlapping(old.as_mut_ptr(), within) };
+                let old = u64::from_le_bytes(old);
+                let new = f(old) as u32;
+                if new >> (8 * within) != 0 {
+                    return Err(self.illegal(place, size, AccessKind::Atomic));
+                }
+                // SAFETY: as above.
+                unsafe { at.copy_from_nonoverlapping(new.to_le_bytes().as_ptr(), within) };
+                (old, old ^ u64::from(new))
+            }
             2 => update!(AtomicU16, u16),
             4 => update!(AtomicU32, u32),
             8 => update!(AtomicU64, u64),
             _ => unreachable!("no atomic has {size} bytes"),
         };
+        let (has_changed, is_used) = (changed_bits != 0, purpose != Purpose::Reduce);
         if place.space == Space::Global {
-            let mut record = |kind| {
+            let mut record = |kind, bytes| {
                 let (recorder, span) = self.global.recorder(place.hint, kind);
-                recorder.add(bytes.clone(), span);
+                recorder.add(bytes, span);
             };
-            if has_changed || !is_polled {
-                record(AccessKind::Atomic);
+            match purpose {
+                Purpose::Reduce => {}
+                Purpose::Fetch if has_changed => record(AccessKind::Fetch, bytes.clone()),
+                _ => record(AccessKind::Poll, bytes.clone()),
             }
-            if is_polled {
-                record(AccessKind::Poll);
+            if purpose == Purpose::Swap && has_changed {
+                // The rest of the word may be other variables, which it only puts back.
+                let [low, high] = [changed_bits.trailing_zeros(), changed_bits.ilog2()];
+                bytes = bytes.start + u64::from(low / 8)..bytes.start + u64::from(high / 8 + 1);
+            }
+            if has_changed || !is_used {
+                record(AccessKind::Atomic, bytes);
             }
             self.warp.has_written |= has_changed;
         }
-        if is_polled && !has_changed {
+        if is_used && !has_changed {
             self.polled(place.address ^ old.rotate_left(32));
         }
         Ok(old)

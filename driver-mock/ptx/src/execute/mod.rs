@@ -24,7 +24,7 @@ use std::time::Instant;
 pub(crate) use block::BARRIERS;
 pub(crate) use context::{Context, Outcome, Stop};
 pub use footprint::{Access, AccessKind};
-pub(crate) use memory::{Address, Place, window};
+pub(crate) use memory::{Address, Place, Purpose, window};
 pub(crate) use row::{LANES, Row, lanes, mask_of};
 pub(crate) use special::Special;
 pub(crate) use transfer::Transfer;
@@ -35,7 +35,7 @@ use self::footprint::Footprints;
 use self::global::Global;
 use self::parallel::Queue;
 use self::special::Initial;
-use crate::compile::Program;
+use crate::compile::{Constant, Program};
 use crate::device::{Device, Region};
 use crate::fault::{Fault, FaultKind};
 use crate::kernel::Kernel;
@@ -101,6 +101,8 @@ pub(crate) struct Grid {
     pub threads: usize,
     /// Static and dynamic.
     pub shared_bytes: u64,
+    /// The lowest shared address that the kernel may use.
+    pub shared_start: u64,
     /// What the driver gives a cooperative launch for its barrier.
     workspace: Option<Region>,
     initial: Initial,
@@ -143,6 +145,7 @@ impl Execution {
                 Ok(program) if dynamic > 0 => program.dynamic_shared + dynamic,
                 _ => kernel.shared_bytes,
             },
+            shared_start: window::SHARED_START,
             workspace: (launch.is_cooperative).then(|| Region::zeroed(window::WORKSPACE, 64)),
             initial: Initial::default(),
             launch,
@@ -155,6 +158,11 @@ impl Execution {
             _ if grid.shared_bytes > MAX_SHARED_BYTES => Some("so much shared memory".into()),
             _ if is_clustered => Some("a cluster of several blocks".into()),
             Ok(program) => {
+                if (program.rows.constants)
+                    .contains_key(&Constant::Special(Special::ReservedShared))
+                {
+                    grid.shared_start = window::SHARED_RESERVED;
+                }
                 let constants = program.rows.constants.iter();
                 grid.initial = Initial::of(&grid, constants.map(|(it, row)| (*it, *row)));
                 None
@@ -242,6 +250,12 @@ impl Execution {
                 return Ok(Progress::Waiting);
             }
         }
+    }
+
+    /// Whether the kernel has a fence, a strong store or the like, with which it could tell the host
+    /// that its own accesses are done. A plain `atomicAdd` cannot.
+    pub fn may_signal_host(&self) -> bool {
+        self.kernel.program().is_ok_and(|it| it.may_signal_host)
     }
 
     /// The global memory that the kernel has touched so far, by region and kind.

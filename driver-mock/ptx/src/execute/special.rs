@@ -22,6 +22,7 @@ pub(crate) enum Special {
     TotalShared,
     /// Cooperative groups find their grid's barrier through `%envreg1` and `%envreg2`.
     Workspace(u32),
+    ReservedShared,
     Fixed(u64),
 }
 
@@ -55,6 +56,7 @@ impl Special {
             "%lanemask_gt" => LaneMask(0b100),
             "%dynamic_smem_size" => DynamicShared,
             "%total_smem_size" => TotalShared,
+            "%reserved_smem_offset_1" => ReservedShared,
             "%envreg1" => Workspace(32),
             "%envreg2" => Workspace(0),
             "%cluster_ctarank" | "%is_explicit_cluster" => Fixed(0),
@@ -105,6 +107,7 @@ impl Initial {
                 }
                 Constant::Special(Special::BlockSize(axis)) => launch.block[axis].into(),
                 Constant::Special(Special::GridSize(axis)) => launch.grid[axis].into(),
+                Constant::Special(Special::ReservedShared) => window::SHARED_RESERVED,
                 Constant::Special(Special::GridId) => launch.id,
                 Constant::Special(Special::DynamicShared) => launch.shared_bytes.into(),
                 Constant::Special(Special::TotalShared) => grid.shared_bytes.next_multiple_of(128),

@@ -3,7 +3,7 @@
 use super::data::vector_length;
 use super::memory::{SCOPES, order, skip_cache_hints};
 use crate::compile::{Decoded, Decoder, Lane, Unsupported};
-use crate::execute::{AccessKind, Address, Context, lanes};
+use crate::execute::{AccessKind, Address, Context, Purpose, lanes};
 use crate::float::{BF16, F16, Format, Rounding, double, single, sum_to_odd};
 use crate::syntax::{Operand, Space, Type};
 
@@ -11,10 +11,10 @@ use crate::syntax::{Operand, Space, Type};
 type Update = Box<dyn Fn(u64, [u64; 2], bool) -> u64 + Send + Sync>;
 
 pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
-    let _ = (
-        d.one_of(&["relaxed", "acquire", "release", "acq_rel"]),
-        d.one_of(SCOPES),
-    );
+    let order_named = d.one_of(&["relaxed", "acquire", "release", "acq_rel"]);
+    if d.one_of(SCOPES) == Some("sys") || order_named.is_some() || d.names("exch") {
+        d.may_signal_host();
+    }
     let operations = [
         "and", "or", "xor", "cas", "exch", "add", "inc", "dec", "min", "max",
     ];
@@ -32,7 +32,11 @@ pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
         Operand::Address(..) | Operand::Sink => Vec::new(),
         _ => d.vector_rows(0, (count, ty), true)?,
     };
-    let is_polled = at == 1 && d.operand(0).is_ok_and(|it| d.is_read(it));
+    let purpose = match operation {
+        _ if at == 0 || !d.operand(0).is_ok_and(|it| d.is_read(it)) => Purpose::Reduce,
+        "cas" | "exch" | "and" | "or" => Purpose::Swap,
+        _ => Purpose::Fetch,
+    };
     if ty == Type::B128 && count == 1 && matches!(operation, "cas" | "exch") {
         let rows = (first[0], second[0], results.first().copied());
         return swap_128(d, address, rows, operation == "cas");
@@ -46,7 +50,7 @@ pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Decoded {
             for (index, old) in olds[..count].iter_mut().enumerate() {
                 let values = [first[index], second[index]].map(|it| value(context, it, lane, size));
                 let new = |old| update(old, values, place.space == Space::Global);
-                *old = context.update(place.plus((index * size) as u64), size, is_polled, &new)?;
+                *old = context.update(place.plus((index * size) as u64), size, purpose, &new)?;
             }
             for (row, old) in results.iter().zip(olds) {
                 let rows = &mut context.rows[*row as usize..][..size.div_ceil(4)];

@@ -1,7 +1,7 @@
 //! Barriers in shared memory. Their bits are opaque to a program, so the layout here is our own.
 
 use crate::compile::{Constant, Decoded, Decoder, Lane, Source, Unsupported};
-use crate::execute::{AccessKind, Address, Context, Outcome, Place, lanes};
+use crate::execute::{AccessKind, Address, Context, Outcome, Place, Purpose, lanes};
 
 const COUNT: u32 = (1 << 20) - 1;
 
@@ -33,7 +33,7 @@ impl State {
 /// Gives the state from before, which is the token that an arrival returns.
 fn change(context: &mut Context<'_>, place: Place, f: impl Fn(&mut State)) -> Outcome<u64> {
     context.block.has_signalled = true;
-    context.update(place, 8, false, &|bits| {
+    context.update(place, 8, Purpose::Reduce, &|bits| {
         let mut state = State::from_bits(bits);
         f(&mut state);
         state = State::from_bits(state.bits());

@@ -137,6 +137,7 @@ pub(super) fn order(context: &Context<'_>, place: Place) -> Outcome {
 pub(super) fn st(d: &mut Decoder<'_, '_>) -> Decoded {
     let (is_signal, shape) = (is_strong(d), Shape::take(d)?);
     let kind = if is_signal {
+        d.may_signal_host();
         AccessKind::Atomic
     } else {
         AccessKind::Write
@@ -278,6 +279,9 @@ pub(super) fn fence(d: &mut Decoder<'_, '_>) -> Decoded {
     };
     while d.take(is_order).is_some() {}
     d.space();
+    if d.names("sys") || d.names("gl") || d.names("gpu") {
+        d.may_signal_host();
+    }
     match d.one_of(&["cta", "cluster", "gl", "gpu", "sys"]) {
         Some("gl" | "gpu" | "sys") => d.op(|context| {
             context.in_order()?;

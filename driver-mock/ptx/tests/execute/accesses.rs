@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use ctxcheck_ptx::AccessKind::{self, Atomic, Poll, Read, Write};
+use ctxcheck_ptx::AccessKind::{self, Atomic, Fetch, Poll, Read, Write};
 use ctxcheck_ptx::ByteSet;
 use proptest::prelude::*;
 
@@ -40,7 +40,11 @@ fn each_kind_of_access_has_its_own_bytes() {
         ),
         (
             "atom.add.u32 %r0, [%a], 1; mov.u32 %r1, %r0;",
-            vec![(Atomic, word()), (Poll, word())],
+            vec![(Atomic, word()), (Fetch, word())],
+        ),
+        (
+            "atom.cas.b32 %r0, [%a], 0, 0x100; mov.u32 %r1, %r0;",
+            vec![(Atomic, vec![(1, 2)]), (Poll, word())],
         ),
         (
             ".shared .align 16 .b8 s[16]; cp.async.ca.shared.global [s], [%a], 16, 4;",
@@ -54,6 +58,18 @@ fn each_kind_of_access_has_its_own_bytes() {
     ] {
         assert_eq!(touched(body), expected, "{body}");
     }
+}
+
+#[test]
+fn an_atomic_on_the_last_byte_may_take_the_word_around_it() {
+    let run = |new: u32| {
+        let device = TestDevice::new();
+        let a = device.upload(&[5]);
+        let body = format!("ld.relaxed.gpu.u32 %r0, [%a]; atom.cas.b32 %r1, [%a], %r0, {new};");
+        let outcome = device.run(&kernel(&body), launch(1, 1, &[&a, &a]));
+        outcome.ok().map(|_| a.read())
+    };
+    assert_eq!((run(7), run(0x107)), (Some(vec![7]), None));
 }
 
 fn bytes(set: &ByteSet) -> BTreeSet<u64> {

@@ -37,6 +37,13 @@ _SHAPE_ONLY = (
 # These replace all of `self`, so without values it is best left as zeros.
 _OVERWRITING = {"bernoulli_", "fill_", "normal_", "random_", "uniform_", "zero_"}
 
+# On a GPU these add to `self` atomically, unless asked to be deterministic.
+_ATOMIC = {"index_add_", "scatter_add_"}
+# With a `beta` of 0, these leave `self` unread.
+_SCALED_BY_BETA = {"addbmm", "addmm", "addmv", "addr", "baddbmm"}
+
+# A single number is passed by value, but not as one of these.
+_NEVER_BY_VALUE = {"index", "target"}
 # Besides single numbers, these may be on the CPU.
 _ON_CPU = {"input_lengths", "lr", "scalars", "target_lengths"}
 _INDEXED_FROM_CPU = {"_index_put_impl_", "index"}
@@ -54,6 +61,8 @@ class Usage:
             self.overwritten.add("self")
         is_shape_only = packet.startswith(_SHAPE_ONLY) and "backward" in packet
         self.unread = {"self"} if is_shape_only else set()
+        self.is_scaled = packet in _SCALED_BY_BETA
+        self.is_atomic = packet in _ATOMIC
         self.selector = indexing.SELECTORS.get(packet)
 
     def by_name(self, args: Arguments, kwargs: Keywords) -> Keywords:
@@ -84,7 +93,7 @@ class Usage:
             return self.packet in _INDEXED_FROM_CPU
         if name == "targets":
             return "ctc_loss" in self.packet
-        return tensor.dim() == 0 or name in _ON_CPU
+        return name in _ON_CPU or (tensor.dim() == 0 and name not in _NEVER_BY_VALUE)
 
     def accesses(
         self,
@@ -97,11 +106,14 @@ class Usage:
         found: dict[tuple[str, int, bool], Access] = {}
         written_names = self.written(named)
         for name, tensor in tensors:
-            if name in self.unread:
+            if name in self.unread or (name == "self" and self.is_scaled and named["beta"] == 0):
                 continue
             usage, selection = "write" if name in written_names else "read", None
             if clears and name in self.overwritten:
                 usage = "clear"
+            elif self.is_atomic and usage == "write" and tensor.is_cuda:
+                is_ordered = torch.are_deterministic_algorithms_enabled()
+                usage = "write" if is_ordered else "accumulate"
             if self.selector is not None and name == self.selector.argument:
                 selection = self.selector.select(tensor, named, has_values)
             found[usage, id(tensor), selection is None] = usage, tensor, selection

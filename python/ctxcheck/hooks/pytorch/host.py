@@ -24,7 +24,7 @@ _NAMES = {"_local_scalar_dense": "item"}
 _tolist = Tensor.tolist
 
 
-def _is_shared(tensor: Tensor) -> bool:
+def is_shared(tensor: Tensor) -> bool:
     if not (tensor.is_cpu and memory.is_plain(tensor)):
         return False
     return bool(functions.is_shared(torch._C._data_address(tensor)))
@@ -38,7 +38,7 @@ def _usage(name: str) -> accesses.Usage:
 def _declare(name: str, args: dispatcher.Arguments, kwargs: Keywords) -> None:
     usage = _usage(name)
     named = usage.by_name(args, kwargs)
-    tensors = [it for it in usage.tensors(named) if _is_shared(it[1])]
+    tensors = [it for it in usage.tensors(named) if is_shared(it[1])]
     found = usage.accesses(named, tensors, has_values=True)
     functions.run_on_host(describe("aten::" + _NAMES.get(usage.packet, usage.packet), found))
 
@@ -64,7 +64,7 @@ def _kernel(name: str) -> Callable[..., Any]:
                 if (
                     is_cpu
                     and not was_in_kernel
-                    and any(map(_is_shared, tensors_in((*args, *kwargs.values()))))
+                    and any(map(is_shared, tensors_in((*args, *kwargs.values()))))
                 ):
                     _declare(name, args, kwargs)
                 return operator().redispatch(keys, *args, **kwargs)
@@ -79,7 +79,7 @@ def _kernel(name: str) -> Callable[..., Any]:
 def _declared_tolist(self: Tensor) -> Any:
     if not thread.is_in_kernel and type(self) in (Tensor, torch.nn.Parameter):
         with torch._C.DisableTorchFunction():
-            if torch._C._has_storage(self) and _is_shared(self):
+            if torch._C._has_storage(self) and is_shared(self):
                 functions.run_on_host(describe("Tensor.tolist", [("read", self, None)]))
     return _tolist(self)
 

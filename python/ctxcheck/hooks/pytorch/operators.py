@@ -9,9 +9,9 @@ from torch import Tensor
 
 from .. import mock
 from ..mock import Readiness
-from . import accesses, deferred, dispatcher, generators, kernels, memory, shapes, waits
+from . import accesses, deferred, dispatcher, generators, host, kernels, memory, shapes, waits
 from .dispatcher import Arguments, Keywords, replace, tensors_in
-from .streams import Access, CurrentStream, computing
+from .streams import Access, CurrentStream, computing, describe
 
 # Without --execute, integers are still computed in operators with at most this many elements.
 _SMALL = 1 << 16
@@ -77,6 +77,8 @@ class Call:
     def run(self, stream: CurrentStream) -> Any:
         if not mock.EXECUTES:
             mock.remark("values", _NOT_COMPUTED)
+        if len(self.on_device) < len(self.tensors):
+            self.take_values_from_cpu()
         wait = waits.of(self.operator.packet, self.named)
         if wait == waits.NEEDS_VALUES and stream.readiness == Readiness.CAPTURED:
             # This fails, and invalidates the capture.
@@ -93,6 +95,16 @@ class Call:
         if wait and stream.readiness != Readiness.CAPTURED:
             stream.synchronize()
         return results
+
+    def take_values_from_cpu(self) -> None:
+        """The host reads a single number during the call, and the launch takes it along."""
+        pinned = [it for _, it in self.tensors if it.dim() == 0 and host.is_shared(it)]
+        if pinned:
+            reads: list[Access] = [("read", it, None) for it in pinned]
+            mock.functions.run_on_host(describe(self.operator.name, reads))
+            values = {id(it): it.clone() for it in pinned}
+            self.args = tuple(_swapped(self.args, values))
+            self.kwargs = dict(zip(self.kwargs, _swapped(self.kwargs.values(), values)))
 
     def accesses(self, fresh: Fresh, has_values: bool, clears: bool = False) -> list[Access]:
         found = self.operator.usage.accesses(self.named, self.on_device, has_values, clears)
