@@ -36,7 +36,7 @@ def test_streams_and_events():
     assert list(back) == list(range(100))
 
 
-def test_a_kernel_launches_and_is_not_executed():
+def test_a_kernel_runs():
     array = cupy.asarray(np.full(4, 5))
     array += 1
-    assert list(array.get()) == [5] * 4
+    assert list(array.get()) == [6] * 4
