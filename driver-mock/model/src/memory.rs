@@ -96,7 +96,7 @@ pub(crate) struct Block {
 /// They are used in turn, so that a stale pointer stays invalid for as long as possible.
 pub(super) const DEVICE_ADDRESSES: Range<u64> = 0x4000_0000_0000..0x5000_0000_0000;
 const ALIGNMENT: u64 = 512;
-/// A GPU gives a large allocation pages of its own, and Taichi relies on their alignment.
+/// Measured: an allocation of over half of this starts a page of its own. Taichi relies on that.
 const LARGE_PAGE: u64 = 2 << 20;
 
 #[derive(Default)]

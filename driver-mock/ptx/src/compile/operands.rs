@@ -367,7 +367,8 @@ impl<'a> Decoder<'a, '_> {
 
     fn key(&self, name: &'a str) -> Option<Key<'a>> {
         match self.scopes.find(self.line.scope, name)? {
-            (scope, Meaning::Register(_)) => Some((scope, name)),
+            // A dot selects a component, whatever a declaration says.
+            (scope, Meaning::Register(_)) if !name.contains('.') => Some((scope, name)),
             _ => None,
         }
     }

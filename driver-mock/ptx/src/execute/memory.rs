@@ -22,8 +22,8 @@ pub(crate) mod window {
     pub const FUNCTIONS: u64 = 0x5100_0000_0000;
     /// The shared address of a block's first byte, as on an H100.
     pub const SHARED_START: u64 = 1024;
-    /// Below that, cooperative groups have scratch space from here on.
-    pub const SHARED_RESERVED: u64 = 64;
+    /// Below that, cooperative groups have scratch space from here on. Measured.
+    pub const SHARED_RESERVED: u64 = 0;
 
     pub fn of(space: super::Space) -> u64 {
         match space {

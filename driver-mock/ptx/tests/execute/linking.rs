@@ -26,6 +26,15 @@ fn initial_values_may_be_nested_short_or_addresses() {
 }
 
 #[test]
+fn a_register_with_a_dot_in_its_name_does_not_hide_a_special_one() {
+    let device = TestDevice::new();
+    let a = device.allocate(8);
+    let text = kernel(".reg .b32 %tid.x; mov.u32 %r0, %tid.x; st.u32 [%ai], %r0;");
+    device.run(&text, launch(1, 2, &[&a, &a])).unwrap();
+    assert_eq!(words(&a), [0, 1]);
+}
+
+#[test]
 fn units_share_visible_names_and_keep_their_own() {
     let function =
         |linkage, name, value| format!("{linkage} .func (.reg .b32 %r) {name}() {{ {value} }}");
