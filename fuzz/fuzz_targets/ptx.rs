@@ -41,7 +41,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert!(parameters.is_sorted_by(|one, next| one.end <= next.start));
         for pointer in &kernel.pointers {
             let mut parameters = parameters.iter();
-            assert!(parameters.any(|it| it.start <= pointer.offset && pointer.offset + 8 <= it.end));
+            assert!(
+                parameters.any(|it| it.start <= pointer.offset && pointer.offset + 8 <= it.end)
+            );
         }
         let launch = Launch {
             shared_bytes: 4096,

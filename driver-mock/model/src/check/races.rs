@@ -54,7 +54,7 @@ enum Step {
         epoch: Epoch,
         evidence: Access,
         /// Once it has ended, with the number that the next call had then.
-        executed: Option<(Executed, u64)>,
+        executed: Option<Box<(Executed, u64)>>,
     },
 }
 
@@ -129,7 +129,7 @@ impl Races {
             .remove(&op)
             .and_then(|it| it.checked_sub(self.done));
         if let Some(Step::Kernel { executed, .. }) = place.map(|it| &mut self.delayed[it].step) {
-            *executed = Some((what, history.next_number() + 1));
+            *executed = Some(Box::new((what, history.next_number() + 1)));
         }
         self.catch_up(MAX_DELAYED, (ledger, history));
     }
@@ -164,7 +164,7 @@ impl Races {
                     executed: Some(executed),
                     ..
                 } => {
-                    self.run_kernel((epoch, evidence), executed, when, (ledger, history));
+                    self.run_kernel((epoch, evidence), *executed, when, (ledger, history));
                 }
                 Step::Kernel { epoch, .. } => {
                     self.given_up += 1;
@@ -295,7 +295,7 @@ impl Delayed {
                 Step::Check(check) => sets(&check.access),
                 Step::Kernel { executed, .. } => executed
                     .as_ref()
-                    .is_none_or(|(it, _)| it.accesses.iter().any(sets)),
+                    .is_none_or(|it| it.0.accesses.iter().any(sets)),
             }
     }
 }

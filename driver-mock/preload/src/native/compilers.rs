@@ -44,9 +44,10 @@ struct Link {
 /// The function of this name that the caller would have reached, were it not for ours.
 macro_rules! real {
     ($name:literal as $signature:ty) => {
-        // SAFETY: NVIDIA's headers give the function this signature.
-        system::hidden_function($name)
-            .map(|it| unsafe { std::mem::transmute::<usize, $signature>(it) })
+        system::hidden_function($name).map(|it| {
+            // SAFETY: NVIDIA's headers give the function this signature.
+            unsafe { std::mem::transmute::<usize, $signature>(it) }
+        })
     };
 }
 

@@ -16,7 +16,11 @@ HERE = os.path.dirname(__file__)
 # The program may have a `ctxcheck` of its own.
 PACKAGE = "_ctxcheck_hooks"
 # The hook that follows each module's import, until it has run.
-HOOKS = {"torch": "pytorch", "numba.cuda.codegen": "numba_cuda", "triton.compiler.compiler": "triton"}
+HOOKS = {
+    "torch": "pytorch",
+    "numba.cuda.codegen": "numba_cuda",
+    "triton.compiler.compiler": "triton",
+}
 
 
 def install(hook: str) -> None:
