@@ -26,12 +26,12 @@ fn initial_values_may_be_nested_short_or_addresses() {
 }
 
 #[test]
-fn a_register_with_a_dot_in_its_name_does_not_hide_a_special_one() {
+fn a_register_with_a_dot_in_its_name_is_refused() {
     let device = TestDevice::new();
     let a = device.allocate(8);
     let text = kernel(".reg .b32 %tid.x; mov.u32 %r0, %tid.x; st.u32 [%ai], %r0;");
-    device.run(&text, launch(1, 2, &[&a, &a])).unwrap();
-    assert_eq!(words(&a), [0, 1]);
+    let fault = device.run(&text, launch(1, 2, &[&a, &a])).unwrap_err();
+    assert!(matches!(fault.kind, FaultKind::Unsupported(_)));
 }
 
 #[test]
