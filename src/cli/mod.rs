@@ -2,6 +2,7 @@
 
 mod check;
 mod conform;
+mod incomplete;
 mod list;
 mod output;
 mod policy;

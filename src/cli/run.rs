@@ -10,13 +10,13 @@ use driver_mock::abi::{
     BACKTRACE_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, MAX_DEVICES, TIMEOUT_VARIABLE,
 };
 
-use super::CommandError;
 use super::output::Output;
 use super::policy::PolicyFlags;
+use super::{CommandError, incomplete};
 use crate::dropin::{
     DropIn, allow_ctrl_c, demangled, findings, run_forwarding_signals, unpack_hooks,
 };
-use crate::finding::Policy;
+use crate::finding::{Policy, fold};
 use crate::program::text::suggestion;
 use crate::report::{Report, Verdict, shell_word};
 use crate::runner::plural;
@@ -129,6 +129,13 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         &report.subject,
         arguments.backtrace,
     );
+    let has_struck = |fault: &Fault| records.injected.contains(&fault.to_string());
+    let may_all_fail =
+        arguments.allow_unused || arguments.devices == 0 || arguments.fail.iter().any(has_struck);
+    let notes = incomplete::notes(records, may_all_fail).into_iter();
+    let notes = fold(notes.filter_map(|it| policy.judge(it, &report.subject)));
+    report.findings.extend(notes);
+    report.findings.sort_by_key(|finding| finding.severity);
     report.details.extend(policy.summary());
     if !arguments.backtrace && report.verdict() == Verdict::Failed {
         report.add(
@@ -152,7 +159,6 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
     for fault in &records.injected {
         report.count("injected", fault, 1);
     }
-    let has_struck = |fault: &Fault| records.injected.contains(&fault.to_string());
     let missed = arguments.fail.iter().find(|fault| !has_struck(fault));
     // The private tables are never given, and who asked for them is told below.
     for usage in records.usage.iter().filter(|usage| usage.refusals > 0) {
@@ -169,8 +175,6 @@ fn report(arguments: &Arguments, policy: &Policy, records: &Records, exit_code: 
         report.add("limited by", setting);
     }
 
-    let may_all_fail =
-        arguments.allow_unused || arguments.devices == 0 || arguments.fail.iter().any(has_struck);
     let panics = lines(&records.panics);
     report.unchecked = if !panics.is_empty() {
         Some(format!(

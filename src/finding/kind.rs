@@ -92,6 +92,20 @@ kinds! {
     IllegalAddress "illegal-address" Error "A kernel accessed memory that is out of bounds, freed, misaligned or out of its device's reach",
     KernelHung "kernel-hung" Error "A kernel cannot end, or did not in the time allowed",
     KernelFailed "kernel-failed" Note "A kernel trapped, failed an assertion or ran out of stack, which the program may be expecting",
+    PossibleIllegalAddress "possible-illegal-address" Note "A kernel was given memory out of its device's reach, and its PTX may use it",
+    NoContext "no-context" Note "A call failed because its thread has no current context",
+    BrokenCapture "broken-capture" Note "A call invalidated a stream capture",
+    Incomplete "incomplete" Note "Some of the command's work was not checked",
+}
+
+impl Kind {
+    /// The kind that this is a case of. Flags and rules that name that one hold for both.
+    pub(super) fn general(self) -> Self {
+        match self {
+            Self::NoContext | Self::BrokenCapture => Self::DriverError,
+            other => other,
+        }
+    }
 }
 
 impl fmt::Display for Kind {

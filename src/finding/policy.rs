@@ -47,7 +47,8 @@ impl Policy {
     }
 
     fn severity(&self, finding: &Finding) -> Severity {
-        let moved = self.severities.get(&finding.kind);
+        let kinds = [finding.kind, finding.kind.general()];
+        let moved = kinds.iter().find_map(|kind| self.severities.get(kind));
         moved.copied().unwrap_or(finding.severity)
     }
 

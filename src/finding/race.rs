@@ -56,7 +56,7 @@ impl Finding {
         if race.may_be_ordered {
             finding.add(
                 "why",
-                "no call orders them, but a flag that a kernel polls or sets may",
+                "no modelled call orders them, but another may, or a flag that a kernel polls or sets",
             );
         }
         finding.add("mend", advice(first, second));

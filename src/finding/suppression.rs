@@ -66,7 +66,9 @@ impl Suppressions {
                     .into_iter()
                     .any(|value| names(pattern, value))
             };
-            rule.kind.is_none_or(|kind| kind == finding.kind) && rule.conditions.iter().all(holds)
+            rule.kind
+                .is_none_or(|kind| [finding.kind, finding.kind.general()].contains(&kind))
+                && rule.conditions.iter().all(holds)
         };
         self.rules.iter().find(covers).map(|rule| rule.line)
     }

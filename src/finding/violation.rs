@@ -105,6 +105,9 @@ impl Finding {
             MisuseKind::IllegalAddress => Kind::IllegalAddress,
             MisuseKind::KernelHung => Kind::KernelHung,
             MisuseKind::KernelFailed => Kind::KernelFailed,
+            MisuseKind::PossibleIllegalAddress => Kind::PossibleIllegalAddress,
+            MisuseKind::NoContext => Kind::NoContext,
+            MisuseKind::BrokenCapture => Kind::BrokenCapture,
         };
         let mut finding = match &misuse.in_kernel {
             Some(site) => Self::in_kernel(kind, site, &misuse.summary),
@@ -116,6 +119,14 @@ impl Finding {
                 "call",
                 misuse.call.name_or_default().into(),
                 &misuse.call,
+                stacks,
+            );
+        }
+        if let Some(began) = &misuse.began {
+            finding.add_site(
+                "began",
+                format!("by {}", began.name_or_default()),
+                began,
                 stacks,
             );
         }
@@ -134,6 +145,9 @@ impl Finding {
     fn in_kernel(kind: Kind, site: &KernelSite, does: &str) -> Self {
         let kernel = without_parameters(&site.kernel);
         let mut finding = Self::new(kind, format!("the kernel `{kernel}` {does}"));
+        if site.function.is_empty() {
+            return finding;
+        }
         let [block, thread] = [site.block, site.thread].map(|[x, y, z]| format!("({x}, {y}, {z})"));
         finding.add("thread", format!("{thread} of block {block}"));
         let function = without_parameters(&site.function);

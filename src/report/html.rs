@@ -14,7 +14,7 @@ const TOP: usize = 56;
 const LABEL: usize = 25;
 
 pub(super) fn report(report: &Report) -> String {
-    let (verdict, subject) = (text::verdict(report.verdict()).0, escaped(&report.subject));
+    let (verdict, subject) = (text::verdict(report).0, escaped(&report.subject));
     let (summary, coverage) = (escaped(&report.summary), escaped(&text::coverage(report)));
     let findings: String = report.findings.iter().map(finding).collect();
     format!(

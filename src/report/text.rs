@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 
 use super::{Report, Verdict, printable};
-use crate::finding::{Detail, Finding, Severity, Trace};
+use crate::finding::{Detail, Finding, Kind, Severity, Trace};
 
 /// Tables of counts wrap here.
 const WIDTH: usize = 84;
@@ -25,15 +25,17 @@ pub(super) fn report(report: &Report, colour: bool) -> String {
         out += &finding(one, colour);
         out.push('\n');
     }
-    let (word, hue) = verdict(report.verdict());
+    let (word, hue) = verdict(report);
     let verdict = paint(word, hue, colour);
     let headline = printable(&format!("{}: {}", report.subject, report.summary));
     out += &format!("{verdict}: {headline}\n");
     out + &coverage(report)
 }
 
-pub(super) fn verdict(verdict: Verdict) -> (&'static str, AnsiColor) {
-    match verdict {
+pub(super) fn verdict(report: &Report) -> (&'static str, AnsiColor) {
+    let is_incomplete = report.findings.iter().any(|it| it.kind == Kind::Incomplete);
+    match report.verdict() {
+        Verdict::Passed if is_incomplete => ("incomplete", AnsiColor::Yellow),
         Verdict::Passed => ("ok", AnsiColor::Green),
         Verdict::Failed => ("failed", AnsiColor::Red),
         Verdict::Unchecked => ("not checked", AnsiColor::Yellow),

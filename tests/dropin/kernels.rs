@@ -1,59 +1,10 @@
 //! Kernels under `--execute`: their values, their races, and their failures.
 
-use std::process::Output;
-
+use super::cases::{Cases, kinds_in};
 use super::{Program, assert_ends, run, stdout};
 
-struct Cases(Program);
-
-impl Cases {
-    fn new() -> Self {
-        Self(Program::build("kernels", 13))
-    }
-
-    fn run_with(&self, options: &[&str], case: &str) -> Output {
-        let mut command = run(options, self.0.path());
-        command.args(case.split(' ')).output().unwrap()
-    }
-
-    fn run(&self, case: &str) -> Output {
-        self.run_with(&["--execute"], case)
-    }
-
-    /// The case passes its own checks, and has findings of just these kinds. Gives the report.
-    #[track_caller]
-    fn finds(&self, case: &str, kinds: &[&str]) -> String {
-        let output = self.run(case);
-        let report = String::from_utf8_lossy(&output.stderr).into_owned();
-        assert_eq!(kinds_in(&output), kinds, "{case}:\n{report}");
-        assert!(!report.contains(" gave "), "{case}:\n{report}");
-        let has_error = kinds.iter().any(|kind| kind.starts_with("error"));
-        assert_eq!(
-            output.status.code(),
-            Some(has_error.into()),
-            "{case}:\n{report}"
-        );
-        report
-    }
-
-    /// Only its buggy form has a finding, whose text has all that it `says`.
-    #[track_caller]
-    fn tells_apart(&self, case: &str, kind: &str, says: &[&str]) {
-        let report = self.finds(case, &[kind]);
-        assert!(
-            says.iter().all(|it| report.contains(it)),
-            "{case}:\n{report}"
-        );
-        self.finds(&format!("{case} fixed"), &[]);
-    }
-}
-
-fn kinds_in(output: &Output) -> Vec<String> {
-    let report = String::from_utf8_lossy(&output.stderr);
-    let headings = report.lines().filter_map(|line| line.split_once("]: "));
-    let mut kinds = Vec::from_iter(headings.map(|(kind, _)| kind.replace('[', " ")));
-    kinds.dedup();
-    kinds
+fn cases() -> Cases {
+    Cases::new("kernels", &["--execute"])
 }
 
 #[test]
@@ -99,7 +50,7 @@ fn launches_answer_as_on_a_gpu() {
 
 #[test]
 fn kernels_compute_and_are_counted() {
-    let cases = Cases::new();
+    let cases = cases();
     assert!(
         cases
             .finds("values", &[])
@@ -111,7 +62,7 @@ fn kernels_compute_and_are_counted() {
 
 #[test]
 fn only_bytes_that_were_really_shared_race() {
-    let cases = Cases::new();
+    let cases = cases();
     for (case, says) in [
         ("plain", "64..192 of device allocation 1"),
         ("indirect", "12..16 of device allocation 1"),
@@ -136,7 +87,7 @@ fn only_bytes_that_were_really_shared_race() {
 
 #[test]
 fn a_kernel_that_runs_late_is_checked_at_its_launch() {
-    let cases = Cases::new();
+    let cases = cases();
     cases.tells_apart(
         "held_up",
         "error race",
@@ -147,7 +98,10 @@ fn a_kernel_that_runs_late_is_checked_at_its_launch() {
         "error race",
         &["`count` writes memory that cuMemsetD8"],
     );
-    let report = cases.finds("never_waited_for", &["error race", "note leak"]);
+    let report = cases.finds(
+        "never_waited_for",
+        &["error race", "note leak", "note incomplete"],
+    );
     assert!(
         report.contains("races with kernels whose accesses are unknown"),
         "{report}"
@@ -156,7 +110,7 @@ fn a_kernel_that_runs_late_is_checked_at_its_launch() {
 
 #[test]
 fn without_execution_a_variable_is_a_possible_race() {
-    let cases = Cases::new();
+    let cases = cases();
     assert_eq!(
         kinds_in(&cases.run_with(&[], "variable")),
         ["note possible-race"]
@@ -166,7 +120,7 @@ fn without_execution_a_variable_is_a_possible_race() {
 
 #[test]
 fn a_flag_is_no_race_and_what_it_may_order_is_only_possible() {
-    let cases = Cases::new();
+    let cases = cases();
     cases.finds("host_sets_flag", &[]);
     cases.finds("copy_sets_flag", &[]);
     for case in ["waiter_first", "waiter_last", "kernel_sets_hosts_flag"] {
@@ -181,7 +135,7 @@ fn a_flag_is_no_race_and_what_it_may_order_is_only_possible() {
 
 #[test]
 fn a_kernel_that_never_ends_is_stopped() {
-    let output = Cases::new().run_with(&["--execute", "--kernel-timeout", "0.2"], "never_set");
+    let output = cases().run_with(&["--execute", "--kernel-timeout", "0.2"], "never_set");
     assert_ends(
         &output,
         1,
@@ -195,7 +149,7 @@ fn a_kernel_that_never_ends_is_stopped() {
 
 #[test]
 fn memory_that_a_kernel_may_not_touch_is_an_illegal_address() {
-    let (cases, kind) = (Cases::new(), "error illegal-address");
+    let (cases, kind) = (cases(), "error illegal-address");
     let overrun = [
         "the kernel `count` writes 4 bytes at offset 4096 of device allocation 1 on gpu0, past its end",
         "(8, 0, 0) of block (1, 0, 0)",
@@ -231,7 +185,7 @@ fn memory_that_a_kernel_may_not_touch_is_an_illegal_address() {
 
 #[test]
 fn a_kernel_that_cannot_run_is_named_and_the_others_still_run() {
-    let cases = Cases::new();
+    let cases = cases();
     for (case, why) in [
         ("no_ptx", "no PTX"),
         ("odd_instruction", "frobnicate"),

@@ -2,12 +2,14 @@
 
 #![cfg(all(feature = "cli", target_os = "linux", target_env = "gnu"))]
 
+mod cases;
 mod command;
 mod hazards;
 mod hooks;
 mod interface;
 mod kernels;
 mod listing;
+mod verdicts;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use driver_mock::check::{Action, Race, Violation};
+use driver_mock::check::{Action, MisuseKind, Race, Violation};
 use driver_mock::{
     CaptureMode, Config, Context, Device, Event, Fill, Function, Launch, Model, Place, Result,
     SimulatedMemory, Stream, ThreadId, Transfer,
@@ -203,10 +203,16 @@ pub fn races(program: &Program) -> Vec<Race> {
         run.model.run_tasks();
     }
     let race = |violation| match violation {
-        Violation::Race(race) => *race,
+        Violation::Race(race) => Some(*race),
+        // Kernels use the buffers of every device, which orders nothing.
+        Violation::Misuse(it) if it.kind == MisuseKind::IllegalAddress => None,
         other => panic!("{other:?} in {program:#?}"),
     };
-    run.model.take_violations().into_iter().map(race).collect()
+    run.model
+        .take_violations()
+        .into_iter()
+        .filter_map(race)
+        .collect()
 }
 
 /// Both must blame the same operations, and each pair that the checker names must be a race.

@@ -70,8 +70,8 @@ fn each_mistake_gives_its_finding_and_no_other() {
         ("race", 1, &["error[race]"]),
         ("early-wait", 1, &["error[race]"]),
         ("in-child", 1, &["error[race]"]),
-        ("_exit", 1, &["error[race]"]),
-        ("abort", 134, &["error[race]"]),
+        ("_exit", 1, &["error[race]", "note[incomplete]"]),
+        ("abort", 134, &["error[race]", "note[incomplete]"]),
         ("pinned", 1, &["error[race]"]),
         ("host-read", 1, &["error[race]"]),
         ("reuse", 1, &["error[race]"]),
@@ -202,7 +202,7 @@ fn a_failed_launch_takes_its_declarations_with_it() {
 fn a_finding_that_cannot_be_recorded_is_no_pass() {
     let Outcome { code, report, .. } = scenario(&[], "no-files");
     assert!(
-        code == 2 && report.contains("could not write 1 record"),
+        code == 2 && report.contains("could not write 3 records"),
         "{report}"
     );
 }

@@ -80,6 +80,16 @@ impl Model {
         }
     }
 
+    /// The current call is not modelled. If it could have ordered work on a GPU, then a race across
+    /// it is only possible.
+    pub fn call_not_modelled(&mut self) {
+        const MAY_ORDER: [&str; 6] = ["Wait", "Synchronize", "Query", "Launch", "MemOp", "Memcpy"];
+        let name = &self.checker.ledger.call.name;
+        if MAY_ORDER.iter().any(|part| name.contains(part)) {
+            self.checker.may_have_ordered_all();
+        }
+    }
+
     /// Reports that failure, unless an error is the call's ordinary way to say no.
     pub fn report_failure(&mut self, thread: ThreadId, api: Api, status: Status) {
         let ledger = &self.checker.ledger;
@@ -87,6 +97,9 @@ impl Model {
             &*ledger.call.name,
             "cuGetProcAddress" | "cuPointerGetAttribute"
         );
+        // Libraries call these to learn whether there is a context.
+        let is_about_contexts =
+            ledger.call.name.starts_with("cuCtx") && ledger.call.name != "cuCtxSynchronize";
         match self.stack(thread).last() {
             // A kernel that failed, or could not be executed, has been reported.
             _ if Some(status) == self.failure() || self.refused_kernel(status).is_some() => {}
@@ -95,6 +108,7 @@ impl Model {
                 ledger.stale_handle(top.0);
             }
             _ if self.phase == Phase::ForkedAfterInit => ledger.failed_after_fork(),
+            None if status == Status::INVALID_CONTEXT && !is_about_contexts => ledger.no_context(),
             _ => {
                 let name = runtime::error_name(status).filter(|_| api == Api::Runtime);
                 ledger.call_failed(

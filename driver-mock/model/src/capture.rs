@@ -5,6 +5,7 @@ use super::graph::{GraphBody, Node};
 use super::queue::Work;
 use super::stream::{StreamIndex, StreamKind};
 use super::{Context, Graph, Model, Result, Status, Stream, ThreadId, require};
+use crate::check::CallSite;
 
 /// A `CUstreamCaptureMode`: whose unsafe calls a capture forbids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +61,7 @@ pub(super) struct Capture {
     members: Vec<StreamIndex>,
     thread: ThreadId,
     mode: CaptureMode,
+    began: CallSite,
     invalidated: bool,
     nodes: Vec<Node>,
 }
@@ -81,6 +83,13 @@ impl Model {
         self.capture_index(self.streams[stream].capture.as_ref()?.capture)
     }
 
+    fn invalidate(&mut self, index: usize) {
+        let capture = &mut self.captures[index];
+        if !std::mem::replace(&mut capture.invalidated, true) {
+            self.checker.ledger.broke_capture(&capture.began);
+        }
+    }
+
     /// Invalidates the captures that `hit` picks, and fails with `status` if there are any.
     fn invalidate_captures(
         &mut self,
@@ -90,7 +99,7 @@ impl Model {
         let mut result = Ok(());
         for index in 0..self.captures.len() {
             if hit(self, &self.captures[index]) {
-                self.captures[index].invalidated = true;
+                self.invalidate(index);
                 result = Err(status);
             }
         }
@@ -144,7 +153,7 @@ impl Model {
     /// For an error that also invalidates the capture that `stream` may be in.
     pub(super) fn invalidate_capture_on(&mut self, stream: StreamIndex, status: Status) -> Status {
         if let Some(index) = self.capture_on(stream) {
-            self.captures[index].invalidated = true;
+            self.invalidate(index);
         }
         status
     }
@@ -186,7 +195,7 @@ impl Model {
     /// Measured: waiting on the host for a captured event invalidates its capture.
     pub(super) fn refuse_captured_event(&mut self, record: &Branch) -> Result<()> {
         let index = self.capture_of_record(record)?;
-        self.captures[index].invalidated = true;
+        self.invalidate(index);
         Err(Status::CAPTURED_EVENT)
     }
 
@@ -208,7 +217,7 @@ impl Model {
             Work::Record(event) => self.events[event].record = Record::Captured(branch.clone()),
             // Measured: a capture cannot wait for work outside it.
             Work::Marker => {
-                capture.invalidated = true;
+                self.invalidate(index);
                 return Err(Status::STREAM_CAPTURE_ISOLATION);
             }
             work => {
@@ -225,13 +234,13 @@ impl Model {
             .capture_of_record(&from)
             .map_err(|status| self.invalidate_capture_on(stream, status))?;
         if self.streams[stream].kind == StreamKind::Legacy {
-            self.captures[index].invalidated = true;
+            self.invalidate(index);
             return Err(Status::STREAM_CAPTURE_IMPLICIT);
         }
         match (self.capture_on(stream), &mut self.streams[stream].capture) {
             (Some(own), _) if own != index => {
-                self.captures[own].invalidated = true;
-                self.captures[index].invalidated = true;
+                self.invalidate(own);
+                self.invalidate(index);
                 return Err(Status::STREAM_CAPTURE_MERGE);
             }
             (_, Some(branch)) => {
@@ -305,6 +314,7 @@ impl Model {
             members: vec![stream],
             thread,
             mode,
+            began: self.checker.ledger.call.clone(),
             invalidated: false,
             nodes: Vec::new(),
         });
@@ -317,7 +327,7 @@ impl Model {
         let stream = self.resolve_stream(thread, stream, InCapture::Ignored)?;
         let index = self.capture_on(stream).ok_or(Status::ILLEGAL_STATE)?;
         if self.captures[index].origin != stream {
-            self.captures[index].invalidated = true;
+            self.invalidate(index);
             return Err(Status::STREAM_CAPTURE_UNMATCHED);
         }
         let ends = self.streams[stream]

@@ -63,8 +63,8 @@ struct Gpu {
 #[derive(Clone, Copy)]
 pub(crate) enum Denial {
     Freed,
-    NoPeerAccess,
-    NoPoolAccess,
+    /// With what the device lacks.
+    OutOfReach(&'static str),
 }
 
 impl KernelTask {
@@ -206,33 +206,13 @@ impl Model {
         })
     }
 
-    /// Docs: another device's memory takes peer access, or for a pool's, access to that pool.
     pub(crate) fn denial(&self, grid: &Grid, block: &Block) -> Option<Denial> {
-        let (
-            Allocation {
-                kind,
-                device,
-                context,
-                ..
-            },
-            kernel,
-        ) = (block.allocation, &grid.kernel);
-        match kind {
-            // Its bytes stay only for the work that was queued before the free.
-            _ if block.freed && !block.temporary && block.freed_after < grid.op => {
-                Some(Denial::Freed)
-            }
-            _ if kind.is_on_host() || device == kernel.device => None,
-            MemoryKind::Pooled(pool) => {
-                (self.pool_access(pool, kernel.device) == Ok(0)).then_some(Denial::NoPoolAccess)
-            }
-            _ => {
-                // A context that is being destroyed has lost its peers, but its work goes on.
-                let (own, owner) = (self.live(kernel.context).ok()?, context?);
-                (self.context_is_alive(owner) && !own.peers.contains(&owner))
-                    .then_some(Denial::NoPeerAccess)
-            }
+        // Its bytes stay only for the work that was queued before the free.
+        if block.freed && !block.temporary && block.freed_after < grid.op {
+            return Some(Denial::Freed);
         }
+        let lacks = self.access_lacking(grid.kernel.context, grid.kernel.device, &block.allocation);
+        lacks.map(Denial::OutOfReach)
     }
 
     fn lend(&mut self, grid: &Grid, address: u64) -> Option<(Allocation, Arc<dyn Buffer>)> {

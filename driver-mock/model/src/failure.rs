@@ -263,6 +263,7 @@ impl Model {
                 object,
                 summary,
                 in_kernel,
+                began: None,
             })));
     }
 
@@ -299,11 +300,8 @@ impl Model {
                 format!("offset {offset} of {name}, past its end")
             }
             _ if is_misaligned => format!("offset {offset} of {name}, which is misaligned"),
-            Some(Denial::NoPeerAccess) => {
-                format!("offset {offset} of {name}, from gpu{own} without peer access")
-            }
-            Some(Denial::NoPoolAccess) => {
-                format!("offset {offset} of {name}, from gpu{own} without access to its pool")
+            Some(Denial::OutOfReach(lacks)) => {
+                format!("offset {offset} of {name}, from gpu{own} without {lacks}")
             }
             None if block.is_some_and(|it| it.allocation.kind == MemoryKind::Registered) => {
                 format!("offset {offset} of {name}, which the program has unmapped")

@@ -81,6 +81,7 @@ impl Model {
         } else {
             (Vec::new(), Knowledge::Unknown, Effect::Nothing)
         };
+        self.check_reach(context, &kernel.name, &accesses);
         let launched = Launched {
             name: Some(kernel.name),
             accesses,

@@ -55,6 +55,7 @@ mod pointer;
 mod pool;
 mod quarantine;
 mod queue;
+mod reach;
 pub mod runtime;
 mod simulated;
 mod sparse;

@@ -1,5 +1,6 @@
 //! What is known of an address, and the hints that a program may give about managed memory.
 
+use crate::queue::Work;
 use crate::{
     Allocation, Context, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require,
 };
@@ -148,8 +149,13 @@ impl Model {
         size: u64,
         stream: Stream,
     ) -> Result<()> {
-        self.find_stream(thread, stream)?;
-        self.check_managed(address, size)
+        let stream = self.find_stream(thread, stream)?;
+        self.check_managed(address, size)?;
+        // Docs: it is work in its stream, so on the legacy stream it is a barrier.
+        if self.streams[stream].capture.is_none() {
+            self.enqueue(thread, stream, Work::Marker, None)?;
+        }
+        Ok(())
     }
 
     /// `cuMemPrefetchAsync`. Docs: it has no flags yet.

@@ -327,8 +327,9 @@ impl Model {
             .map(|(from, to)| [from.device, to.device]);
         let barrier =
             devices.filter(|[a, b]| synchronous && a != b && on_device(from) && on_device(to));
-        let fenced = barrier.map_or(Vec::new(), |devices| {
-            self.streams_fenced_by(stream, devices)
+        let fenced = barrier.map_or(Vec::new(), |[from, to]| {
+            // Docs: also the current device, if that is a third one.
+            self.streams_fenced_by(stream, [from, to, here])
         });
         if !fenced.is_empty() {
             let all: Vec<_> = fenced.iter().copied().map(After::Stream).collect();
@@ -400,7 +401,7 @@ impl Model {
     }
 
     /// Docs: a copy between two devices on a default stream is a barrier on both.
-    fn streams_fenced_by(&self, stream: StreamIndex, devices: [Device; 2]) -> Vec<StreamIndex> {
+    fn streams_fenced_by(&self, stream: StreamIndex, devices: [Device; 3]) -> Vec<StreamIndex> {
         let on_either = |context: &_| devices.contains(&self.contexts[*context].device);
         let contexts = self.live_contexts().into_iter().filter(on_either);
         let streams = contexts.flat_map(|context| self.streams.of(context));

@@ -3,7 +3,7 @@
 //! Everything is written at once, so it survives a crash or `_exit`. Counts live in a file that
 //! each process maps; all else is appended as lines of JSON.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -68,6 +68,10 @@ pub(crate) enum Record {
     RefusedKernel(String, String),
     /// A label and a text for the report, from a library's hook.
     Remark(String, String),
+    /// A process with this id and name has begun to use a device.
+    Started(u32, String),
+    /// That process has been checked at its exit.
+    Exited(u32),
     /// The first of a violation. Its repeats name it by the same key.
     Violation(ViolationKey, ViolationRecord),
     Repeats(ViolationKey, u64),
@@ -126,6 +130,8 @@ pub struct Records {
     pub refused_kernels: BTreeSet<(String, String)>,
     /// What libraries' hooks have to tell the user, each with its label.
     pub remarks: BTreeSet<(String, String)>,
+    /// The processes that used a device and have not been checked at an exit, with their names.
+    pub unfinished: BTreeMap<u32, String>,
     /// How many processes exited from a signal handler during a call, and so were not checked then.
     pub interrupted_exits: u64,
     /// How many records could not be written, or read back. Unless this is 0, findings may be
@@ -145,6 +151,8 @@ impl Records {
                     _ = self.refused_kernels.insert((name, why))
                 }
                 Ok(Record::Remark(label, text)) => _ = self.remarks.insert((label, text)),
+                Ok(Record::Started(id, name)) => _ = self.unfinished.insert(id, name),
+                Ok(Record::Exited(id)) => _ = self.unfinished.remove(&id),
                 Ok(Record::Violation(key, record)) => {
                     indices.insert(key, self.violations.len());
                     self.violations.push(record);
@@ -186,6 +194,14 @@ impl Records {
             let name = usage.symbol.name;
             usage.calls > usage.failures && !NEED_NO_GPU.iter().any(|part| name.contains(part))
         })
+    }
+
+    /// Whether the command asked for memory, copies or launches, and got none of them.
+    pub fn all_work_failed(&self) -> bool {
+        const WORK: [&str; 5] = ["Alloc", "Malloc", "Memcpy", "Memset", "Launch"];
+        let is_work = |usage: &&Usage| WORK.iter().any(|part| usage.symbol.name.contains(part));
+        let mut work = self.own_usage().filter(is_work).peekable();
+        work.peek().is_some() && work.all(|usage| usage.calls == usage.failures)
     }
 
     /// Whether any call asked for a context.

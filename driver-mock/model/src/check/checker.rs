@@ -260,6 +260,11 @@ impl Checker {
             .executed(op, what, (&mut self.ledger, &self.history));
     }
 
+    /// Later accesses may follow all earlier ones, in a way that is not seen.
+    pub fn may_have_ordered_all(&mut self) {
+        self.races.may_follow(self.history.next_number());
+    }
+
     /// Makes all checks that unfinished kernels hold up.
     pub fn give_up_on_kernels(&mut self) {
         self.races.catch_up(0, (&mut self.ledger, &self.history));

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::shadow::Shadow;
-use super::violation::{CallSite, Misuse, MisuseKind, Name, Object, ObjectKind, Violation};
+use super::violation::{
+    CallSite, KernelSite, Misuse, MisuseKind, Name, Object, ObjectKind, Violation,
+};
 use crate::Map;
 
 /// How many freed allocations are remembered, and how many other ended objects.
@@ -104,7 +106,9 @@ impl Ledger {
             Violation::Race(race) => !race.is_certain(),
             Violation::Misuse(misuse) => matches!(
                 misuse.kind,
-                MisuseKind::PossibleUseAfterFree | MisuseKind::Leak
+                MisuseKind::PossibleUseAfterFree
+                    | MisuseKind::PossibleIllegalAddress
+                    | MisuseKind::Leak
             ),
         };
         if violations.len() < MAX_UNTAKEN * if is_lesser { 1 } else { 2 } {
@@ -120,6 +124,7 @@ impl Ledger {
             object,
             summary,
             in_kernel: None,
+            began: None,
         })));
     }
 
@@ -410,6 +415,54 @@ impl Ledger {
             None,
             format_args!("returned {error}"),
         );
+    }
+
+    pub fn no_context(&self) {
+        self.blame(
+            MisuseKind::NoContext,
+            None,
+            "fails, as its thread has no current context",
+        );
+    }
+
+    /// The current call invalidates the capture that `began` started.
+    pub fn broke_capture(&self, began: &CallSite) {
+        self.report(Violation::Misuse(Box::new(Misuse {
+            kind: MisuseKind::BrokenCapture,
+            call: self.call.clone(),
+            object: None,
+            summary: format!(
+                "{} invalidates a stream capture",
+                self.call.name_or_default()
+            ),
+            in_kernel: None,
+            began: Some(began.clone()),
+        })));
+    }
+
+    /// The current call launches `kernel`, which `does` something to memory out of its reach.
+    pub fn unreachable(
+        &self,
+        kind: MisuseKind,
+        kernel: &str,
+        object: Option<&Object>,
+        does: String,
+    ) {
+        let site = KernelSite {
+            kernel: kernel.into(),
+            function: String::new(),
+            block: [0; 3],
+            thread: [0; 3],
+            source: None,
+        };
+        self.report(Violation::Misuse(Box::new(Misuse {
+            kind,
+            call: self.call.clone(),
+            object: object.cloned(),
+            summary: does,
+            in_kernel: Some(site),
+            began: None,
+        })));
     }
 
     /// The current call queues work on `device`, outside its thread's capture on `capturing`.

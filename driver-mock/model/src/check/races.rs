@@ -88,6 +88,10 @@ impl Races {
         self.delayed.is_empty()
     }
 
+    pub fn may_follow(&mut self, limit: u64) {
+        self.flags.host_may_follow(limit);
+    }
+
     pub fn check(&mut self, check: Check, clocks: Clocks, records: Records) {
         if self.is_up_to_date() {
             self.run(check, (clocks, Moment::NOW), &mut Vec::new(), records);

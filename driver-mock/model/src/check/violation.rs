@@ -32,7 +32,10 @@ impl Violation {
                 vec![&mut race.second.call, &mut race.first.call],
                 Some(&mut race.allocation),
             ),
-            Violation::Misuse(misuse) => (vec![&mut misuse.call], misuse.object.as_mut()),
+            Violation::Misuse(misuse) => {
+                let calls = [&mut misuse.call].into_iter().chain(&mut misuse.began);
+                (calls.collect(), misuse.object.as_mut())
+            }
         };
         if let Some(Object { made, ended, .. }) = object {
             calls.push(made);
@@ -56,7 +59,7 @@ pub struct Race {
     pub allocation: Object,
     /// What was queued and waited for around the two accesses, oldest first.
     pub history: Vec<HistoryEntry>,
-    /// Whether a flag in memory, which a kernel polled or set, may order them.
+    /// Whether a flag in memory, or a call that is not modelled, may order them.
     #[serde(default)]
     pub may_be_ordered: bool,
 }
@@ -189,6 +192,9 @@ pub struct Misuse {
     /// Where it happened, if in a kernel.
     #[serde(default)]
     pub in_kernel: Option<KernelSite>,
+    /// The call that began the capture that it concerns.
+    #[serde(default)]
+    pub began: Option<CallSite>,
 }
 
 /// One thread of a running kernel.
@@ -197,7 +203,7 @@ pub struct Misuse {
 pub struct KernelSite {
     /// The kernel's name, as mangled. [`Misuse::summary`] follows it, as the rest of a sentence.
     pub kernel: Arc<str>,
-    /// The function that the thread was in, as mangled.
+    /// The function that the thread was in, as mangled. Empty if the kernel was not executed.
     pub function: String,
     /// The index of its block.
     pub block: [u32; 3],
@@ -240,6 +246,12 @@ pub enum MisuseKind {
     KernelHung,
     /// A kernel trapped, failed an assertion or ran out of stack.
     KernelFailed,
+    /// A kernel was given memory that it may not access, and its PTX may use it.
+    PossibleIllegalAddress,
+    /// A call failed because its thread has no context.
+    NoContext,
+    /// A call invalidated a capture.
+    BrokenCapture,
 }
 
 /// One call into the driver.

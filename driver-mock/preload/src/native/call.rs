@@ -162,6 +162,9 @@ impl Call {
             let is_unreported = is_own && !is_refusal && self.reporter.found_nothing();
             self.model(|m, t| {
                 m.call_failed(t, api, error);
+                if is_refusal {
+                    m.call_not_modelled();
+                }
                 if is_unreported {
                     m.report_failure(t, api, error);
                 }
@@ -243,6 +246,7 @@ impl Call {
         move |model, thread| {
             let stream = self.stream(stream);
             let result = act(model, thread, stream)?;
+            process::announce();
             observer::note_queued(model, thread, self.symbol, stream);
             Ok(result)
         }

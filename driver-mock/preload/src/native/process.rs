@@ -7,6 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use model::{Machine, ModelGuard};
@@ -17,6 +18,9 @@ use crate::records::{Counter, Record};
 
 static THREAD_KEY: LazyLock<system::ThreadKey> =
     LazyLock::new(|| system::ThreadKey::new(thread_ends));
+
+/// The id of this process once it has queued work, and otherwise 0.
+static ANNOUNCED: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     static WATCHED: Cell<bool> = const { Cell::new(false) };
@@ -51,6 +55,7 @@ extern "C" fn after_fork_in_parent() {
 }
 
 extern "C" fn after_fork_in_child() {
+    ANNOUNCED.store(0, Relaxed);
     let Some(model) = LOCKED_FOR_FORK.take() else {
         return FORKED_IN_CALL.store(true, Relaxed);
     };
@@ -62,6 +67,15 @@ extern "C" fn after_fork_in_child() {
         injector::start();
         reporter::start(&MACHINE.lock());
     });
+}
+
+/// Records that this process has work that its exit must check, in case it never gets there.
+pub fn announce() {
+    let is_first = || ANNOUNCED.swap(std::process::id(), Relaxed) == 0;
+    if ANNOUNCED.load(Relaxed) == 0 && is_first() {
+        let name = std::fs::read_to_string("/proc/self/comm").unwrap_or_default();
+        recorder::write(&Record::Started(std::process::id(), name.trim_end().into()));
+    }
 }
 
 /// Arranges for the model to hear when the calling thread ends.
@@ -89,5 +103,10 @@ extern "C" fn process_ends(_status: c_int, _: usize) {
     if is_interrupted() || Machine::is_in_call() {
         return recorder::add(Counter::InterruptedExits, 1);
     }
-    let _ = guard(reporter::finish);
+    let _ = guard(|| {
+        reporter::finish();
+        if ANNOUNCED.load(Relaxed) == std::process::id() {
+            recorder::write(&Record::Exited(std::process::id()));
+        }
+    });
 }

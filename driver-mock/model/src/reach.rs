@@ -1,0 +1,67 @@
+//! Which memory a device's kernels can reach. These rules need two GPUs, so they are the docs'.
+
+use crate::check::{MemoryAccess, MisuseKind};
+use crate::memory::DEVICE_ADDRESSES;
+use crate::{Allocation, Context, Device, MemoryKind, Model};
+
+/// A lower number that PTX adds to an address is more likely an offset than a pointer.
+const LOWEST_LIKELY_POINTER: u64 = 1 << 40;
+const END_OF_USER_SPACE: u64 = 1 << 47;
+
+impl Model {
+    /// Another device's memory takes peer access, or for a pool's, access to that pool.
+    pub(crate) fn access_lacking(
+        &self,
+        context: Context,
+        device: Device,
+        memory: &Allocation,
+    ) -> Option<&'static str> {
+        match memory.kind {
+            kind if kind.is_on_host() || memory.device == device => None,
+            MemoryKind::Pooled(pool) => {
+                (self.pool_access(pool, device) == Ok(0)).then_some("access to its pool")
+            }
+            _ => {
+                // A context that is being destroyed has lost its peers, but its work goes on.
+                let (own, owner) = (self.live(context).ok()?, memory.context?);
+                (self.context_is_alive(owner) && !own.peers.contains(&owner))
+                    .then_some("peer access")
+            }
+        }
+    }
+
+    /// For a kernel that is not executed: reports each declared or inferred access out of its reach.
+    pub(crate) fn check_reach(&self, context: Context, kernel: &str, accesses: &[MemoryAccess]) {
+        let device = self.contexts[context].device;
+        for access in accesses {
+            let address = access.addresses.start;
+            let is_pageable = || {
+                (access.certain || (LOWEST_LIKELY_POINTER..END_OF_USER_SPACE).contains(&address))
+                    && !DEVICE_ADDRESSES.contains(&address)
+                    && !self.memory.is_stale_on_host(address)
+            };
+            let (object, place) = match self.memory.block(address) {
+                Some(block) => {
+                    let Some(lacks) = self.access_lacking(context, device, &block.allocation)
+                    else {
+                        continue;
+                    };
+                    let Some(object) = self.checker.ledger.memory_near(address, 0) else {
+                        continue;
+                    };
+                    let place = format!("{}, from gpu{} without {lacks}", object.name, device.0);
+                    (Some(object), place)
+                }
+                None if is_pageable() => (None, "pageable host memory".into()),
+                None => continue,
+            };
+            let (kind, verb) = match access.certain {
+                true => (MisuseKind::IllegalAddress, "accesses"),
+                false => (MisuseKind::PossibleIllegalAddress, "may access"),
+            };
+            self.checker
+                .ledger
+                .unreachable(kind, kernel, object, format!("{verb} {place}"));
+        }
+    }
+}
