@@ -26,8 +26,9 @@ fn build() -> Result {
     let out = PathBuf::from(var("OUT_DIR"));
     // It names none without the feature, or on a platform that has no drop-in libraries.
     let stubs = var("DEP_CTXCHECK_PRELOAD_LIBRARIES");
-    // Clippy has build folders of its own and runs nothing, so it need not wait for libraries.
-    let linting = var("RUSTC_WORKSPACE_WRAPPER").contains("clippy");
+    // Clippy, in build folders of its own, and rustdoc run nothing, so need not wait for libraries.
+    println!("cargo::rerun-if-env-changed=DOCS_RS");
+    let linting = var("RUSTC_WORKSPACE_WRAPPER").contains("clippy") || !var("DOCS_RS").is_empty();
     let mut carried = String::new();
     if !stubs.is_empty() && !linting {
         fs::copy(cdylib::build(&out)?, out.join(CORE))?;
