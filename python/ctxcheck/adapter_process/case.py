@@ -5,6 +5,7 @@ import os
 import queue
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -35,6 +36,9 @@ class Case:
         inbox.put(request)
         if request["do"] == "exit":
             thread.join()
+            # `join` returns before a library's native thread-local destructors have run.
+            while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+                time.sleep(0.0002)
             del self._threads[request["thread"]]
 
     def _thread(self, number: int | None) -> tuple[threading.Thread, queue.SimpleQueue[Message]]:
