@@ -75,11 +75,11 @@ fn with_readable_kernels(violation: &Violation) -> Violation {
             *name = demangled(name).into();
         }
     }
-    if let Violation::Misuse(misuse) = &mut violation
-        && let Some(site) = &mut misuse.in_kernel
-    {
-        site.kernel = demangled(&site.kernel).into();
-        site.function = demangled(&site.function);
+    if let Violation::Misuse(misuse) = &mut violation {
+        misuse.kernel = misuse.kernel.as_deref().map(|it| demangled(it).into());
+        if let Some(site) = &mut misuse.in_kernel {
+            site.function = demangled(&site.function);
+        }
     }
     violation
 }

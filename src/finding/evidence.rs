@@ -102,10 +102,27 @@ impl fmt::Display for Frame {
             ),
         };
         match &self.function {
-            Some(function) => write!(f, "{} ({place})", without_parameters(function)),
+            Some(function) => write!(f, "{} ({place})", short_name(function)),
             None => f.write_str(&place),
         }
     }
+}
+
+/// A function's name for a headline: no parameters, no return type and no long template arguments.
+pub(super) fn short_name(function: &str) -> String {
+    const LONGEST_KEPT: usize = 24;
+    let function = without_parameters(function);
+    let (mut name, mut starts) = (String::new(), Vec::new());
+    for letter in function.strip_prefix("void ").unwrap_or(function).chars() {
+        let opened = (letter == '>').then(|| starts.pop()).flatten();
+        // Rust's `<T as Trait>` is no list of arguments.
+        if let Some(start) = opened.filter(|it| *it > 1 && name.len() - it > LONGEST_KEPT) {
+            name.replace_range(start.., "...");
+        }
+        name.push(letter);
+        starts.extend((letter == '<').then_some(name.len()));
+    }
+    name
 }
 
 /// A C++ function's parameters can run to many lines.
@@ -179,6 +196,24 @@ pub(crate) struct TimelineEntry {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_long_template_arguments_are_left_out() {
+        for (whole, short) in [
+            ("void my::scale<float, 4>(float*)", "my::scale<float, 4>"),
+            (
+                "void cub::Sweep<cub::Policy<int, unsigned long>::Sm90, thrust::plus<void> >(int*)",
+                "cub::Sweep<...>",
+            ),
+            (
+                "<alloc::vec::Vec<u8> as core::ops::Drop>::drop",
+                "<alloc::vec::Vec<u8> as core::ops::Drop>::drop",
+            ),
+            ("a::operator>>(int)", "a::operator>>"),
+        ] {
+            assert_eq!(short_name(whole), short);
+        }
+    }
 
     #[test]
     fn a_launch_comes_from_the_caller_of_nvccs_stubs() {

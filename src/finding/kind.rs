@@ -96,6 +96,7 @@ kinds! {
     NoContext "no-context" Note "A call failed because its thread has no current context",
     BrokenCapture "broken-capture" Note "A call invalidated a stream capture",
     Incomplete "incomplete" Note "Some of the command's work was not checked",
+    CrossDeviceLaunch "cross-device-launch" Note "The runtime launched a kernel into a stream of another device than the current one",
 }
 
 impl Kind {

@@ -2,7 +2,7 @@
 
 use driver_mock::check::{self, Action, Name, ObjectKind, Operand};
 
-use super::evidence::{Access, Race, TimelineEntry, without_parameters};
+use super::evidence::{Access, Race, TimelineEntry, short_name};
 use super::violation::Stacks;
 use super::{Finding, Kind};
 
@@ -110,7 +110,7 @@ fn actor(access: &check::Access) -> String {
         return operand.operator.name.clone();
     }
     match (&access.kernel, access.stream) {
-        (Some(kernel), _) => format!("the kernel `{}`", without_parameters(kernel)),
+        (Some(kernel), _) => format!("the kernel `{}`", short_name(kernel)),
         (None, None) => "the host".into(),
         (None, Some(_)) if access.action == Action::Reuse => "a pool".into(),
         (None, Some(_)) => access.call.name_or_default().into(),

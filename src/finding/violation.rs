@@ -2,7 +2,7 @@
 
 use driver_mock::check::{CallSite, KernelSite, Misuse, MisuseKind, Object, Violation};
 
-use super::evidence::{Frame, Site, without_parameters};
+use super::evidence::{Frame, Site, short_name};
 use super::{Finding, Kind};
 
 /// How stacks get their names, and how much of them is shown.
@@ -108,11 +108,15 @@ impl Finding {
             MisuseKind::PossibleIllegalAddress => Kind::PossibleIllegalAddress,
             MisuseKind::NoContext => Kind::NoContext,
             MisuseKind::BrokenCapture => Kind::BrokenCapture,
+            MisuseKind::CrossDeviceLaunch => Kind::CrossDeviceLaunch,
         };
-        let mut finding = match &misuse.in_kernel {
-            Some(site) => Self::in_kernel(kind, site, &misuse.summary),
+        let mut finding = match misuse.kernel.as_deref().map(short_name) {
+            Some(kernel) => Self::new(kind, format!("the kernel `{kernel}` {}", misuse.summary)),
             None => Self::new(kind, &misuse.summary),
         };
+        if let Some(site) = &misuse.in_kernel {
+            finding.add_kernel_site(site);
+        }
         // For what was left behind, the call is the one that made it.
         if !matches!(kind, Kind::Leak | Kind::IdleContext) {
             finding.add_site(
@@ -142,20 +146,14 @@ impl Finding {
         finding
     }
 
-    fn in_kernel(kind: Kind, site: &KernelSite, does: &str) -> Self {
-        let kernel = without_parameters(&site.kernel);
-        let mut finding = Self::new(kind, format!("the kernel `{kernel}` {does}"));
-        if site.function.is_empty() {
-            return finding;
-        }
+    fn add_kernel_site(&mut self, site: &KernelSite) {
         let [block, thread] = [site.block, site.thread].map(|[x, y, z]| format!("({x}, {y}, {z})"));
-        finding.add("thread", format!("{thread} of block {block}"));
-        let function = without_parameters(&site.function);
+        self.add("thread", format!("{thread} of block {block}"));
+        let function = short_name(&site.function);
         let source = match &site.source {
             Some(source) => format!("{function} at {source}"),
             None => format!("{function}; compile with line information to see the line"),
         };
-        finding.add("in", source);
-        finding
+        self.add("in", source);
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use ptx::{Fault, FaultKind, Space};
+use ptx::{BadAccess, Fault, FaultKind, Space};
 
-use crate::check::{KernelSite, Misuse, MisuseKind, Object, Violation};
+use crate::check::{KernelSite, Misuse, MisuseKind, Object};
 use crate::execution::{Denial, Grid};
 use crate::memory::DEVICE_ADDRESSES;
 use crate::{MemoryKind, Model, Result, Status};
@@ -152,50 +152,44 @@ impl Model {
     pub(crate) fn kernel_faulted(&mut self, grid: &Grid, fault: Fault) {
         use MisuseKind::{IllegalAddress, KernelFailed, KernelHung};
         let mut object = None;
-        let mut bad_access = |address, size: u32, writes, space, is_misaligned| {
-            let (place, nearest) = match space {
+        let mut bad_access = |access: BadAccess, is_misaligned| {
+            let BadAccess {
+                address,
+                size,
+                writes,
+                space,
+            } = access;
+            let place;
+            (place, object) = match space {
                 Space::Global => self.place_of(grid, address, size.into(), is_misaligned),
-                _ => (
-                    format!(
-                        "offset {address} of {} memory, which is {}",
-                        space_name(space),
-                        if is_misaligned {
-                            "misaligned"
-                        } else {
-                            "out of bounds"
-                        }
-                    ),
-                    None,
-                ),
+                _ => {
+                    let why = if is_misaligned {
+                        "misaligned"
+                    } else {
+                        "out of bounds"
+                    };
+                    let space = space_name(space);
+                    (
+                        format!("offset {address} of {space} memory, which is {why}"),
+                        None,
+                    )
+                }
             };
-            object = nearest;
-            let (verb, plural) = (
-                if writes { "writes" } else { "reads" },
-                if size == 1 { "" } else { "s" },
-            );
+            let verb = if writes { "writes" } else { "reads" };
+            let plural = if size == 1 { "" } else { "s" };
             format!("{verb} {size} byte{plural} at {place}")
         };
         let (kind, status, summary) = match fault.kind {
             FaultKind::Unsupported(what) => return self.refuse_grid(grid, what),
-            FaultKind::IllegalAddress {
-                address,
-                size,
-                writes,
-                space,
-            } => (
+            FaultKind::IllegalAddress(access) => (
                 IllegalAddress,
                 Status::ILLEGAL_ADDRESS,
-                bad_access(address, size, writes, space, false),
+                bad_access(access, false),
             ),
-            FaultKind::Misaligned {
-                address,
-                size,
-                writes,
-                space,
-            } => (
+            FaultKind::Misaligned(access) => (
                 IllegalAddress,
                 Status::MISALIGNED_ADDRESS,
-                bad_access(address, size, writes, space, true),
+                bad_access(access, true),
             ),
             FaultKind::BadCall => (
                 IllegalAddress,
@@ -248,23 +242,16 @@ impl Model {
         self.failures.sticky.get_or_insert(status);
         self.checker.ledger.hides_leaks = true;
         let in_kernel = Some(KernelSite {
-            kernel: Arc::clone(&grid.kernel.name),
             function: fault.function,
             block: fault.block,
             thread: fault.thread,
             source: fault.location.map(|it| format!("{}:{}", it.file, it.line)),
         });
-        let call = grid.call.clone();
-        self.checker
-            .ledger
-            .report(Violation::Misuse(Box::new(Misuse {
-                kind,
-                call,
-                object,
-                summary,
-                in_kernel,
-                began: None,
-            })));
+        self.checker.ledger.report(Misuse {
+            kernel: Some(Arc::clone(&grid.kernel.name)),
+            in_kernel,
+            ..Misuse::new(kind, &grid.call, object.as_ref(), summary)
+        });
     }
 
     /// What is wrong with an address in global memory, and the nearest allocation.

@@ -2,7 +2,7 @@
 
 use crate::attributes::{MAX_SHARED_MEMORY_PER_BLOCK, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN};
 use crate::kernel::refuse_null_handle;
-use crate::{Function, Model, Result, Status, require};
+use crate::{Device, Function, Model, Result, Status, ThreadId, require};
 
 pub(crate) const MAX_THREADS: u32 = 0;
 pub(crate) const STATIC_SHARED_BYTES: u32 = 1;
@@ -20,17 +20,35 @@ const CLUSTER_POLICY: u32 = 15;
 const SMALL_KERNEL: [i32; 16] = [1024, 0, 0, 0, 4, 90, 90, 0, 49152, -1, 0, 0, 0, 0, 0, 0];
 
 impl Model {
+    /// The device whose attributes a call means if it names none: the function's, or the current one.
+    pub fn function_device(&self, thread: ThreadId, function: Function) -> Device {
+        let own = self
+            .functions
+            .get(function)
+            .and_then(|it| it.kernel.context);
+        own.map_or_else(
+            || self.runtime_device(thread),
+            |it| self.contexts[it].device,
+        )
+    }
+
     /// `cuFuncGetAttribute` and `cuKernelGetAttribute`. Measured, but for the count of registers.
-    pub fn function_attribute(&self, function: Function, attribute: u32) -> Result<i32> {
+    pub fn function_attribute(
+        &self,
+        function: Function,
+        device: Device,
+        attribute: u32,
+    ) -> Result<i32> {
         refuse_null_handle(function.0)?;
         let state = self.function(function)?;
+        self.device(device)?;
         // Docs: what is set for a library's kernel holds for its functions, unless they have their own.
         let inherited = state.library_kernel.and_then(|it| self.functions.get(it));
         let mut set = state
             .attributes
             .iter()
             .chain(inherited.into_iter().flat_map(|it| &it.attributes));
-        if let Some((_, value)) = set.find(|(key, _)| *key == attribute) {
+        if let Some((_, value)) = set.find(|(key, _)| *key == (device, attribute)) {
             return Ok(*value);
         }
         let usual = *SMALL_KERNEL
@@ -82,10 +100,11 @@ impl Model {
         require(preference <= 3, Status::INVALID_VALUE)
     }
 
-    /// `cuFuncSetAttribute` and `cuKernelSetAttribute`.
+    /// `cuFuncSetAttribute` and `cuKernelSetAttribute`. Docs: it holds for one device.
     pub fn function_set_attribute(
         &mut self,
         function: Function,
+        device: Device,
         attribute: u32,
         value: i32,
     ) -> Result<()> {
@@ -95,6 +114,7 @@ impl Model {
             .code
             .as_ref()
             .map_or(0, |it| it.shared_bytes);
+        self.device(device)?;
         // Measured.
         let valid = match attribute {
             MAX_DYNAMIC_SHARED_BYTES => {
@@ -110,8 +130,8 @@ impl Model {
         };
         require(valid, Status::INVALID_VALUE)?;
         let attributes = &mut self.functions[function].attributes;
-        attributes.retain(|(key, _)| *key != attribute);
-        attributes.push((attribute, value));
+        attributes.retain(|(key, _)| *key != (device, attribute));
+        attributes.push(((device, attribute), value));
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::image::{Image, Ptx};
 use super::queue::Wait;
 use super::variable::Variables;
-use super::{Context, Function, Model, Module, Result, Status, ThreadId, require};
+use super::{Context, Device, Function, Model, Module, Result, Status, ThreadId, require};
 use crate::check::ObjectKind;
 
 pub(super) struct ModuleState {
@@ -57,8 +57,8 @@ pub(super) struct FunctionState {
     pub c_name: CString,
     /// The kernel of no context that it was made from.
     pub library_kernel: Option<Function>,
-    /// The `CUfunction_attribute`s that have been set, oldest first.
-    pub attributes: Vec<(u32, i32)>,
+    /// The `CUfunction_attribute`s that have been set on each device.
+    pub attributes: Vec<((Device, u32), i32)>,
 }
 
 /// Measured: some calls refuse a null handle even before `cuInit`.

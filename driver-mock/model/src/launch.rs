@@ -101,10 +101,11 @@ impl Model {
             )?;
             launch.block = required;
         }
-        let spec = self.device_spec(self.contexts[context].device)?;
+        let device = self.contexts[context].device;
+        let spec = self.device_spec(device)?;
         let limit = |attribute| spec.attribute(attribute).unwrap_or(0) as u32;
         let own = |attribute| {
-            self.function_attribute(launch.function, attribute)
+            self.function_attribute(launch.function, device, attribute)
                 .map(|it| it as u32)
         };
         let fits = |sizes: [u32; 3], x: u32| {

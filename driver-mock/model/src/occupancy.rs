@@ -45,7 +45,7 @@ impl Model {
         require(threads > 0, Status::INVALID_VALUE)?;
         let limit = |attribute| self.device_attribute(device, attribute).map(|it| it as u64);
         let own = |attribute| {
-            self.function_attribute(function, attribute)
+            self.function_attribute(function, device, attribute)
                 .map(|it| it as u64)
         };
         // Measured: too much shared memory for the kernel leaves no room, but `.maxntid` is ignored.
@@ -71,10 +71,11 @@ impl Model {
     }
 
     /// For `cuOccupancyMaxPotentialBlockSize`: the block size. A `limit` of 0 is none.
-    pub fn best_block_size(&self, function: Function, limit: i32) -> Result<i32> {
+    pub fn best_block_size(&self, thread: ThreadId, function: Function, limit: i32) -> Result<i32> {
         require(limit >= 0, Status::INVALID_VALUE)?;
         self.kernel(function)?;
-        let most = self.function_attribute(function, MAX_THREADS)?;
+        let device = self.function_device(thread, function);
+        let most = self.function_attribute(function, device, MAX_THREADS)?;
         Ok(if limit == 0 { most } else { most.min(limit) })
     }
 

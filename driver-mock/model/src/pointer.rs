@@ -37,8 +37,11 @@ impl Model {
         address: u64,
     ) -> Result<AttributeValue> {
         let found = self.pointer_attributes(address)?;
-        let in_context = attribute != DEVICE_POINTER || self.context_in_use(thread).is_ok();
-        require(in_context, Status::INVALID_CONTEXT)?;
+        if attribute == DEVICE_POINTER {
+            self.context_in_use(thread)
+                .or(Err(Status::INVALID_CONTEXT))?;
+            require(self.is_in_reach(thread, &found), Status::INVALID_VALUE)?;
+        }
         require(
             attribute != HOST_POINTER || found.kind.is_on_host(),
             Status::INVALID_VALUE,
@@ -63,7 +66,13 @@ impl Model {
             2 => narrow(|it| if it.kind.is_pinned() { 1 } else { 2 }),
             // Measured: an address on the device is one in the current context.
             DEVICE_POINTER if self.context_in_use(thread).is_err() => Wide(0),
-            DEVICE_POINTER => wide(&|_| address),
+            DEVICE_POINTER => wide(&|it| {
+                if self.is_in_reach(thread, &it) {
+                    address
+                } else {
+                    0
+                }
+            }),
             HOST_POINTER => Wide(match found {
                 Some(it) if !it.kind.is_on_host() => 0,
                 _ => address,

@@ -1,8 +1,10 @@
 //! Which memory a device's kernels can reach. These rules need two GPUs, so they are the docs'.
 
+use std::sync::Arc;
+
 use crate::check::{MemoryAccess, MisuseKind};
 use crate::memory::DEVICE_ADDRESSES;
-use crate::{Allocation, Context, Device, MemoryKind, Model};
+use crate::{Allocation, Context, Device, MemoryKind, Model, ThreadId};
 
 /// A lower number that PTX adds to an address is more likely an offset than a pointer.
 const LOWEST_LIKELY_POINTER: u64 = 1 << 40;
@@ -30,8 +32,35 @@ impl Model {
         }
     }
 
+    /// Whether the thread's kernels could use the memory. If not, it has no device pointer.
+    pub(crate) fn is_in_reach(&self, thread: ThreadId, memory: &Allocation) -> bool {
+        let device = self.runtime_device(thread);
+        match self.context_in_use(thread).ok().or(self.primary_of(device)) {
+            Some(context) => self.access_lacking(context, device, memory).is_none(),
+            None => memory.kind.is_on_host() || memory.device == device,
+        }
+    }
+
+    /// From field reports: between devices, only a peer copy takes pool memory without access to it.
+    pub(crate) fn may_copy(&self, context: Context, [from, to]: [Allocation; 2]) -> bool {
+        let device = self.contexts[context].device;
+        let is_denied = |end: &Allocation| {
+            matches!(end.kind, MemoryKind::Pooled(_))
+                && self.access_lacking(context, device, end).is_some()
+        };
+        from.kind.is_on_host()
+            || to.kind.is_on_host()
+            || from.device == to.device
+            || !(is_denied(&from) || is_denied(&to))
+    }
+
     /// For a kernel that is not executed: reports each declared or inferred access out of its reach.
-    pub(crate) fn check_reach(&self, context: Context, kernel: &str, accesses: &[MemoryAccess]) {
+    pub(crate) fn check_reach(
+        &self,
+        context: Context,
+        kernel: &Arc<str>,
+        accesses: &[MemoryAccess],
+    ) {
         let device = self.contexts[context].device;
         for access in accesses {
             let address = access.addresses.start;
@@ -59,9 +88,8 @@ impl Model {
                 true => (MisuseKind::IllegalAddress, "accesses"),
                 false => (MisuseKind::PossibleIllegalAddress, "may access"),
             };
-            self.checker
-                .ledger
-                .unreachable(kind, kernel, object, format!("{verb} {place}"));
+            let ledger = &self.checker.ledger;
+            ledger.blame_kernel(kind, kernel, object, format!("{verb} {place}"));
         }
     }
 }

@@ -78,6 +78,8 @@ pub struct Transfer {
     pub width: u64,
     /// Rows.
     pub height: u64,
+    /// Whether it is `cuMemcpyPeer` or one of its kin.
+    pub is_peer: bool,
 }
 
 impl Transfer {
@@ -88,6 +90,7 @@ impl Transfer {
             from,
             width: size,
             height: 1,
+            is_peer: false,
         }
     }
 }
@@ -304,6 +307,10 @@ impl Model {
         let target = self.locate(copy.to, (copy.width, copy.height), captured)?;
         let source = self.locate(copy.from, (copy.width, copy.height), captured)?;
         let (to, from) = (target.map(|a| a.kind), source.map(|a| a.kind));
+        if let (Some(source), Some(target), false) = (source, target, copy.is_peer) {
+            let may_copy = self.may_copy(self.streams[stream].context, [source, target]);
+            require(may_copy, Status::INVALID_VALUE)?;
+        }
 
         let blocking = Blocking::of(&copy, from, to, synchronous);
         // Docs: pageable bytes are taken before the call returns.

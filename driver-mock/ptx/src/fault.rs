@@ -28,31 +28,26 @@ pub struct Fault {
     pub function: String,
 }
 
+/// The access that stopped a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BadAccess {
+    /// In global memory, the address. In another space, the offset from its start.
+    pub address: u64,
+    /// How many bytes the thread accessed.
+    pub size: u32,
+    /// Whether it was a store or an atomic.
+    pub writes: bool,
+    /// The state space that the address lies in.
+    pub space: Space,
+}
+
 /// What can stop a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FaultKind {
     /// An access to bytes that the kernel may not touch.
-    IllegalAddress {
-        /// In global memory, the address. In another space, the offset from its start.
-        address: u64,
-        /// How many bytes the thread accessed.
-        size: u32,
-        /// Whether it was a store or an atomic.
-        writes: bool,
-        /// The state space that the address lies in.
-        space: Space,
-    },
+    IllegalAddress(BadAccess),
     /// An access whose address is no multiple of its size.
-    Misaligned {
-        /// In global memory, the address. In another space, the offset from its start.
-        address: u64,
-        /// How many bytes the thread accessed.
-        size: u32,
-        /// Whether it was a store or an atomic.
-        writes: bool,
-        /// The state space that the address lies in.
-        space: Space,
-    },
+    Misaligned(BadAccess),
     /// A failed `assert`.
     Assert {
         /// The condition's text.

@@ -23,7 +23,7 @@ mod syntax;
 pub use byte_set::ByteSet;
 pub use device::{Device, Region};
 pub use execute::{Access, AccessKind, Execution, Launch, Progress};
-pub use fault::{Fault, FaultKind, Location};
+pub use fault::{BadAccess, Fault, FaultKind, Location};
 pub use kernel::{Kernel, Pointer, VariableUse};
 pub use module::{Error, Module, Variable};
 pub use syntax::Space;

@@ -189,7 +189,10 @@ pub struct Misuse {
     pub object: Option<Object>,
     /// One line that says what happened.
     pub summary: String,
-    /// Where it happened, if in a kernel.
+    /// The kernel that it concerns, as mangled. The summary then follows that name, as a sentence.
+    #[serde(default)]
+    pub kernel: Option<Arc<str>>,
+    /// Where it happened, if that kernel was executed.
     #[serde(default)]
     pub in_kernel: Option<KernelSite>,
     /// The call that began the capture that it concerns.
@@ -197,13 +200,36 @@ pub struct Misuse {
     pub began: Option<CallSite>,
 }
 
+impl Misuse {
+    pub(crate) fn new(
+        kind: MisuseKind,
+        call: &CallSite,
+        object: Option<&Object>,
+        summary: String,
+    ) -> Self {
+        Self {
+            kind,
+            call: call.clone(),
+            object: object.cloned(),
+            summary,
+            kernel: None,
+            in_kernel: None,
+            began: None,
+        }
+    }
+}
+
+impl From<Misuse> for Violation {
+    fn from(misuse: Misuse) -> Self {
+        Self::Misuse(Box::new(misuse))
+    }
+}
+
 /// One thread of a running kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct KernelSite {
-    /// The kernel's name, as mangled. [`Misuse::summary`] follows it, as the rest of a sentence.
-    pub kernel: Arc<str>,
-    /// The function that the thread was in, as mangled. Empty if the kernel was not executed.
+    /// The function that the thread was in, as mangled.
     pub function: String,
     /// The index of its block.
     pub block: [u32; 3],
@@ -252,6 +278,8 @@ pub enum MisuseKind {
     NoContext,
     /// A call invalidated a capture.
     BrokenCapture,
+    /// The runtime launched a kernel into a stream of another device than the current one.
+    CrossDeviceLaunch,
 }
 
 /// One call into the driver.

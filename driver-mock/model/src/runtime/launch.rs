@@ -1,6 +1,7 @@
 //! The runtime's launches.
 
 use super::{Release, errors};
+use crate::check::MisuseKind;
 use crate::{Launch, Model, Result, Status, Stream, ThreadId};
 
 /// What stands between `<<<` and `>>>`.
@@ -40,9 +41,25 @@ impl Model {
         stream: Stream,
         launch: Launch,
     ) -> Result<()> {
-        match (self.launch(thread, stream, launch), release) {
-            (Err(Status::INVALID_VALUE), Release::V12) => Err(errors::INVALID_CONFIGURATION),
-            (other, _) => other,
+        let function = launch.function;
+        self.launch(thread, stream, launch)
+            .map_err(|status| match (status, release) {
+                (Status::INVALID_VALUE, Release::V12) => errors::INVALID_CONFIGURATION,
+                _ => status,
+            })?;
+        // Docs: the guide says that this fails, and the header that it runs on the stream's device.
+        let (current, own) = (
+            self.runtime_device(thread),
+            self.stream_device(thread, stream)?,
+        );
+        if current != own {
+            let (kernel, ledger) = (&self.kernel(function)?.name, &self.checker.ledger);
+            let does = format!(
+                "is launched into a stream of gpu{} while gpu{} is current",
+                own.0, current.0
+            );
+            ledger.blame_kernel(MisuseKind::CrossDeviceLaunch, kernel, None, does);
         }
+        Ok(())
     }
 }

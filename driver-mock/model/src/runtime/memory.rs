@@ -88,13 +88,14 @@ impl Model {
     }
 
     /// `cudaPointerGetAttributes`.
-    pub fn runtime_pointer_attributes(&self, address: u64) -> PointerAttributes {
+    pub fn runtime_pointer_attributes(&self, thread: ThreadId, address: u64) -> PointerAttributes {
         let found = self.allocation_at(address);
         let (kind, on_device, on_host) = match found.map(|allocation| allocation.kind) {
             None => (0, 0, address),
             Some(MemoryKind::Pinned | MemoryKind::Registered) => (1, address, address),
             Some(MemoryKind::Managed) => (3, address, address),
-            Some(_) => (2, address, 0),
+            Some(_) if found.is_some_and(|it| self.is_in_reach(thread, &it)) => (2, address, 0),
+            Some(_) => (2, 0, 0),
         };
         PointerAttributes {
             kind,

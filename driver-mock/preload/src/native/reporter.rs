@@ -156,9 +156,7 @@ fn key_of(violation: &Violation, test: &str, in_detail: bool) -> u64 {
                 MisuseKind::DriverError | MisuseKind::IdleContext
             );
             (misuse.kind, says_which.then_some(&misuse.summary)).hash(&mut hasher);
-            (misuse.in_kernel.as_ref())
-                .map(|it| &it.kernel)
-                .hash(&mut hasher);
+            misuse.kernel.hash(&mut hasher);
             [&misuse.call; 2]
         }
     };

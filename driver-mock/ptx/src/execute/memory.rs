@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::{AccessKind, Context, Outcome, Stop};
 use crate::compile::Lane;
-use crate::fault::FaultKind;
+use crate::fault::{BadAccess, FaultKind};
 use crate::syntax::Space;
 
 /// The generic addresses of what is not global memory. A window's low 32 bits are 0.
@@ -305,35 +305,28 @@ impl Context<'_> {
         if place.address & (size.next_power_of_two().min(16) as u64 - 1) == 0 {
             return Ok(());
         }
-        let (address, size, writes, space) = place.describe(size, kind);
-        let misaligned = FaultKind::Misaligned {
-            address,
-            size,
-            writes,
-            space,
-        };
+        let misaligned = FaultKind::Misaligned(place.describe(size, kind));
         Err(self.fault_in(place.lane, misaligned))
     }
 
     fn illegal(&mut self, place: Place, size: usize, kind: AccessKind) -> Stop {
-        let (address, size, writes, space) = place.describe(size, kind);
-        let illegal = FaultKind::IllegalAddress {
-            address,
-            size,
-            writes,
-            space,
-        };
+        let illegal = FaultKind::IllegalAddress(place.describe(size, kind));
         self.fault_in(place.lane, illegal)
     }
 }
 
 impl Place {
-    fn describe(self, size: usize, kind: AccessKind) -> (u64, u32, bool, Space) {
+    fn describe(self, size: usize, kind: AccessKind) -> BadAccess {
         let address = match self.space {
             Space::Shared => self.address.wrapping_sub(window::SHARED_START),
             _ => self.address,
         };
-        (address, size as u32, writes(kind), self.space)
+        BadAccess {
+            address,
+            size: size as u32,
+            writes: writes(kind),
+            space: self.space,
+        }
     }
 }
 

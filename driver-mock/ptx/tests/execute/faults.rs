@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use ctxcheck_ptx::{Fault, FaultKind, Space};
+use ctxcheck_ptx::{BadAccess, Fault, FaultKind, Space};
 
 use crate::support::{TestDevice, words};
 use crate::{kernel, launch};
@@ -16,12 +16,12 @@ fn fault(before: &str, body: &str) -> Fault {
 }
 
 fn illegal(address: u64, size: u32, writes: bool, space: Space) -> FaultKind {
-    FaultKind::IllegalAddress {
+    FaultKind::IllegalAddress(BadAccess {
         address,
         size,
         writes,
         space,
-    }
+    })
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn an_access_must_be_aligned_to_its_whole_size() {
     ] {
         let found = fault("", body);
         assert!(
-            matches!(found.kind, FaultKind::Misaligned { size: it, .. } if it == size),
+            matches!(found.kind, FaultKind::Misaligned(it) if it.size == size),
             "{found:?}"
         );
         assert_eq!(found.thread[0], thread);

@@ -174,7 +174,7 @@ pub fn best_block(
     shared_bytes: u64,
     most_threads: i32,
 ) -> Result {
-    let threads = call.model(|m, _| m.best_block_size(function, most_threads))?;
+    let threads = call.model(|m, t| m.best_block_size(t, function, most_threads))?;
     // The program's function runs outside the lock.
     let shared_bytes = shared_bytes_for.map_or(shared_bytes, |bytes_for| bytes_for(threads));
     grid.set(call.model(|m, t| m.blocks_to_fill_device(t, function, threads, shared_bytes))?)?;

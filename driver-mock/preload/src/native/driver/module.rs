@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 
-use model::{Allocation, Function, Image, Module, NullOutput, Status};
+use model::{Allocation, Device, Function, Image, Module, NullOutput, Status};
 use ptx::image::{self, Format, Linker};
 use ptx::{cubin, fatbin};
 
@@ -178,18 +178,35 @@ pub fn of_function(call: &Call, out: Out<Module>, function: Function) -> Result 
 }
 
 pub fn attribute(call: &Call, out: Out<i32>, attribute: u32, function: Function) -> Result {
-    out.fill(|| call.model(|m, _| m.function_attribute(function, attribute)))
+    let device = call.model(|m, t| m.function_device(t, function));
+    kernel_attribute(call, out, attribute, function, device)
+}
+
+pub fn kernel_attribute(
+    call: &Call,
+    out: Out<i32>,
+    attribute: u32,
+    kernel: Function,
+    device: Device,
+) -> Result {
+    out.fill(|| call.model(|m, _| m.function_attribute(kernel, device, attribute)))
 }
 
 pub fn set_attribute(call: &Call, function: Function, attribute: u32, value: i32) -> Result {
-    call.model(|m, _| {
+    call.model(|m, t| {
         let function = call.function(m, function)?;
-        m.function_set_attribute(function, attribute, value)
+        m.function_set_attribute(function, m.function_device(t, function), attribute, value)
     })
 }
 
-pub fn set_kernel_attribute(call: &Call, attribute: u32, value: i32, kernel: Function) -> Result {
-    set_attribute(call, kernel, attribute, value)
+pub fn set_kernel_attribute(
+    call: &Call,
+    attribute: u32,
+    value: i32,
+    kernel: Function,
+    device: Device,
+) -> Result {
+    call.model(|m, _| m.function_set_attribute(kernel, device, attribute, value))
 }
 
 pub fn set_cache_preference(call: &Call, function: Function, preference: u32) -> Result {

@@ -46,10 +46,8 @@ impl End {
 impl Rectangle {
     fn transfer(self, call: &Call) -> Result<Transfer> {
         Ok(Transfer {
-            to: self.to.place(call)?,
-            from: self.from.place(call)?,
-            width: self.width,
             height: self.height,
+            ..Transfer::new(self.to.place(call)?, self.from.place(call)?, self.width)
         })
     }
 }
@@ -114,10 +112,11 @@ both_forms! {
 
 pub fn copy_between(
     call: &Call,
-    (contexts, transfer): ([Context; 2], Transfer),
+    (contexts, mut transfer): ([Context; 2], Transfer),
     stream: Option<Stream>,
 ) -> Result {
     let on = call.stream(stream.unwrap_or(Stream::NULL));
     call.model(|m, t| m.check_peer_copy(t, contexts, on))?;
+    transfer.is_peer = true;
     copy(call, transfer, stream)
 }

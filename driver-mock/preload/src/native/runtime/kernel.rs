@@ -31,10 +31,14 @@ pub fn get(call: &Call, out: Out<Function>, host: Function) -> Result {
 }
 
 pub fn attributes(call: &Call, out: Out<Attributes>, function: Function) -> Result {
-    call.model(|m, _| {
+    call.model(|m, t| {
         let function = m.runtime_function(function)?;
         m.kernel(function)?;
-        let get = |attribute| m.function_attribute(function, attribute).unwrap_or(0);
+        let device = m.function_device(t, function);
+        let get = |attribute| {
+            m.function_attribute(function, device, attribute)
+                .unwrap_or(0)
+        };
         out.set(Attributes {
             sizes: [1, 2, 3].map(get).map(i64::from),
             rest: [0, 4, 5, 6, 7, 8, 9].map(get),

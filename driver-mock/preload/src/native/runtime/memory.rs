@@ -63,7 +63,7 @@ fn within_variable(call: &Call, host: u64, offset: u64, size: u64) -> Result<u64
 }
 
 pub fn pointer_attributes(call: &Call, out: Out<PointerAttributes>, address: u64) -> Result {
-    out.set(call.model(|m, _| m.runtime_pointer_attributes(address)))
+    out.set(call.model(|m, t| m.runtime_pointer_attributes(t, address)))
 }
 
 pub fn channel_format(_: &Call, x: i32, y: i32, z: i32, w: i32, kind: i32) -> Plain<ChannelFormat> {

@@ -1,12 +1,13 @@
-//! Who made and who ended each object, and what is wrong with their lifetimes.
+//! Who made and who ended each object.
+
+mod leaks;
+mod misuse;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::shadow::Shadow;
-use super::violation::{
-    CallSite, KernelSite, Misuse, MisuseKind, Name, Object, ObjectKind, Violation,
-};
+use super::violation::{CallSite, MisuseKind, Name, Object, ObjectKind, Violation};
 use crate::Map;
 
 /// How many freed allocations are remembered, and how many other ended objects.
@@ -99,7 +100,8 @@ impl Ledger {
         self.violations.take()
     }
 
-    pub fn report(&self, violation: Violation) {
+    pub fn report(&self, violation: impl Into<Violation>) {
+        let violation = violation.into();
         let mut violations = self.violations.borrow_mut();
         // One launch of a large graph, or one exit, can bring thousands of the lesser sorts.
         let is_lesser = match &violation {
@@ -114,28 +116,6 @@ impl Ledger {
         if violations.len() < MAX_UNTAKEN * if is_lesser { 1 } else { 2 } {
             violations.push(violation);
         }
-    }
-
-    fn misuse(&self, kind: MisuseKind, call: &CallSite, object: Option<&Object>, summary: String) {
-        let (call, object) = (call.clone(), object.cloned());
-        self.report(Violation::Misuse(Box::new(Misuse {
-            kind,
-            call,
-            object,
-            summary,
-            in_kernel: None,
-            began: None,
-        })));
-    }
-
-    /// Reports the current call, as in "cuMemFree `did`".
-    fn blame(&self, kind: MisuseKind, object: Option<&Object>, did: impl std::fmt::Display) {
-        self.misuse(
-            kind,
-            &self.call,
-            object,
-            format!("{} {did}", self.call.name_or_default()),
-        );
     }
 
     pub fn name(&mut self, what: ObjectKind, handle: u64, device: u64) -> Name {
@@ -334,248 +314,7 @@ impl Ledger {
         self.freed.iter().rfind(|freed| holds(&freed.object))
     }
 
-    fn blame_for_ended(
-        &self,
-        kind: MisuseKind,
-        verb: &str,
-        Ended {
-            object,
-            with_context,
-        }: &Ended,
-    ) {
-        let (kind, after) = match (with_context, object.name.what.is_memory()) {
-            (true, _) if kind != MisuseKind::PossibleUseAfterFree => {
-                (MisuseKind::UseAfterDestroy, "its context was destroyed")
-            }
-            (_, true) => (kind, "it was freed"),
-            (_, false) => (kind, "it was destroyed"),
-        };
-        self.blame(
-            kind,
-            Some(object),
-            format_args!("{verb} {} after {after}", object.name),
-        );
-    }
-
-    /// The current call was given a handle that was valid once.
-    pub fn stale_handle(&self, handle: u64) {
-        match self
-            .ended
-            .iter()
-            .rfind(|ended| ended.object.name.handle == handle)
-        {
-            Some(ended) => self.blame_for_ended(MisuseKind::UseAfterDestroy, "uses", ended),
-            None => self.blame(
-                MisuseKind::UseAfterDestroy,
-                None,
-                "uses a handle after its object was destroyed",
-            ),
-        }
-    }
-
-    /// The current call would access `address`, which is in no live allocation.
-    pub fn stale_address(&self, address: u64, certain: bool) {
-        match self.find_freed(address) {
-            Some(ended) if certain => self.blame_for_ended(MisuseKind::UseAfterFree, "uses", ended),
-            Some(ended) => self.blame_for_ended(MisuseKind::PossibleUseAfterFree, "may use", ended),
-            None => {}
-        }
-    }
-
-    /// The current call would free `address`, at which no live allocation starts.
-    pub fn stale_free(&self, address: u64) {
-        let found = self.find_freed(address);
-        if let Some(ended) = found.filter(|ended| ended.object.name.handle == address) {
-            self.blame_for_ended(MisuseKind::DoubleFree, "frees", ended);
-        }
-    }
-
-    pub fn unmatched_release(&self, device: u64) {
-        let did =
-            format_args!("releases the primary context of gpu{device}, which nobody has retained");
-        self.blame(MisuseKind::UnmatchedRelease, None, did);
-    }
-
-    /// The current call uses `what`, which `owner` owns, with a stream of the context `other`.
-    pub fn wrong_context(&self, what: &str, handle: u64, owner: u64, other: u64) {
-        let object = |handle| self.handles.get(&handle).map(|live| &live.object);
-        let name =
-            |context| object(context).map_or("a context".into(), |object| object.name.to_string());
-        let did = format_args!(
-            "uses {what} of {} with a stream of {}",
-            name(owner),
-            name(other)
-        );
-        self.blame(MisuseKind::WrongContext, object(handle), did);
-    }
-
-    pub fn call_failed(&self, error: &str) {
-        self.blame(
-            MisuseKind::DriverError,
-            None,
-            format_args!("returned {error}"),
-        );
-    }
-
-    pub fn no_context(&self) {
-        self.blame(
-            MisuseKind::NoContext,
-            None,
-            "fails, as its thread has no current context",
-        );
-    }
-
-    /// The current call invalidates the capture that `began` started.
-    pub fn broke_capture(&self, began: &CallSite) {
-        self.report(Violation::Misuse(Box::new(Misuse {
-            kind: MisuseKind::BrokenCapture,
-            call: self.call.clone(),
-            object: None,
-            summary: format!(
-                "{} invalidates a stream capture",
-                self.call.name_or_default()
-            ),
-            in_kernel: None,
-            began: Some(began.clone()),
-        })));
-    }
-
-    /// The current call launches `kernel`, which `does` something to memory out of its reach.
-    pub fn unreachable(
-        &self,
-        kind: MisuseKind,
-        kernel: &str,
-        object: Option<&Object>,
-        does: String,
-    ) {
-        let site = KernelSite {
-            kernel: kernel.into(),
-            function: String::new(),
-            block: [0; 3],
-            thread: [0; 3],
-            source: None,
-        };
-        self.report(Violation::Misuse(Box::new(Misuse {
-            kind,
-            call: self.call.clone(),
-            object: object.cloned(),
-            summary: does,
-            in_kernel: Some(site),
-            began: None,
-        })));
-    }
-
-    /// The current call queues work on `device`, outside its thread's capture on `capturing`.
-    pub fn uncaptured_work(&self, device: u64, capturing: u64) {
-        let did = format_args!(
-            "queues work on gpu{device}, outside the capture that its thread began on gpu{capturing}"
-        );
-        self.blame(MisuseKind::UncapturedWork, None, did);
-    }
-
-    pub fn failed_after_fork(&self) {
-        let starter = self.started_by.name_or_default();
-        let did =
-            format_args!("fails, as the process was forked after {starter} had started the driver");
-        self.blame(MisuseKind::ForkAfterInit, None, did);
-    }
-
     pub fn started(&mut self) {
         self.started_by = self.call.clone();
-    }
-
-    pub fn pushed(&mut self, thread: u64, depth: usize) {
-        self.pushes
-            .entry(thread)
-            .or_default()
-            .push((depth, self.call.clone()));
-    }
-
-    /// A thread's stack has shrunk to `depth`.
-    pub fn popped(&mut self, thread: u64, depth: usize) {
-        if let Some(pushes) = self.pushes.get_mut(&thread) {
-            pushes.pop_if(|(pushed_to, _)| *pushed_to > depth);
-        }
-    }
-
-    pub fn thread_ended(&mut self, thread: u64) {
-        if let Some(pushes @ [(_, first), ..]) = self.pushes.remove(&thread).as_deref() {
-            let summary = match pushes.len() {
-                1 => "a thread ended without popping the context that it pushed".into(),
-                count => {
-                    format!("a thread ended without popping the {count} contexts that it pushed")
-                }
-            };
-            self.misuse(MisuseKind::UnpoppedContext, first, None, summary);
-        }
-    }
-
-    /// Reports what is left at the end of a run.
-    pub fn finish(&self) {
-        self.report_leaks(self.memory.values().chain(self.handles.values()));
-        for context in self
-            .devices
-            .iter()
-            .filter(|device| !device.worked)
-            .flat_map(|device| &device.first_context)
-        {
-            let summary = format!(
-                "a context was made on gpu{}, which did no work",
-                context.name.device
-            );
-            self.misuse(
-                MisuseKind::IdleContext,
-                &context.made,
-                Some(context),
-                summary,
-            );
-        }
-    }
-
-    /// One violation for each place that made something that is left.
-    fn report_leaks<'a>(&self, left: impl Iterator<Item = &'a LiveObject>) {
-        let mut left: Vec<_> = left
-            .filter(|live| live.must_end && !self.hides_leaks)
-            .map(|live| &live.object)
-            .collect();
-        left.sort_by_key(|object| (object.name.what as usize, object.name.number));
-        let mut groups: Vec<(&Object, u64, u64)> = Vec::new();
-        let mut places = Map::default();
-        for object in left {
-            let CallSite {
-                name,
-                tag,
-                return_address,
-                stack,
-                ..
-            } = &object.made;
-            let index = *places
-                .entry((object.name.what, name, tag, return_address, stack))
-                .or_insert_with(|| {
-                    groups.push((object, 0, 0));
-                    groups.len() - 1
-                });
-            groups[index].1 += 1;
-            groups[index].2 += object.bytes;
-        }
-        for (first, count, bytes) in groups {
-            let what = first.name.what;
-            let subject = if count == 1 {
-                format!("{} was", first.name)
-            } else {
-                format!("{count} {}s were", what.noun())
-            };
-            let end = if what.is_memory() {
-                format!("freed ({bytes} bytes)")
-            } else {
-                "destroyed".into()
-            };
-            self.misuse(
-                MisuseKind::Leak,
-                &first.made,
-                Some(first),
-                format!("{subject} never {end}"),
-            );
-        }
     }
 }
