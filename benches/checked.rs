@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 
 use ctxcheck::dropin::DropIn;
 use cudarc::driver::sys::{self, CUresult};
+use driver_mock::abi::{PROTECT_VARIABLE, SLOW_VARIABLE};
 
 const STREAMS: usize = 32;
 const SIZE: usize = 256;
@@ -16,12 +17,14 @@ const WORKLOAD_VARIABLE: &str = "CTXCHECK_BENCH_WORKLOAD";
 /// Takes the number of the round, and gives how many calls it made.
 type Workload = fn(&mut State, usize) -> u64;
 
-const WORKLOADS: [(&str, Workload); 5] = [
+const WORKLOADS: [(&str, Workload); 7] = [
     ("fill", State::fill),
     ("launch, with accesses from PTX", State::launch),
     ("one buffer passed round by events", State::pass_round),
     ("fills between legacy-stream barriers", State::barriers),
     ("streams, events and buffers come and go", State::churn),
+    ("pinned upload, then a wait", State::upload),
+    ("pinned download, then a wait", State::download),
 ];
 
 #[track_caller]
@@ -37,11 +40,12 @@ fn made<T>(make: impl FnOnce(*mut T) -> CUresult) -> T {
     unsafe { value.assume_init() }
 }
 
-/// The host never waits, so the checker can never forget an access for that reason.
+/// But for the copies, the host never waits, so the checker can never forget an access for that reason.
 struct State {
     streams: [sys::CUstream; STREAMS],
     buffers: [u64; STREAMS],
     input: u64,
+    pinned: *mut c_void,
     event: sys::CUevent,
     kernel: sys::CUfunction,
 }
@@ -60,6 +64,7 @@ impl State {
                 streams: [(); STREAMS].map(|()| made(|out| sys::cuStreamCreate(out, 0))),
                 buffers: [(); STREAMS].map(|()| made(|out| sys::cuMemAlloc_v2(out, SIZE))),
                 input: made(|out| sys::cuMemAlloc_v2(out, SIZE)),
+                pinned: made(|out| sys::cuMemAllocHost_v2(out, SIZE)),
                 event: made(|out| sys::cuEventCreate(out, 0)),
                 kernel: made(|out| sys::cuModuleGetFunction(out, module, c"copy".as_ptr())),
             }
@@ -123,6 +128,34 @@ impl State {
             return 1 + self.fill(round);
         }
         self.fill(round)
+    }
+
+    fn upload(&mut self, _: usize) -> u64 {
+        // SAFETY: the buffers and the stream are alive.
+        unsafe {
+            must(sys::cuMemcpyHtoDAsync_v2(
+                self.input,
+                self.pinned,
+                SIZE,
+                self.streams[0],
+            ));
+            must(sys::cuStreamSynchronize(self.streams[0]));
+        }
+        2
+    }
+
+    fn download(&mut self, _: usize) -> u64 {
+        // SAFETY: the buffers and the stream are alive.
+        unsafe {
+            must(sys::cuMemcpyDtoHAsync_v2(
+                self.pinned,
+                self.input,
+                SIZE,
+                self.streams[0],
+            ));
+            must(sys::cuStreamSynchronize(self.streams[0]));
+        }
+        2
     }
 
     /// Replaces one stream with its buffer, and hands over through a new event.
@@ -211,6 +244,7 @@ fn main() {
             child
                 .arg(millions.to_string())
                 .env(WORKLOAD_VARIABLE, name)
+                .envs([(SLOW_VARIABLE, "1"), (PROTECT_VARIABLE, "1")])
                 .status()
                 .unwrap()
                 .success()

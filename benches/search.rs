@@ -211,5 +211,15 @@ fn main() -> Result<(), ctxcheck::Error> {
         report.assert_passed();
         report.counts["total"]["steps"]
     });
+
+    for count in [1_500, 15_000] {
+        let line = |index| format!("t0: make context c{index} on gpu0\nt0: use c{index}\n");
+        let text = String::from("ctxcheck 1\n") + &String::from_iter((0..count).map(line));
+        let program: Program = text.parse().unwrap();
+        measure(&format!("{count} live contexts"), |_| {
+            check.replay(&program).unwrap().assert_passed();
+            2 * count
+        });
+    }
     Ok(())
 }

@@ -1,5 +1,5 @@
 //! Turns the tables under `symbols/` into Rust tables, and into the sources of the jump stubs that
-//! `driver-mock`'s build script links as libcuda, each libcudart and NVML.
+//! `driver-mock`'s build script links as libcuda, each libcudart, NVML and a part of libc.
 
 use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,8 @@ const STUBS: [Stubs; 5] = [
     Stubs { file: "libcudart.so.13", table: "Runtime", release: Some("13") },
     Stubs { file: "libnvidia-ml.so.1", table: "Nvml", release: None },
 ];
+
+const LIBC_STUBS: &str = "libctxcheck_libc.so";
 
 /// One exported symbol. See `symbols/README.md` for the tables' columns.
 #[derive(Clone)]
@@ -48,8 +50,9 @@ fn main() {
     if native {
         println!("cargo::rustc-cfg=native");
         STUBS.iter().for_each(|it| write_stubs(it, &rows, &out));
+        write_libc_stubs(&out);
         let files = STUBS.map(|stubs| stubs.file).join(" ");
-        println!("cargo::metadata=libraries={files}");
+        println!("cargo::metadata=libraries={LIBC_STUBS} {files}");
         println!("cargo::metadata=stubs={}", out.display());
         println!("cargo::metadata=dir={}", var("CARGO_MANIFEST_DIR"));
     }
@@ -91,6 +94,21 @@ fn call_of(name: &str) -> &str {
     unnumbered.strip_suffix("_v").unwrap_or(name)
 }
 
+/// Whether a later finding can point back at the call, so that its stack is worth taking.
+fn is_evidence(name: &str) -> bool {
+    const NEVER: [&str; 8] = [
+        "Get",
+        "Query",
+        "Synchronize",
+        "EventRecord",
+        "WaitEvent",
+        "CallConfiguration",
+        "__cudaRegister",
+        "nvml",
+    ];
+    !NEVER.iter().any(|part| name.contains(part))
+}
+
 fn symbols(rows: &[Row]) -> String {
     let mut text = String::from("&[\n");
     for row in rows {
@@ -104,12 +122,13 @@ fn symbols(rows: &[Row]) -> String {
         };
         let _ = writeln!(
             text,
-            "Symbol {{ name: {:?}, call: {:?}, api: Api::{}, modelled: {}, since: {since}, per_thread: {}, release: {release} }},",
+            "Symbol {{ name: {:?}, call: {:?}, api: Api::{}, modelled: {}, since: {since}, per_thread: {}, is_evidence: {}, release: {release} }},",
             row.name,
             call_of(&row.name),
             row.table,
             row.body.is_some(),
             row.per_thread,
+            is_evidence(&row.name),
         );
     }
     text + "]"
@@ -128,14 +147,14 @@ fn shims(rows: &[Row]) -> String {
 
 /// Each stub jumps to its shim with the arguments untouched. The caller's return address and the
 /// symbol's index ride along in two floating-point registers, which is why no body may take a float.
-fn assembly(exports: &[(usize, &str)]) -> String {
+fn assembly(table: &str, exports: &[(usize, &str)]) -> String {
     let (load_index, jump, enter) = match var("CARGO_CFG_TARGET_ARCH").as_str() {
         "x86_64" => (
             "mov $INDEX, %r11d",
             "jmp",
             "movq (%rsp), %xmm0
              movq %r11, %xmm1
-             mov ctxcheck_mock_shims@GOTPCREL(%rip), %rax
+             mov TABLE@GOTPCREL(%rip), %rax
              jmp *(%rax,%r11,8)",
         ),
         _ => (
@@ -143,12 +162,13 @@ fn assembly(exports: &[(usize, &str)]) -> String {
             "b",
             "fmov d0, x30
              fmov d1, x16
-             adrp x17, :got:ctxcheck_mock_shims
-             ldr x17, [x17, :got_lo12:ctxcheck_mock_shims]
+             adrp x17, :got:TABLE
+             ldr x17, [x17, :got_lo12:TABLE]
              ldr x17, [x17, x16, lsl #3]
              br x17",
         ),
     };
+    let enter = enter.replace("TABLE", table);
     let mut text = format!(".section .note.GNU-stack,\"\",%progbits\n.text\n.Lenter:\n{enter}\n");
     for (index, name) in exports {
         let load = load_index.replace("INDEX", &index.to_string());
@@ -166,12 +186,27 @@ fn write_stubs(stubs: &Stubs, rows: &[Row], out: &Path) {
         .map(|(index, row)| (index, row.name.as_str()))
         .collect();
     let file = stubs.file;
-    write(&out.join(format!("{file}.s")), &assembly(&exports));
+    write(
+        &out.join(format!("{file}.s")),
+        &assembly("ctxcheck_mock_shims", &exports),
+    );
     // Without versions, one libcudart would capture the other's callers, whose structs differ.
     if stubs.release.is_some() {
         let versions = format!("{file} {{ global: *; }};");
         write(&out.join(format!("{file}.map")), &versions);
     }
+}
+
+/// These are a library apart, so that loading libcuda alone never replaces a function of libc's.
+fn write_libc_stubs(out: &Path) {
+    let text = fs::read_to_string("symbols/libc.txt").expect("it ships with the crate");
+    let rows = Vec::from_iter(text.lines().filter_map(|line| line.split_once(' ')));
+    let exports = Vec::from_iter(rows.iter().map(|(name, _)| *name).enumerate());
+    let stubs = assembly("ctxcheck_libc_shims", &exports);
+    write(&out.join(format!("{LIBC_STUBS}.s")), &stubs);
+    let entry = |(name, body): &(&str, &str)| format!("(c{name:?}, {body}),\n");
+    let entries: String = rows.iter().map(entry).collect();
+    write(&out.join("libc_calls.rs"), &format!("&[{entries}]"));
 }
 
 fn var(name: &str) -> String {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use driver_mock::abi::records::Records;
 
+use crate::dropin::may_use_cuda;
 use crate::finding::{Finding, Kind};
 use crate::runner::plural;
 
@@ -52,8 +53,30 @@ pub(super) fn notes(records: &Records, may_all_fail: bool) -> Vec<Finding> {
             ),
         }
     }
-    for (_, text) in records.remarks.iter().filter(|it| it.0 == "not checked") {
-        note(text.clone(), "see docs/pytorch.md");
+    for program in records.lost_children.iter().filter(|it| may_use_cuda(it)) {
+        note(
+            format!("`{program}` was started without the variables that put it on the mock"),
+            "pass LD_PRELOAD, LD_LIBRARY_PATH and CTXCHECK_* on to it",
+        );
+    }
+    if records.was_unprotected {
+        note(
+            "a child had lost LD_PRELOAD, so its early reads of pinned memory are not seen".into(),
+            "pass LD_PRELOAD and CTXCHECK_* on to it",
+        );
+    }
+    if records.interrupted_exits > 0 {
+        note(
+            "a signal handler exited during a call, so the checks at exit were skipped".into(),
+            "have the handler set a flag, and exit from the main loop",
+        );
+    }
+    for (label, text) in &records.remarks {
+        match label.as_str() {
+            "not checked" => note(text.clone(), "see docs/pytorch.md"),
+            "fell back" => note(text.clone(), "test that part on a GPU"),
+            _ => {}
+        }
     }
     if records.all_work_failed() && !may_all_fail {
         note(

@@ -7,7 +7,8 @@ use std::process::{Command, ExitCode};
 use driver_mock::abi::faults::{self, Fault};
 use driver_mock::abi::records::Records;
 use driver_mock::abi::{
-    BACKTRACE_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, MAX_DEVICES, TIMEOUT_VARIABLE,
+    BACKTRACE_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, MAX_DEVICES, PROTECT_VARIABLE,
+    SLOW_VARIABLE, TIMEOUT_VARIABLE,
 };
 
 use super::output::Output;
@@ -45,6 +46,9 @@ pub(super) struct Arguments {
     /// Leave Python libraries as they are, so that PyTorch's operators go unchecked
     #[arg(long)]
     no_hooks: bool,
+    /// Do not catch the host's early reads of pinned memory, as under a debugger
+    #[arg(long)]
+    no_page_protection: bool,
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
@@ -89,12 +93,18 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
         (EXECUTE_VARIABLE, arguments.execute.then(|| "1".into())),
         (TIMEOUT_VARIABLE, timeout.map(|it| it.to_string().into())),
         (HOOKS_VARIABLE, hooks),
+        (SLOW_VARIABLE, Some("1".into())),
+        (
+            PROTECT_VARIABLE,
+            (!arguments.no_page_protection).then(|| "1".into()),
+        ),
     ] {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
+    mock.keep_settings(&mut command)?;
     let exit_code = run_forwarding_signals(&mut command)
         .map_err(|error| format!("cannot run `{}`: {error}", program.display()))?;
 

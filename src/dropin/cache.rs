@@ -25,22 +25,47 @@ pub(super) fn unpack(files: Files) -> Result<PathBuf, String> {
 fn candidates() -> impl Iterator<Item = PathBuf> {
     let shared = format!("ctxcheck-{}", system::user());
     let under = |variable, rest| env::var_os(variable).map(|it| Path::new(&it).join(rest));
+    let in_tmp = Path::new("/tmp").join(&shared);
+    // A child that drops root cannot load anything from root's home.
+    let is_tmp_first = is_root() && env::var_os("XDG_CACHE_HOME").is_none();
     [
+        is_tmp_first.then(|| in_tmp.clone()),
         under("XDG_CACHE_HOME", "ctxcheck"),
         under("HOME", ".cache/ctxcheck"),
         under("TMPDIR", &shared),
-        Some(Path::new("/tmp").join(&shared)),
+        (!is_tmp_first).then_some(in_tmp),
     ]
     .into_iter()
     .flatten()
     .filter(|path| path.is_absolute())
 }
 
+pub(super) fn is_root() -> bool {
+    system::user() == 0
+}
+
+pub(super) fn fits_a_search_path(folder: &Path) -> bool {
+    !folder.to_string_lossy().contains([' ', ':', ';', '$'])
+}
+
+#[cfg_attr(not(unix), allow(unused_variables))]
+pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    #[cfg(unix)]
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))?;
+    Ok(())
+}
+
 fn unpack_in(cache: &Path, files: Files) -> io::Result<PathBuf> {
-    if cache.to_string_lossy().contains([' ', ':', ';', '$']) {
+    if !fits_a_search_path(cache) {
         return Err(io::Error::other("LD_PRELOAD cannot hold such a path"));
     }
     system::make_private(cache)?;
+    if is_root() {
+        // Others may load the libraries, but not read the user's compiled kernels.
+        system::make_private(&cache.join("kernels"))?;
+        set_mode(&cache.join("kernels"), 0o700)?;
+        set_mode(cache, 0o711)?;
+    }
     let mut hasher = DefaultHasher::new();
     files.hash(&mut hasher);
     let folder = cache.join(format!("{:016x}", hasher.finish()));
@@ -54,6 +79,10 @@ fn unpack_in(cache: &Path, files: Files) -> io::Result<PathBuf> {
         // Renaming shows other runs the whole file or none of it.
         let mut file = NamedTempFile::new_in(&folder)?;
         file.write_all(bytes)?;
+        set_mode(file.path(), 0o644)?;
+        for above in path.ancestors().skip(1).take_while(|it| *it != cache) {
+            set_mode(above, 0o755)?;
+        }
         if found.is_ok() {
             file.persist(&path)?;
         } else if let Err(lost) = file.persist_noclobber(&path) {

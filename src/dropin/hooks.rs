@@ -15,6 +15,8 @@ macro_rules! hook_files {
 
 const FILES: &[(&str, &[u8])] = hook_files!(
     "__init__.py"
+    "forked_workers.py"
+    "jax.py"
     "mock.py"
     "numba_cuda.py"
     "triton.py"

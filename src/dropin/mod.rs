@@ -4,6 +4,8 @@
 
 mod cache;
 #[cfg(feature = "cli")]
+mod children;
+#[cfg(feature = "cli")]
 mod findings;
 #[cfg(feature = "cli")]
 mod hooks;
@@ -14,6 +16,7 @@ mod symbols;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,6 +25,8 @@ use driver_mock::abi::records::{self, Records};
 use driver_mock::abi::{DEVICES_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, LIBRARIES};
 use tempfile::TempDir;
 
+#[cfg(feature = "cli")]
+pub(crate) use children::may_use_cuda;
 #[cfg(feature = "cli")]
 pub(crate) use findings::findings;
 #[cfg(feature = "cli")]
@@ -51,7 +56,8 @@ pub enum Error {
 pub struct DropIn {
     libraries: PathBuf,
     devices: u32,
-    records: TempDir,
+    records: PathBuf,
+    _holds_records: TempDir,
 }
 
 impl DropIn {
@@ -62,12 +68,24 @@ impl DropIn {
         }
         let libraries = cache::unpack(LIBRARIES).map_err(Error::Unpack)?;
         let temporary = std::path::absolute(env::temp_dir())?;
-        let records = TempDir::with_prefix_in("ctxcheck-records-", temporary)?;
-        records::prepare(records.path())?;
+        let outer = TempDir::with_prefix_in("ctxcheck-records-", temporary)?;
+        let secret = RandomState::new().hash_one(());
+        let records = outer.path().join(format!("{secret:016x}"));
+        std::fs::create_dir(&records)?;
+        records::prepare(&records)?;
+        // A child that drops root must still report. Other users cannot learn the folder's name.
+        if cache::is_root() {
+            for file in std::fs::read_dir(&records)? {
+                cache::set_mode(&file?.path(), 0o666)?;
+            }
+            cache::set_mode(outer.path(), 0o711)?;
+            cache::set_mode(&records, 0o711)?;
+        }
         Ok(Self {
             libraries,
             devices,
             records,
+            _holds_records: outer,
         })
     }
 
@@ -96,8 +114,30 @@ impl DropIn {
             // AddressSanitizer otherwise refuses to start behind a preloaded library.
             before_inherited("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()),
             (DEVICES_VARIABLE, self.devices.to_string().into()),
-            (records::VARIABLE, self.records.path().into()),
+            (records::VARIABLE, self.records.clone().into()),
         ]
+    }
+
+    /// Lets a child that keeps only `LD_LIBRARY_PATH` find the rest of the command's settings.
+    #[cfg(feature = "cli")]
+    pub(crate) fn keep_settings(&self, command: &mut Command) -> Result<(), Error> {
+        let variables = command.get_envs().filter_map(|(name, value)| {
+            let name = name
+                .to_str()
+                .filter(|it| it.starts_with("CTXCHECK_MOCK_"))?;
+            Some((name.to_owned(), value?.to_owned()))
+        });
+        let file = records::write_settings(&self.records, &variables.collect())?;
+        cache::set_mode(&file, 0o644)?;
+        if cache::fits_a_search_path(&self.records) {
+            let folders = [
+                self.libraries.clone(),
+                self.records.clone(),
+                inherited("LD_LIBRARY_PATH").into(),
+            ];
+            command.env("LD_LIBRARY_PATH", joined(folders));
+        }
+        Ok(())
     }
 
     /// The variables that get PTX out of Python's compilers, and keep them out of the user's caches.
@@ -116,19 +156,22 @@ impl DropIn {
 
     /// What the children have recorded so far.
     pub fn records(&self) -> Result<Records, Error> {
-        Ok(records::read(self.records.path())?)
+        Ok(records::read(&self.records)?)
     }
 
     /// The records, if any are new since the last time or [`Records::lost`] is not 0. The children
     /// must be idle.
     pub(crate) fn take_new(&self) -> Result<Option<Records>, Error> {
-        Ok(records::take_new(self.records.path())?)
+        Ok(records::take_new(&self.records)?)
     }
 
-    /// Ours come first, to win over a real driver that is preloaded too.
+    /// Ours come first, to win over a real driver that is preloaded too. Those of an outer run go,
+    /// as two mocks in front of libc would call each other for ever.
     fn preload(&self) -> OsString {
         let ours = LIBRARIES.iter().map(|(file, _)| self.libraries.join(file));
-        joined(ours.chain([inherited("LD_PRELOAD").into()]))
+        let is_a_mock = |path: &PathBuf| path.ends_with("libctxcheck_libc.so");
+        let inherited = inherited("LD_PRELOAD");
+        joined(ours.chain(env::split_paths(&inherited).filter(|it| !is_a_mock(it))))
     }
 }
 

@@ -66,21 +66,31 @@ pub(crate) struct Frame {
 impl Frame {
     /// Whether it only passes a call on to the driver, or started the thread.
     fn is_binding(&self) -> bool {
-        const FUNCTIONS: [&str; 5] = ["cudarc::", "core::", "alloc::", "std::", "test::"];
-        const FILES: [&str; 7] = [
-            "/ctxcheck/hooks/",
-            "/cudarc-",
-            "/rustc/",
-            "-packages/",
-            "/include/cuda_",
-            "/include/crt/",
-            ".stub.c",
+        #[rustfmt::skip]
+        const FUNCTIONS: [&str; 12] = [
+            "cudarc::", "core::", "alloc::", "std::", "test::", "thrust::", "cub::", "cuda::", "at::", "c10::",
+            "torch::", "__gnu_cxx::",
+        ];
+        #[rustfmt::skip]
+        const FILES: [&str; 16] = [
+            "/ctxcheck/hooks/", "/cudarc-", "/rustc/", "-packages/", "/lib/python3", "/lib64/python3", "<frozen ",
+            "/include/cuda_", "/include/crt/", ".stub.c", "/include/thrust/", "/include/cub/", "/include/cuda/",
+            "/include/cccl/", "/include/c++/", "/bits/string_fortified.h",
         ];
         let [function, file, library] = [&self.function, &self.file, &self.library]
             .map(|text| text.as_deref().unwrap_or_default());
-        FUNCTIONS
-            .iter()
-            .any(|prefix| function.trim_start_matches('<').starts_with(prefix))
+        let path = path_of(function).trim_start_matches('<');
+        // Without debug information, only its name shows an overload from cuda_runtime.h.
+        let overloads = [
+            "cudaMalloc",
+            "cudaHostAlloc",
+            "cudaLaunch",
+            "__cudaLaunch",
+            "cudaMemcpy",
+            "cudaEventCreate",
+        ];
+        FUNCTIONS.iter().any(|prefix| path.starts_with(prefix))
+            || file.is_empty() && overloads.iter().any(|prefix| path.starts_with(prefix))
             || FILES.iter().any(|part| file.contains(part))
             || library.contains("/libc.so")
     }
@@ -108,12 +118,24 @@ impl fmt::Display for Frame {
     }
 }
 
+/// The demangled name of a C++ template starts with its return type.
+fn path_of(function: &str) -> &str {
+    let (function, mut depth) = (without_parameters(function), 0);
+    let is_template = function.ends_with('>') && !function.contains("operator");
+    let space = function.rfind(|letter| {
+        depth += i32::from(matches!(letter, '>' | ')')) - i32::from(matches!(letter, '<' | '('));
+        depth == 0 && letter == ' '
+    });
+    space
+        .filter(|_| is_template)
+        .map_or(function, |at| &function[at + 1..])
+}
+
 /// A function's name for a headline: no parameters, no return type and no long template arguments.
 pub(super) fn short_name(function: &str) -> String {
     const LONGEST_KEPT: usize = 24;
-    let function = without_parameters(function);
     let (mut name, mut starts) = (String::new(), Vec::new());
-    for letter in function.strip_prefix("void ").unwrap_or(function).chars() {
+    for letter in path_of(function).chars() {
         let opened = (letter == '>').then(|| starts.pop()).flatten();
         // Rust's `<T as Trait>` is no list of arguments.
         if let Some(start) = opened.filter(|it| *it > 1 && name.len() - it > LONGEST_KEPT) {

@@ -56,7 +56,7 @@ impl Finding {
         if race.may_be_ordered {
             finding.add(
                 "why",
-                "no modelled call orders them, but another may, or a flag that a kernel polls or sets",
+                "no wait orders them, but a host function may, or a polled flag, or a call that is not modelled",
             );
         }
         finding.add("mend", advice(first, second));

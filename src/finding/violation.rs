@@ -109,6 +109,7 @@ impl Finding {
             MisuseKind::NoContext => Kind::NoContext,
             MisuseKind::BrokenCapture => Kind::BrokenCapture,
             MisuseKind::CrossDeviceLaunch => Kind::CrossDeviceLaunch,
+            MisuseKind::Forgotten => Kind::Incomplete,
         };
         let mut finding = match misuse.kernel.as_deref().map(short_name) {
             Some(kernel) => Self::new(kind, format!("the kernel `{kernel}` {}", misuse.summary)),
@@ -137,12 +138,17 @@ impl Finding {
         if let Some(object) = &misuse.object {
             finding.add_object(object, stacks);
         }
-        if kind == Kind::KernelHung {
-            finding.add(
-                "mend",
-                "if it is only slow on a CPU, raise --kernel-timeout",
-            );
-        }
+        let help = match kind {
+            Kind::KernelHung => "if it is only slow on a CPU, raise --kernel-timeout",
+            Kind::Incomplete => {
+                "synchronize now and then, or test at a smaller size; docs/races.md has the limits"
+            }
+            Kind::IllegalAddress | Kind::PossibleIllegalAddress if misuse.kernel.is_none() => {
+                "copy the bytes to the host, or allocate managed memory"
+            }
+            _ => return finding,
+        };
+        finding.add("mend", help);
         finding
     }
 

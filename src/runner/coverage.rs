@@ -15,6 +15,10 @@ pub(crate) struct Coverage {
     /// Steps that ran, by kind.
     pub(crate) steps: BTreeMap<&'static str, u64>,
     pub(crate) skipped: BTreeMap<&'static str, u64>,
+    /// The index of each step of one program that the subject could not take.
+    pub(crate) unsupported: Vec<usize>,
+    /// The same for each whose `call N fails` never struck.
+    pub(crate) unstruck: Vec<usize>,
     /// Injected failures that the subject met, by driver call.
     pub(crate) faults: BTreeMap<&'static str, u64>,
     pub(crate) rules: BTreeMap<Rule, u64>,

@@ -1,6 +1,7 @@
 //! A whole search: saved failures, then generated or enumerated programs, then the report.
 
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 
 use super::cases::{self, Case};
 use super::check::{Check, DEFAULT_DEVICES};
@@ -10,6 +11,7 @@ use super::reduce::Reducer;
 use super::signature::signature;
 use super::store;
 use crate::finding::Finding;
+use crate::program::Program;
 use crate::report::{Report, shell_word};
 use crate::runner::{Backend, Coverage, Error, Run, Runner, plural};
 
@@ -20,7 +22,8 @@ impl Check {
         let mut report = Report::new("check", self.title(runner, self.devices));
         let saved = self.run_saved(runner, &mut report);
         let reducer = Reducer::new(runner, self.devices, self.jobs, &self.interrupted);
-        let mut findings = Findings::new(reducer);
+        let save = |finding: &Finding, ending: &str| self.save_as_found(finding, ending);
+        let mut findings = Findings::new(reducer, &save);
         let mut coverage = Coverage::default();
         let (cases, total) = self.own_cases(runner);
         let searched = match self.fail_fast && !saved.is_empty() {
@@ -205,6 +208,22 @@ impl Check {
         runner.describe(self.devices, report);
     }
 
+    fn add_header(&self, program: &mut Program) {
+        program.subject = Some(self.name.clone());
+        program.devices = Some(self.devices).filter(|&count| count != DEFAULT_DEVICES);
+    }
+
+    /// So that a search which is killed loses nothing. If it fails, `save_finding` says why.
+    fn save_as_found(&self, finding: &Finding, ending: &str) -> Option<PathBuf> {
+        let folder = self
+            .save
+            .as_ref()
+            .filter(|_| self.policy.fails(finding, &self.name))?;
+        let mut program = finding.trace.as_ref()?.program.clone();
+        self.add_header(&mut program);
+        store::save(folder, &format!("{}{ending}", finding.kind), &program).ok()
+    }
+
     /// A finding that cannot be saved is still reported, with its whole program.
     fn save_finding(&self, runner: &dyn Runner, finding: &mut Finding) {
         let (is_error, kind) = (finding.is_error(), finding.kind);
@@ -214,8 +233,7 @@ impl Check {
         let Some(trace) = &mut finding.trace else {
             return;
         };
-        trace.program.subject = Some(self.name.clone());
-        trace.program.devices = Some(self.devices).filter(|&count| count != DEFAULT_DEVICES);
+        self.add_header(&mut trace.program);
         let Some(folder) = self.save.as_ref().filter(|_| is_error) else {
             return;
         };

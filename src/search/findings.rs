@@ -1,6 +1,7 @@
 //! Which findings are distinct, and how often each was seen.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::reduce::Reducer;
 use super::signature::{Signature, signature};
@@ -23,8 +24,12 @@ struct Symptom {
     cause: Option<usize>,
 }
 
+/// Saves a finding's program if the user wants it, with this ending to its name. Gives the file.
+pub(super) type Save<'a> = &'a dyn Fn(&Finding, &str) -> Option<PathBuf>;
+
 pub(super) struct Findings<'a> {
     reducer: Reducer<'a>,
+    save: Save<'a>,
     symptoms: BTreeMap<Signature, Symptom>,
     pub(super) distinct: Vec<Finding>,
     /// Failures that did not happen again from a fresh start, with where they came from.
@@ -32,9 +37,10 @@ pub(super) struct Findings<'a> {
 }
 
 impl<'a> Findings<'a> {
-    pub(super) fn new(reducer: Reducer<'a>) -> Self {
+    pub(super) fn new(reducer: Reducer<'a>, save: Save<'a>) -> Self {
         Self {
             reducer,
+            save,
             symptoms: BTreeMap::new(),
             distinct: Vec::new(),
             unrepeatable: Vec::new(),
@@ -51,7 +57,7 @@ impl<'a> Findings<'a> {
         let shown_as = signature(&seen);
         let symptom = self.symptoms.entry(shown_as.clone()).or_default();
         symptom.tries += 1;
-        let (tries, mut cause) = (symptom.tries, symptom.cause);
+        let (tries, cause) = (symptom.tries, symptom.cause);
         let is_settled = cause.is_some_and(|cause| signature(&self.distinct[cause]) == shown_as);
         // Where each attempt costs a process, there is time for one.
         let most_tries = match cause {
@@ -60,19 +66,35 @@ impl<'a> Findings<'a> {
             Some(_) => TRIES_FOR_A_SYMPTOM,
         };
         if !is_settled && tries <= most_tries {
-            let minimal = match self.reducer.with_plain_ends(program, &seen) {
-                Ok(Some((program, finding))) => {
-                    return self.add_for(shown_as, &program, finding, origin);
-                }
-                Ok(None) => self.reducer.minimal(program, &shown_as),
-                Err(error) => Err(error),
-            };
-            match minimal.inspect_err(|_| self.keep_as_seen(seen.clone(), origin))? {
-                Some(minimal) => cause = Some(self.keep(minimal, program, origin)),
-                None => self.unrepeatable.push((seen, origin.into())),
+            // Shrinking can take minutes, and the process may be killed meanwhile.
+            let unshrunk = (self.save)(&seen, "-unshrunk");
+            let shrunk = self.shrink(program, seen, origin);
+            if let Some(file) = unshrunk {
+                let _ = std::fs::remove_file(file);
             }
-            self.symptoms.entry(shown_as).or_default().cause = cause;
+            return shrunk;
         }
+        if let Some(cause) = cause {
+            self.distinct[cause].count += 1;
+        }
+        Ok(())
+    }
+
+    fn shrink(&mut self, program: &Program, seen: Finding, origin: &str) -> Result<(), Error> {
+        let shown_as = signature(&seen);
+        let minimal = match self.reducer.with_plain_ends(program, &seen) {
+            Ok(Some((program, finding))) => {
+                return self.add_for(shown_as, &program, finding, origin);
+            }
+            Ok(None) => self.reducer.minimal(program, &shown_as),
+            Err(error) => Err(error),
+        };
+        let mut cause = self.symptoms[&shown_as].cause;
+        match minimal.inspect_err(|_| self.keep_as_seen(seen.clone(), origin))? {
+            Some(minimal) => cause = Some(self.keep(minimal, program, origin)),
+            None => self.unrepeatable.push((seen, origin.into())),
+        }
+        self.symptoms.entry(shown_as).or_default().cause = cause;
         if let Some(cause) = cause {
             self.distinct[cause].count += 1;
         }
@@ -103,6 +125,7 @@ impl<'a> Findings<'a> {
             };
             minimal.add("shrunk", format!("{how}from {steps}; {origin}"));
             minimal.count = 0;
+            (self.save)(&minimal, "");
             self.distinct.push(minimal);
             self.distinct.len() - 1
         })
@@ -116,6 +139,7 @@ impl<'a> Findings<'a> {
             .any(|it| signature(it) == signature(&seen))
         {
             seen.add("not shrunk", format!("nor run again; {origin}"));
+            (self.save)(&seen, "");
             self.distinct.push(seen);
         }
     }

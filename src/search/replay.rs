@@ -2,10 +2,10 @@
 
 use super::check::Check;
 use crate::contract::Contract;
-use crate::finding::Finding;
+use crate::finding::{Finding, Kind, Trace};
 use crate::program::{Action, Line, Program, text};
 use crate::report::Report;
-use crate::runner::{Error, Run, Runner};
+use crate::runner::{Coverage, Error, Run, Runner, plural};
 
 impl Check {
     /// Runs one program, with no shrinking and no saving.
@@ -21,7 +21,7 @@ impl Check {
     pub fn replay(&self, program: &Program) -> Result<Report, Error> {
         let runner = self.runner()?;
         let devices = self.devices_for(program);
-        let run = self.run_as_it_is(&*runner, program)?;
+        let run = self.replay_on(&*runner, program)?;
         let mut report = Report::new("replay", self.title(&*runner, devices));
         report.findings = run.findings;
         run.coverage.describe(&mut report);
@@ -32,6 +32,16 @@ impl Check {
     fn devices_for(&self, program: &Program) -> u32 {
         let asked = program.devices.unwrap_or(self.devices);
         asked.max(program.devices_needed())
+    }
+
+    /// A saved failure must not pass just because its failing step was never taken.
+    fn replay_on(&self, runner: &dyn Runner, program: &Program) -> Result<Run, Error> {
+        let mut run = self.run_as_it_is(runner, program)?;
+        if !run.findings.iter().any(Finding::is_error) {
+            run.findings
+                .extend(self.wanted(incomplete(&run.coverage, program)));
+        }
+        Ok(run)
     }
 
     pub(super) fn run_as_it_is(
@@ -56,6 +66,49 @@ impl Check {
         run.findings.iter_mut().for_each(name_subject);
         Ok(run)
     }
+}
+
+fn incomplete(coverage: &Coverage, program: &Program) -> Vec<Finding> {
+    let note = |step: Option<usize>, message: String, help: &str| {
+        let mut note = Finding::new(Kind::Incomplete, message);
+        note.operation = step.map(|it| program.steps[it].kind().into());
+        note.trace = Some(Trace {
+            program: program.clone(),
+            step,
+            heading: String::new(),
+            values: Vec::new(),
+            remark: "not checked".into(),
+        });
+        note.add("mend", help);
+        note
+    };
+    let about = |steps: &[usize], what: &str, help: &str| {
+        let (first, others) = steps.split_first()?;
+        let rest = match others.len() {
+            0 => String::new(),
+            count => format!(", nor {}", plural(count as u64, "later step")),
+        };
+        Some(note(
+            Some(*first),
+            format!("{what} step {}{rest}", first + 1),
+            help,
+        ))
+    };
+    let too_large = || "the program needs more devices than there are".into();
+    let notes = [
+        about(
+            &coverage.unsupported,
+            "the subject did not take",
+            "replay it on a subject that can",
+        ),
+        about(
+            &coverage.unstruck,
+            "no driver call was made to fail in",
+            "lower the call's number, or replay it on a subject whose calls can be made to fail",
+        ),
+        (coverage.too_large > 0).then(|| note(None, too_large(), "replay it on the model")),
+    ];
+    notes.into_iter().flatten().collect()
 }
 
 /// Another library's operation is skipped and counted, but a typo must not pass.
@@ -102,7 +155,7 @@ pub(crate) fn replay_files(
 
     let mut report = Report::new("replay", "");
     let mut runners = std::collections::BTreeMap::new();
-    let mut coverage = crate::runner::Coverage::default();
+    let mut coverage = Coverage::default();
     let mut most_devices = 1;
     let mut scripts_named = std::collections::BTreeMap::new();
     for (file, program, check) in &programs {
@@ -115,9 +168,9 @@ pub(crate) fn replay_files(
         }
         let stem = file.file_stem().unwrap_or_default().to_string_lossy();
         let file = file.display();
-        let mut run = match check.run_as_it_is(&*runners[&check.name], program) {
+        let mut run = match check.replay_on(&*runners[&check.name], program) {
             Ok(run) => run,
-            Err(error) if report.findings.is_empty() => {
+            Err(error) if report.findings.iter().all(|it| it.kind == Kind::Incomplete) => {
                 return Err(Error(format!("{file}: {error}")));
             }
             Err(error) => {
@@ -125,12 +178,13 @@ pub(crate) fn replay_files(
                 continue;
             }
         };
-        if run.coverage.checked + run.coverage.too_large == 0 && run.findings.is_empty() {
+        let has_found = run.findings.iter().any(|it| it.kind != Kind::Incomplete);
+        if run.coverage.checked + run.coverage.too_large == 0 && !has_found {
             report.unchecked = Some(format!("{} took none of the steps of {file}", check.name));
         }
         for finding in &mut run.findings {
             finding.add("program", file.to_string());
-            if let Some(folder) = scripts
+            if let Some(folder) = scripts.filter(|_| finding.kind != Kind::Incomplete)
                 && let Some(script) =
                     runners[&check.name].script(finding, check.devices_for(program))
             {
@@ -152,6 +206,9 @@ pub(crate) fn replay_files(
         coverage.add(run.coverage);
         most_devices = most_devices.max(check.devices_for(program));
     }
+    report
+        .findings
+        .sort_by_key(|it| it.kind == Kind::Incomplete);
     let unchecked = report.unchecked.take();
     coverage.describe(&mut report);
     report.unchecked = unchecked.or(report.unchecked);

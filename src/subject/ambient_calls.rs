@@ -190,7 +190,8 @@ mod tests {
                 .counts
                 .get("faults")
                 .and_then(|it| it.keys().next().cloned());
-            found.extend(report.findings.iter().map(|it| (it.kind, call.clone())));
+            let errors = report.findings.iter().filter(|it| it.is_error());
+            found.extend(errors.map(|it| (it.kind, call.clone())));
         }
         assert_eq!(found, [(Kind::ContextChanged, Some("cuCtxCreate".into()))]);
     }

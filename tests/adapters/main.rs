@@ -94,11 +94,16 @@ fn findings(report: &Value) -> &[Value] {
     report["findings"].as_array().unwrap()
 }
 
-/// Each finding's kind and operation.
+/// Each finding's kind and operation, but for the notes of steps that were skipped.
 fn signatures(report: &Value) -> Vec<String> {
     let word = |value: &Value| value.as_str().unwrap().to_owned();
     let signature = |it: &Value| format!("{} at {}", word(&it["kind"]), word(&it["operation"]));
-    findings(report).iter().map(signature).collect()
+    let is_about_the_subject = |it: &&Value| it["kind"] != "incomplete";
+    findings(report)
+        .iter()
+        .filter(is_about_the_subject)
+        .map(signature)
+        .collect()
 }
 
 fn steps(finding: &Value) -> String {

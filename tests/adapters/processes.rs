@@ -283,3 +283,27 @@ def init(device):
         1
     );
 }
+
+#[test]
+fn a_search_that_is_killed_has_saved_its_failure() {
+    for file in ["wrong-context-unshrunk.ctx", "wrong-context.ctx"] {
+        // The search stands still as soon as the file is there.
+        let toy = Toy::with(&format!(
+            "import os, time\n\
+             def use_device(device):\n    \
+                 while os.path.exists('ctxcheck-failures/{file}') and not os.path.exists('go'):\n        \
+                     time.sleep(0.01)"
+        ));
+        let mut search = toy.command("check toy.py --jobs 1 --cases 100000 --timeout 600");
+        let mut search = search.args(["--python", &PYTHON]).spawn().unwrap();
+        let saved = toy.path("ctxcheck-failures").join(file);
+        while !saved.exists() {
+            assert_eq!(search.try_wait().unwrap(), None, "{file} was never saved");
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        search.kill().and_then(|()| search.wait()).unwrap();
+        toy.write("go", "");
+        let report = toy.report("replay ctxcheck-failures --subject toy.py");
+        assert_eq!(report["verdict"], "failed");
+    }
+}

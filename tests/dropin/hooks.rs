@@ -105,5 +105,38 @@ fn a_child_that_has_left_the_mock_can_import_pytorch() {
         "-c",
         "LD_PRELOAD= LD_LIBRARY_PATH= python3 -Bc 'import torch'",
     ]);
-    assert_unhooked(&command.env("PYTHONPATH", torch.path()).output().unwrap());
+    let output = command.env("PYTHONPATH", torch.path()).output().unwrap();
+    assert_ends(&output, 0, "python3` was started without the variables");
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("PyTorch"));
+}
+
+#[test]
+fn jax_on_the_cpu_is_incomplete_if_it_wanted_cuda() {
+    let path = folder(&[]);
+    for (name, text) in [
+        ("jax/__init__.py", "class config: jax_platforms = None"),
+        (
+            "jax/_src/xla_bridge.py",
+            "def backends(): return {'cpu': None}",
+        ),
+        ("jax_plugins/xla_cuda13.py", ""),
+    ] {
+        let file = path.path().join(name);
+        fs::create_dir_all(file.parent().unwrap())
+            .and_then(|()| fs::write(file, text))
+            .unwrap();
+    }
+    let after = |first: &str| {
+        let script = format!("import jax._src.xla_bridge as b, jax\n{first}\nb.backends()");
+        python(&[], Some(&path), &script)
+    };
+    assert_ends(
+        &after("import jax_plugins.xla_cuda13"),
+        0,
+        "note[incomplete]: JAX ran on the CPU",
+    );
+    assert_unhooked(&after(
+        "import jax_plugins.xla_cuda13; jax.config.jax_platforms = 'cpu'",
+    ));
+    assert_unhooked(&after(""));
 }

@@ -127,7 +127,7 @@ fn a_flag_is_no_race_and_what_it_may_order_is_only_possible() {
         assert!(
             cases
                 .finds(case, &["note possible-race"])
-                .contains("a flag that a kernel polls")
+                .contains("a polled flag")
         );
     }
     cases.finds("race_after_flag", &["error race", "note possible-race"]);

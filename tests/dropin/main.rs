@@ -9,6 +9,7 @@ mod hooks;
 mod interface;
 mod kernels;
 mod listing;
+mod python;
 mod verdicts;
 
 use std::ffi::OsStr;

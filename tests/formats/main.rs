@@ -148,7 +148,9 @@ fn an_adapter_process_of_the_release_is_understood() {
     let kinds = |report: &[u8]| {
         let report: Value = serde_json::from_slice(report).unwrap();
         let findings = report["findings"].as_array().unwrap().iter();
-        Vec::from_iter(findings.map(|finding| finding["kind"].clone()))
+        let kinds = findings.map(|finding| finding["kind"].clone());
+        // The release passed over a skipped step in silence.
+        Vec::from_iter(kinds.filter(|kind| kind != "incomplete"))
     };
     let old = read(OLD.join("reports/adapter-bugs.json"));
     assert_eq!(kinds(&output.stdout), kinds(old.as_bytes()));

@@ -294,3 +294,33 @@ fn the_list_and_the_docs_have_every_kind_of_finding() {
         );
     }
 }
+
+#[test]
+fn a_replay_that_skips_a_step_or_a_fault_is_incomplete() {
+    let folder = Folder::new();
+    for (step, says) in [
+        ("call transmogrify", "the subject did not take step 2"),
+        (
+            "use gpu1, call 99 fails",
+            "no driver call was made to fail in step 2",
+        ),
+    ] {
+        folder.write("a.ctx", format!("ctxcheck 1\nt0: use gpu0\nt0: {step}\n"));
+        let report = folder.expect("replay a.ctx", 0);
+        assert!(
+            report.contains(says) && report.contains("\nincomplete: "),
+            "{report}"
+        );
+        folder.expect("replay a.ctx --deny incomplete", 1);
+    }
+    // The `end` is skipped because its `with` failed, as it was meant to.
+    folder.write(
+        "a.ctx",
+        "ctxcheck 1\nt0: with gpu1, call 1 fails\nt0: end\n",
+    );
+    assert!(
+        folder
+            .expect("replay a.ctx --deny incomplete", 0)
+            .starts_with("ok: ")
+    );
+}

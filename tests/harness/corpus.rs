@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use ctxcheck::finding::Kind;
 use ctxcheck::program::Program;
 use ctxcheck::report::{Report, Verdict};
 use ctxcheck::{Backend, Check};
@@ -41,7 +42,11 @@ fn answers(backend: Backend) -> String {
             );
             assert_eq!(report.verdict(), verdict, "{file:?}\n{report}");
             let faults = report.counts.get("faults").into_iter().flatten();
-            let answer = match report.findings.first() {
+            let answer = match report
+                .findings
+                .iter()
+                .find(|it| it.kind != Kind::Incomplete)
+            {
                 Some(finding) => format!("{}: {}", finding.kind, finding.message),
                 None => faults.fold(report.summary.clone(), |line, (call, count)| {
                     format!("{line}, {count} failed {call}")

@@ -29,19 +29,28 @@ def run(request, tmp_path_factory):
     return run
 
 
+def line(comment):
+    lines = SOURCE.read_text().splitlines()
+    (number,) = (index + 1 for index, it in enumerate(lines) if it.endswith(f"// {comment}"))
+    return f"with_thrust.cu:{number}"
+
+
 def test_sort_scan_and_copy_if(run):
     assert run("values", 0) == []
 
 
 def test_fills_on_two_streams_race(run):
-    assert [it["kind"] for it in run("race", 1)] == ["race"]
+    (finding,) = run("race", 1)
+    said = {it["label"]: it["text"] for it in finding["details"]}
+    assert finding["kind"] == "race"
+    assert said["first"].endswith(line("fill") + ")")
+    assert said["second"].endswith(line("fill") + ")")
+    assert "<...>" in finding["message"]
+    assert len(finding["message"]) < 250
 
 
 def test_an_overrun_has_its_thread_and_lines(run):
     (finding,) = run("overrun", 1)
     assert "writes 4 bytes at offset 128 of device allocation 1" in finding["message"]
-    said, lines = json.dumps(finding["details"]), SOURCE.read_text().splitlines()
-    assert "31, 0, 0" in said
-    for comment in ("// overrun", "// launch"):
-        (number,) = (index + 1 for index, it in enumerate(lines) if it.endswith(comment))
-        assert f"with_thrust.cu:{number}" in said
+    said = json.dumps(finding["details"])
+    assert all(it in said for it in ("31, 0, 0", line("overrun"), line("launch")))

@@ -29,16 +29,8 @@ def race():
         cuda.cuCtxSynchronize()
 
 
-def only_race(*flags):
-    command = [
-        os.environ["CTXCHECK"],
-        "run",
-        "--format=json",
-        *flags,
-        "--",
-        sys.executable,
-        __file__,
-    ]
+def only_race():
+    command = [os.environ["CTXCHECK"], "run", "--format=json", "--", sys.executable, __file__]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     (finding,) = (one for one in json.loads(done.stderr)["findings"] if one["kind"] == "race")
     assert finding["count"] == 100
@@ -49,17 +41,13 @@ def python_functions(site):
     return [frame["function"] for frame in site["stack"] if frame["address"] is None]
 
 
-def test_the_second_access_has_its_python_stack():
+def test_both_accesses_have_their_python_stacks():
     finding = only_race()
-    assert python_functions(finding["sites"][1]) == ["consume", "race", "<module>"]
-    assert finding["tests"][0].endswith(".py::test_the_second_access_has_its_python_stack")
-
-
-def test_backtrace_gives_both():
-    first, second = only_race("--backtrace")["sites"][:2]
+    first, second = finding["sites"][:2]
     assert python_functions(first) == ["produce", "race", "<module>"]
     assert python_functions(second) == ["consume", "race", "<module>"]
     assert first["stack"][0]["line"] == produce.__code__.co_firstlineno + 1
+    assert finding["tests"][0].endswith(".py::test_both_accesses_have_their_python_stacks")
 
 
 if __name__ == "__main__":

@@ -75,6 +75,8 @@ RACES = {
     "early_operator": ("aten::remainder", "synchronize()"),
     "early_item": ("aten::item", "synchronize()"),
     "early_scalar": ("aten::mul", "synchronize()"),
+    "early_numpy": (None, "synchronize()"),
+    "allocator_polls": ("aten::copy_", "wait_stream"),
     "early_tolist": ("Tensor.tolist", "synchronize()"),
     "early_on_other_thread": ("aten::copy_", "synchronize()"),
     "pinned_reused": ("aten::fill_", "synchronize()"),

@@ -97,11 +97,13 @@ impl<'a> Run<'a> {
                 self.model.fill_async(thread, fill, stream)
             }
             Work::Copy { to, from, size } => {
-                let copy = Transfer::new(
+                let mut copy = Transfer::new(
                     Place::any(address(to)),
                     Place::any(address(from)),
                     size as u64,
                 );
+                // No other copy takes the pool memory of another device.
+                copy.is_peer = true;
                 self.model.copy_async(thread, copy, stream).map(drop)
             }
             Work::Kernel { to, from, size } => {

@@ -262,7 +262,7 @@ fn a_copy_that_was_held_up_is_watched_once_it_has_run() -> Result<()> {
 }
 
 #[test]
-fn a_host_function_tells_the_host_of_earlier_work_only() -> Result<()> {
+fn a_host_function_may_tell_the_host_of_earlier_work_only() -> Result<()> {
     let Setup {
         mut model,
         a,
@@ -273,7 +273,7 @@ fn a_host_function_tells_the_host_of_earlier_work_only() -> Result<()> {
     fill(&mut model, buffer, a)?;
     model.launch_host_function(T, a, HostFunction::new(|| ()))?;
     fill(&mut model, buffer, b)?;
-    assert_eq!(found(&mut model), NOTHING);
+    assert_eq!(found(&mut model), ["Write then Write? at 0..256"]);
     fill(&mut model, buffer, a)?;
     assert_eq!(model.stream_query(T, a), Err(Status::NOT_READY));
     model.stream_query(T, b)?;
@@ -363,7 +363,11 @@ fn many_small_accesses_are_forgotten_oldest_first() -> Result<()> {
     let buffer = model.alloc(T, count)?;
     (0..count).try_for_each(|offset| model.fill_async(T, Fill::u8(buffer + offset, 1, 1), a))?;
     model.fill_async(T, Fill::u8(buffer, 1, 1), b)?;
-    assert_eq!(found(&mut model), NOTHING);
+    let said = found(&mut model);
+    assert!(
+        matches!(&said[..], [only] if only.starts_with("Forgotten: ")),
+        "{said:?}"
+    );
     model.fill_async(T, Fill::u8(buffer + count - 8_000, 1, 1), b)?;
     assert_eq!(found(&mut model).len(), 1);
     Ok(())

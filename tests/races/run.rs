@@ -109,24 +109,19 @@ fn a_race_says_where_and_how_to_fix_it() {
 }
 
 #[test]
-fn backtrace_adds_the_callers_of_both_accesses() {
-    let callers = |flags| {
+fn both_accesses_have_their_callers_and_backtrace_shows_them() {
+    let report = scenario(&["--format=json"], "race").json();
+    let stack = &report["findings"][0]["sites"][0]["stack"];
+    assert_eq!([0, 1].map(|it| &stack[it]["function"]), ["decode", "main"]);
+    let frames_shown = |flags| {
         let report = scenario(flags, "race").json();
-        let stack = report["findings"][0]["sites"][0]["stack"]
-            .as_array()
-            .unwrap()
-            .clone();
-        stack
-            .iter()
-            .take(2)
-            .map(|frame| frame["function"].as_str().unwrap().to_owned())
-            .collect::<Vec<_>>()
+        let text = report["findings"][0]["details"][0]["text"]
+            .as_str()
+            .unwrap();
+        text.matches("from ").count()
     };
-    assert_eq!(callers(&["--format=json"]), ["decode"]);
-    assert_eq!(
-        callers(&["--format=json", "--backtrace"]),
-        ["decode", "main"]
-    );
+    assert_eq!(frames_shown(&["--format=json"]), 1);
+    assert!(frames_shown(&["--format=json", "--backtrace"]) > 1);
 }
 
 #[test]

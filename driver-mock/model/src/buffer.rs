@@ -1,11 +1,15 @@
 //! Where the bytes are kept. The model only hands buffers to [`Task`](crate::Task)s.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::sparse::{HeapPages, SparseBuffer, paint};
 
 /// Four bytes, repeated from every address that is a multiple of four.
 pub type Pattern = [u8; 4];
+
+/// Keeps bytes [protected](Buffer::protect) until it is dropped.
+pub type Protection = Box<dyn Send>;
 
 /// Makes the buffers of one machine.
 pub trait Memory: Send {
@@ -34,7 +38,7 @@ pub trait Buffer: Send + Sync {
     #[must_use]
     fn read(&self, address: u64, into: &mut [u8]) -> bool;
 
-    /// Reads an equal share of `into` from each address, of which there are at most 256.
+    /// Reads an equal share of `into` from each address, of which there are at most 256, in order.
     #[must_use]
     fn gather(&self, addresses: &[u64], into: &mut [u8]) -> bool {
         let shares = into.chunks_mut(into.len() / addresses.len());
@@ -61,6 +65,12 @@ pub trait Buffer: Send + Sync {
 
     /// The whole allocation, for a kernel. Its bytes stay for as long as the region does.
     fn region(self: Arc<Self>, _base: u64, _size: u64) -> Option<ptx::Region> {
+        None
+    }
+
+    /// Has the host's own uses of `bytes` reported to [`Model::host_uses`](crate::Model::host_uses),
+    /// if it can. This buffer's methods still reach them.
+    fn protect(&self, _bytes: Range<u64>, _allocation: Range<u64>) -> Option<Protection> {
         None
     }
 

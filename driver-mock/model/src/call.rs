@@ -87,6 +87,7 @@ impl Model {
         let name = &self.checker.ledger.call.name;
         if MAY_ORDER.iter().any(|part| name.contains(part)) {
             self.checker.may_have_ordered_all();
+            self.finish_slow_work();
         }
     }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::memory::{Block, DEVICE_ADDRESSES, Purpose};
+use super::memory::{DEVICE_ADDRESSES, Purpose};
 use super::queue::{After, OpId, Work};
 use super::stream::{StreamIndex, StreamKind};
-use super::{Allocation, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
+use super::{Allocation, Fill, MemoryKind, Model, Result, Status, Stream, ThreadId, Transfer};
 use crate::check::{
     Action, CallSite, MemoryAccess, ObjectKind, Operand, Queued, Source, Violation,
 };
@@ -67,7 +67,7 @@ fn sources(after: &[After]) -> impl Iterator<Item = Source> {
     })
 }
 
-fn ends(copy: &Transfer, [from, to]: &CopyOperands) -> [MemoryAccess; 2] {
+pub(crate) fn ends(copy: &Transfer, [from, to]: &CopyOperands) -> [MemoryAccess; 2] {
     let ends = [
         (Action::Read, copy.from, from),
         (Action::Write, copy.to, to),
@@ -76,6 +76,11 @@ fn ends(copy: &Transfer, [from, to]: &CopyOperands) -> [MemoryAccess; 2] {
         operand: operand.clone(),
         ..MemoryAccess::new(action, place.address, copy.width).with_rows(place.pitch, copy.height)
     })
+}
+
+pub(crate) fn filled(fill: &Fill) -> MemoryAccess {
+    MemoryAccess::new(Action::Write, fill.to.address, fill.width)
+        .with_rows(fill.to.pitch, fill.height)
 }
 
 /// A key for the checker's saved clocks that no handle can equal.
@@ -112,6 +117,11 @@ impl Model {
         self.checker.give_up_on_kernels();
         self.checker.ledger.thread_ended(thread.0);
         self.checker.ledger.finish();
+    }
+
+    /// From now on, nothing counts as leaked.
+    pub fn ignore_leaks(&mut self) {
+        self.checker.ledger.hides_leaks = true;
     }
 
     /// The launches so far, by what is known of their accesses.
@@ -163,29 +173,12 @@ impl Model {
         Ok(())
     }
 
-    /// Declares that the host reads these bytes of pinned or managed memory now.
-    pub fn declare_host_read(&mut self, address: u64, bytes: u64) {
-        self.declare_host(&MemoryAccess::new(Action::Read, address, bytes));
-    }
-
-    /// Declares that the host is about to write these bytes of pinned or managed memory.
-    pub fn declare_host_write(&mut self, address: u64, bytes: u64) {
-        self.declare_host(&MemoryAccess::new(Action::Write, address, bytes));
-    }
-
-    pub(super) fn declare_host(&mut self, access: &MemoryAccess) {
-        // A host function is in stream order, and the checker has already seen the work after it.
-        if !self.in_host_function {
-            self.check_access(None, access, None);
-        }
-    }
-
     /// Docs: a synchronous free of pool memory waits for nothing, so its users must be done.
     pub(super) fn check_free_by_host(&mut self, base: u64) {
         self.check_access(None, &MemoryAccess::new(Action::Free, base, u64::MAX), None);
     }
 
-    fn check_access(
+    pub(super) fn check_access(
         &mut self,
         queued: Option<Queued>,
         access: &MemoryAccess,
@@ -201,6 +194,9 @@ impl Model {
             && (on_device || self.memory.is_stale_on_host(address))
         {
             self.checker.ledger.stale_address(address, access.certain);
+            if on_device && kernel.is_some() {
+                self.checker.ledger.may_have_forgotten_free(address);
+            }
         }
     }
 
@@ -227,10 +223,7 @@ impl Model {
     fn check_accesses(&mut self, op: OpId, stream: StreamIndex, work: &Work, queued: Queued) {
         let (place, queued) = (queued, Some(queued));
         match work {
-            Work::Fill(fill) => {
-                let access = MemoryAccess::new(Action::Write, fill.to.address, fill.width);
-                self.check_access(queued, &access.with_rows(fill.to.pitch, fill.height), None);
-            }
+            Work::Fill(fill) => self.check_access(queued, &filled(fill), None),
             Work::Copy(copy, _, operands) => ends(copy, operands)
                 .iter()
                 .for_each(|end| self.check_access(queued, end, None)),
@@ -262,7 +255,7 @@ impl Model {
                 &MemoryAccess::new(Action::Free, *base, u64::MAX),
                 None,
             ),
-            Work::Host(_) => self.checker.save(key_of(op), stream.0),
+            Work::Host(_) => self.checker.queue_host_function(key_of(op), stream.0),
             Work::Marker | Work::Record(_) | Work::StagingCopy(..) | Work::Destructor(_) => {}
         }
     }
@@ -285,32 +278,13 @@ impl Model {
         }
     }
 
-    /// Watches the pinned ends of a copy.
-    pub(super) fn watch_pinned(&mut self, op: OpId, work: &Work, queued: Option<Queued>) {
-        let (Work::Copy(copy, _, operands), Some(queued)) = (work, queued) else {
-            return;
-        };
-        let is_on_host = |end: &MemoryAccess| !DEVICE_ADDRESSES.contains(&end.addresses.start);
-        for end in ends(copy, operands).into_iter().filter(is_on_host) {
-            if let Some(Block {
-                allocation,
-                bytes,
-                freed: false,
-                ..
-            }) = self.memory.block(end.addresses.start)
-                && allocation.kind.is_pinned()
-                && end.span().end <= allocation.base + allocation.size
-                // That write may run later, and would pass for the host's. Its race is reported.
-                && (self.is_idle() || !self.checker.races_with_a_write(queued, &end))
-            {
-                self.checker.watch(op.0, queued, &end, Arc::clone(bytes));
-            }
-        }
+    pub(super) fn check_host_function_start(&mut self, op: OpId) {
+        self.checker.host_function_starts(op.0, key_of(op));
     }
 
-    /// A host function can wake any thread unseen, so its start counts as a wait by the host.
-    pub(super) fn check_host_function_start(&mut self, op: OpId) {
-        self.checker.host_learns(key_of(op));
+    /// Whether `awaited` stands for work that the host cannot know to be done.
+    pub(super) fn may_be_busy(&self, awaited: &[After]) -> bool {
+        self.checker.is_busy(sources(awaited))
     }
 
     pub(super) fn check_host_wait(&mut self, awaited: &[After]) {
@@ -374,11 +348,9 @@ impl Model {
             .get(&base)
             .filter(|block| block.allocation.kind.is_on_host())
         {
-            self.checker.unwatch(&MemoryAccess::new(
-                Action::Free,
-                base,
-                block.allocation.size,
-            ));
+            let whole = MemoryAccess::new(Action::Free, base, block.allocation.size);
+            self.checker.unprotect(&whole);
+            self.checker.unwatch(&whole);
         }
         self.checker.ledger.freed(base);
     }

@@ -102,14 +102,17 @@ impl Model {
             return Wait::NONE;
         }
         self.abandon_captures(context);
-        self.checker.context_ended(context.0);
-        self.free_all_of(context);
+        let owned = self.checker.context_ended(context.0);
+        for address in owned.memory {
+            self.free_after_all(context, address);
+        }
         let wait = self.wait_for_context(context);
-        self.orphan_events_of(context);
+        self.orphan_events(&owned.handles);
         self.unload_all_of(context);
         self.remove_streams_of(context);
         self.contexts[context].live = None;
-        for other in self.live_contexts() {
+        self.contexts_with_peers.remove(&context);
+        for other in self.contexts_with_peers.clone() {
             self.live_mut(other).peers.retain(|peer| *peer != context);
         }
         wait
@@ -331,6 +334,7 @@ impl Model {
         let peers = &mut self.live_mut(context).peers;
         require(!peers.contains(&peer), Status::PEER_ACCESS_ALREADY_ENABLED)?;
         peers.push(peer);
+        self.contexts_with_peers.insert(context);
         Ok(())
     }
 

@@ -23,6 +23,8 @@ pub struct Config {
     pub executes: bool,
     /// How long one may take.
     pub kernel_timeout: Option<std::time::Duration>,
+    /// With this, polls find work not ready at first. It tells whether the program has paused.
+    pub slow_polls: Option<fn() -> crate::Usage>,
 }
 
 impl Config {
@@ -34,6 +36,7 @@ impl Config {
             recycle_handles: false,
             executes: false,
             kernel_timeout: None,
+            slow_polls: None,
         }
     }
 }

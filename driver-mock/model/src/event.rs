@@ -1,6 +1,7 @@
 //! Events: recording, waiting and timing.
 
 use super::capture::Branch;
+use super::polling::Polls;
 use super::queue::{After, OpId, Wait, Work};
 use super::stream::StreamIndex;
 use super::{Context, Event, InCapture, Model, Result, Status, Stream, ThreadId, require};
@@ -19,6 +20,7 @@ pub(super) struct EventState {
     pub context: Context,
     flags: u32,
     pub record: Record,
+    pub polls: Polls,
 }
 
 impl EventState {
@@ -55,11 +57,11 @@ impl Model {
         })
     }
 
-    pub(super) fn orphan_events_of(&mut self, context: Context) {
-        let owned = |state: &EventState| state.context == context;
-        let orphans = self.events.iter().filter(|(_, state)| owned(state));
-        self.orphaned_events.extend(orphans.map(|(event, _)| event));
-        self.events.remove_where(owned);
+    /// Ends those of a context's handles that are events.
+    pub(super) fn orphan_events(&mut self, handles: &[u64]) {
+        let events = handles.iter().map(|it| Event(*it));
+        self.orphaned_events
+            .extend(events.filter(|it| self.events.remove(*it).is_some()));
     }
 
     pub(super) fn note_record(&mut self, event: Event, op: OpId, stream: StreamIndex) {
@@ -90,6 +92,7 @@ impl Model {
             context,
             flags,
             record: Record::Never,
+            polls: Polls::default(),
         });
         self.orphaned_events.remove(&event);
         self.note_made(ObjectKind::Event, event.0, context);
@@ -175,7 +178,7 @@ impl Model {
         let (from, to) = (self.time_of(start)?, self.time_of(end)?);
         let same_context = self.events[start].context == self.events[end].context;
         require(same_context, Status::INVALID_HANDLE)?;
-        self.host_query(&[After::Event(start), After::Event(end)])?;
+        self.host_query(&[After::Event(end), After::Event(start)])?;
         Ok(to.wrapping_sub(from) as i64 as f32 / 1e6)
     }
 

@@ -240,7 +240,7 @@ impl Model {
             }
         };
         self.failures.sticky.get_or_insert(status);
-        self.checker.ledger.hides_leaks = true;
+        self.ignore_leaks();
         let in_kernel = Some(KernelSite {
             function: fault.function,
             block: fault.block,

@@ -40,6 +40,7 @@ mod failure;
 mod function;
 mod graph;
 mod handle;
+mod host_access;
 mod image;
 mod kernel;
 mod launch;
@@ -52,6 +53,7 @@ mod occupancy;
 mod operator;
 mod pending;
 mod pointer;
+mod polling;
 mod pool;
 mod quarantine;
 mod queue;
@@ -71,7 +73,7 @@ mod view;
 
 use std::collections::BTreeSet;
 
-pub use buffer::{Buffer, Memory, Pattern};
+pub use buffer::{Buffer, Memory, Pattern, Protection};
 pub use call::{Api, NullOutput, permit_in_host_function};
 pub use capture::{CaptureMode, CaptureStatus};
 pub use checking::KernelCounts;
@@ -81,6 +83,7 @@ pub use handle::{
     Context, Device, Event, Function, Graph, GraphExec, Link, Module, Pool, Stream, ThreadId,
     UserObject,
 };
+pub use host_access::{HostUse, PossibleFlag};
 pub use image::Image;
 pub use kernel::Kernel;
 pub use launch::Launch;
@@ -91,6 +94,7 @@ pub use nvml::Nvml;
 pub use operator::{OperatorCall, Readiness};
 pub use pending::CallWork;
 pub use pointer::AttributeValue;
+pub use polling::Usage;
 pub use queue::{OpId, Wait};
 pub use simulated::SimulatedMemory;
 pub use sparse::{PAGE_SIZE, Pages, SparseBuffer};
@@ -111,6 +115,7 @@ pub struct Model {
     devices: Vec<device::DeviceState>,
     threads: Map<ThreadId, ThreadState>,
     contexts: Table<Context, context::ContextState>,
+    contexts_with_peers: BTreeSet<Context>,
     stream_handles: Table<Stream, stream::StreamIndex>,
     streams: stream::StreamStates,
     events: Table<Event, event::EventState>,
@@ -135,6 +140,7 @@ pub struct Model {
     /// Whether the program relies on what its kernels compute.
     executes: bool,
     kernel_timeout: Option<std::time::Duration>,
+    slow_gpu: Option<polling::SlowGpu>,
     failures: failure::Failures,
     kernels_launched: u64,
     kernel_counts: KernelCounts,
@@ -176,6 +182,7 @@ impl Model {
             devices: device::DeviceState::all(config.devices),
             threads: Map::default(),
             contexts: Table::new(recycle),
+            contexts_with_peers: BTreeSet::new(),
             stream_handles: Table::new(recycle),
             streams: stream::StreamStates::default(),
             events: Table::new(recycle),
@@ -197,6 +204,7 @@ impl Model {
             last_id: 0,
             executes: config.executes,
             kernel_timeout: config.kernel_timeout,
+            slow_gpu: config.slow_polls.map(polling::SlowGpu::new),
             failures: failure::Failures::default(),
             kernels_launched: 0,
             kernel_counts: KernelCounts::default(),

@@ -21,6 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
 thread_local! {
     static IN_CALL: AtomicBool = const { AtomicBool::new(false) };
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
     static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -131,6 +132,11 @@ impl Machine {
         IN_HOST_FUNCTION.get()
     }
 
+    /// Whether this is one of the threads that run deferred work.
+    pub(crate) fn is_worker() -> bool {
+        IS_WORKER.get()
+    }
+
     /// Locks the model, to look at it. Make calls through [`call`](Self::call), which also runs
     /// the work that they queue.
     pub fn lock(&self) -> ModelGuard<'_> {
@@ -175,7 +181,7 @@ impl Machine {
                 }
                 self.wake();
             } else if model.may_return(&mut own) {
-                return;
+                return model.checker.protect_downloads();
             } else {
                 self.sleep(model);
                 model = self.lock_in_call();
@@ -234,6 +240,7 @@ impl Machine {
     fn spawn_worker(&self, first: (OpId, Task)) {
         let machine = self.clone();
         let worker = move || {
+            IS_WORKER.set(true);
             let mut next = Some(first);
             while let Some((op, task)) = next {
                 IN_HOST_FUNCTION.set(task.is_host_function());

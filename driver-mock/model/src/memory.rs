@@ -464,13 +464,6 @@ impl Model {
         Ok(())
     }
 
-    pub(super) fn free_all_of(&mut self, context: Context) {
-        let owned = self.allocations().filter(|a| a.context == Some(context));
-        for address in owned.map(|allocation| allocation.base).collect::<Vec<_>>() {
-            self.free_after_all(context, address);
-        }
-    }
-
     pub(super) fn mark_freed(&mut self, address: u64) {
         let latest = self.latest_op();
         if let Some(block) = self.memory.blocks.get_mut(&address) {

@@ -146,6 +146,7 @@ impl Model {
         let Some(after) = self.predecessors(thread, stream)? else {
             return Ok((Readiness::Captured, Wait::NONE));
         };
+        self.note_new_work();
         let wait = self.stall(&after);
         Ok(match wait.0.iter().any(|op| self.is_deferred(*op)) {
             true => (Readiness::Later, wait),
@@ -179,6 +180,7 @@ impl Model {
             None if cleared.is_empty() => Effect::Nothing,
             None => Effect::Clear(cleared),
         };
+        self.note_computed();
         let launched = Launched::of_operator(accesses, effect);
         self.enqueue(thread, stream, Work::Launch(launched), None)
             .map(drop)

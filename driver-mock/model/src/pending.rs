@@ -200,8 +200,15 @@ impl Model {
 
     /// Finishes a task, and starts all the work that only it was holding, oldest first.
     pub fn finish(&mut self, op: OpId) {
-        self.pending.running.retain(|(running, _)| *running != op);
-        self.checker.copy_finished(op.0);
+        let ran = self
+            .pending
+            .running
+            .extract_if(.., |(running, _)| *running == op)
+            .last();
+        if let Some((_, Engine::HostFunctions(_))) = ran {
+            self.checker.host_function_finished(op.0);
+        }
+        self.checker.work_finished(op.0);
         let (mut unblocked, mut finished) = (BinaryHeap::new(), Some(op));
         while let Some(done) = finished.and_then(|op| self.pending.all.remove(&op)) {
             self.pending.deferred -= usize::from(done.deferred);

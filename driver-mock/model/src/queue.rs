@@ -211,6 +211,9 @@ impl Model {
 
     /// Puts work after its stream and `after`. All work passes through here, the model's own too.
     pub(super) fn schedule(&mut self, stream: StreamIndex, work: Work, after: &[After]) -> OpId {
+        if matches!(work, Work::Fill(_) | Work::Copy(..) | Work::Launch(_)) {
+            self.note_new_work();
+        }
         let op = self.next_op();
         let blockers = self.unfinished(after.iter().copied().chain([After::Stream(stream)]));
         self.queue.nanoseconds = self.queue.nanoseconds.wrapping_add(work.nanoseconds());
@@ -219,7 +222,7 @@ impl Model {
             Work::Record(event) => self.note_record(event, op, stream),
             _ => self.advance(stream, op),
         }
-        self.watch_pinned(op, &work, checked);
+        self.watch_host_memory(op, &work, checked);
         self.submit(op, work, self.streams[stream].context, &blockers);
         op
     }
@@ -250,16 +253,17 @@ impl Model {
         if self.is_idle() {
             return Vec::new();
         }
-        let latest = |after| match after {
+        let latest = after.map(|it| self.latest_of(it));
+        latest.filter(|op| !self.is_finished(*op)).collect()
+    }
+
+    pub(super) fn latest_of(&self, after: After) -> OpId {
+        match after {
             After::Stream(stream) => self.streams[stream].tail,
             After::Event(event) => self.latest_record(event),
             After::Launch(executable) => self.executables[executable].latest_launch,
             After::Op(op) => op,
-        };
-        after
-            .map(latest)
-            .filter(|op| !self.is_finished(*op))
-            .collect()
+        }
     }
 
     /// Orders the host after `awaited`. Every wait and successful query passes through here.
@@ -291,10 +295,8 @@ impl Model {
 
     /// A query that succeeds is a wait that took no time. One that fails orders nothing.
     pub(super) fn host_query(&mut self, awaited: &[After]) -> Result<()> {
-        require(
-            self.unfinished(awaited.iter().copied()).is_empty(),
-            Status::NOT_READY,
-        )?;
+        let has_run = self.unfinished(awaited.iter().copied()).is_empty();
+        require(self.poll(awaited, has_run), Status::NOT_READY)?;
         drop(self.host_wait(awaited));
         Ok(())
     }

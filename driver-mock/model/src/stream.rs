@@ -1,6 +1,9 @@
 //! Streams: their handles, and the state behind each.
 
+use std::collections::BTreeSet;
+
 use super::capture::Branch;
+use super::polling::Polls;
 use super::queue::{After, OpId, Wait, Work};
 use super::{
     Context, Device, HostFunction, InCapture, Model, Result, Status, Stream, ThreadId, require,
@@ -53,6 +56,7 @@ pub(super) struct StreamState {
     pub ahead_of_legacy: bool,
     /// Its latest free of memory that is no pool's, until the host has synchronized with that.
     pub unsynchronized_free: Option<OpId>,
+    pub polls: Polls,
 }
 
 /// The streams that every live context has.
@@ -71,6 +75,7 @@ pub(super) struct ContextStreams {
 pub(super) struct StreamStates {
     slots: Vec<Option<StreamState>>,
     vacant: Vec<StreamIndex>,
+    by_context: BTreeSet<(Context, usize)>,
 }
 
 impl StreamStates {
@@ -82,10 +87,8 @@ impl StreamStates {
     }
 
     pub fn of(&self, context: Context) -> impl Iterator<Item = StreamIndex> {
-        let slots = self.slots.iter().enumerate();
-        slots.filter_map(move |(index, slot)| {
-            (slot.as_ref()?.context == context).then_some(StreamIndex(index))
-        })
+        let own = self.by_context.range((context, 0)..=(context, usize::MAX));
+        own.map(|(_, index)| StreamIndex(*index))
     }
 }
 
@@ -118,13 +121,19 @@ impl Model {
             capture: None,
             ahead_of_legacy: false,
             unsynchronized_free: None,
+            polls: Polls::default(),
         };
-        let StreamStates { slots, vacant } = &mut self.streams;
+        let StreamStates {
+            slots,
+            vacant,
+            by_context,
+        } = &mut self.streams;
         let stream = vacant.pop().unwrap_or_else(|| {
             slots.push(None);
             StreamIndex(slots.len() - 1)
         });
         slots[stream.0] = Some(state);
+        by_context.insert((context, stream.0));
         self.checker.open_stream(stream.0);
         stream
     }
@@ -135,7 +144,8 @@ impl Model {
             self.checker.ledger.destroyed(handle.0);
         }
         self.checker.close_stream(stream.0);
-
+        let context = self.streams[stream].context;
+        self.streams.by_context.remove(&(context, stream.0));
         self.streams.slots[stream.0] = None;
         self.streams.vacant.push(stream);
     }

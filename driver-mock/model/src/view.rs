@@ -1,6 +1,6 @@
 //! Looking at the model. Nothing here is a driver call: it needs no `cuInit` and disturbs nothing.
 
-use super::{Allocation, Context, Device, Model, Phase, Stream, ThreadId};
+use super::{Context, Device, Model, Phase, Stream, ThreadId};
 
 impl Model {
     /// Whether `cuInit` has succeeded.
@@ -53,12 +53,6 @@ impl Model {
         self.stream_handles
             .get(stream)
             .map(|stream| self.streams[*stream].context)
-    }
-
-    /// Every live allocation, by address.
-    pub(super) fn allocations(&self) -> impl Iterator<Item = Allocation> {
-        let live = self.memory.blocks.values().filter(|block| !block.freed);
-        live.map(|block| block.allocation)
     }
 
     /// Whether `value` was once a context, stream, event, module, function or graph, and is gone.

@@ -28,6 +28,12 @@ pub const TIMEOUT_VARIABLE: &str = "CTXCHECK_MOCK_KERNEL_TIMEOUT";
 /// Names the folder with the hooks for Python libraries. If unset, they stay out.
 pub const HOOKS_VARIABLE: &str = "CTXCHECK_MOCK_HOOKS";
 
+/// If set, polls find work not ready at first.
+pub const SLOW_VARIABLE: &str = "CTXCHECK_MOCK_SLOW";
+
+/// If set, the pages of a download are protected until the host has waited for it.
+pub const PROTECT_VARIABLE: &str = "CTXCHECK_MOCK_PROTECT";
+
 /// The most devices that the libraries offer.
 pub const MAX_DEVICES: usize = 64;
 
@@ -47,6 +53,8 @@ pub struct Symbol {
     call: &'static str,
     since: u32,
     per_thread: bool,
+    /// Whether a later finding can point back at it.
+    is_evidence: bool,
     /// Of the runtime's releases that export it in this form, the newest.
     release: Option<Release>,
 }

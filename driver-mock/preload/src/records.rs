@@ -4,9 +4,10 @@
 //! each process maps; all else is appended as lines of JSON.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use model::KernelCounts;
 use model::check::Violation;
@@ -21,6 +22,7 @@ pub const VARIABLE: &str = "CTXCHECK_MOCK_RECORDS";
 // The version is in the file names: a mock of another format finds no files, and records nothing.
 pub(super) const COUNTS_FILE: &str = "counts.3";
 const LINES_FILE: &str = "lines.3";
+const SETTINGS_FILE: &str = "ctxcheck-settings.3";
 
 /// One 64-bit slot of the counts file.
 #[derive(Clone, Copy)]
@@ -75,6 +77,12 @@ pub(crate) enum Record {
     /// The first of a violation. Its repeats name it by the same key.
     Violation(ViolationKey, ViolationRecord),
     Repeats(ViolationKey, u64),
+    /// What followed that violation shows that the program may have meant it.
+    OnlyPossible(ViolationKey),
+    /// This program was started without the variables that put it on the mock.
+    LostChild(String),
+    /// A process could not protect the pages of a download.
+    Unprotected,
 }
 
 /// A process's id, and its own number for the violation.
@@ -132,6 +140,10 @@ pub struct Records {
     pub remarks: BTreeSet<(String, String)>,
     /// The processes that used a device and have not been checked at an exit, with their names.
     pub unfinished: BTreeMap<u32, String>,
+    /// The programs that were started out of the mock's reach: a path, or a name to search for.
+    pub lost_children: BTreeSet<String>,
+    /// Whether a process made a download with the mock loaded, but not preloaded.
+    pub was_unprotected: bool,
     /// How many processes exited from a signal handler during a call, and so were not checked then.
     pub interrupted_exits: u64,
     /// How many records could not be written, or read back. Unless this is 0, findings may be
@@ -163,6 +175,13 @@ impl Records {
                         *count = count.saturating_add(more);
                     }
                 }
+                Ok(Record::OnlyPossible(key)) => {
+                    if let Some(&index) = indices.get(&key) {
+                        self.violations[index].violation.make_only_possible();
+                    }
+                }
+                Ok(Record::LostChild(program)) => _ = self.lost_children.insert(program),
+                Ok(Record::Unprotected) => self.was_unprotected = true,
                 Err(_) => self.lost = self.lost.saturating_add(1),
             }
         }
@@ -217,6 +236,20 @@ pub fn prepare(folder: &Path) -> io::Result<()> {
     // Real zeros, not a hole: on a full disk, writing to a mapped hole kills the process.
     fs::write(folder.join(COUNTS_FILE), vec![0; Counter::slots() * 8])?;
     fs::write(folder.join(LINES_FILE), "")
+}
+
+/// Keeps variables in that folder, for a child that has kept only a search path with the folder in it.
+pub fn write_settings(
+    folder: &Path,
+    variables: &BTreeMap<String, OsString>,
+) -> io::Result<PathBuf> {
+    let file = folder.join(SETTINGS_FILE);
+    fs::write(&file, serde_json::to_vec(variables)?).map(|()| file)
+}
+
+#[cfg_attr(not(native), allow(dead_code))]
+pub(super) fn read_settings(folder: &Path) -> Option<BTreeMap<String, OsString>> {
+    serde_json::from_slice(&fs::read(folder.join(SETTINGS_FILE)).ok()?).ok()
 }
 
 /// Reads a folder that [`prepare`] made ready.

@@ -33,6 +33,7 @@ class Functions(ctypes.Structure):
         ("is_shared", ctypes.PYFUNCTYPE(c_int64, c_uint64)),
         ("remark", ctypes.PYFUNCTYPE(c_int64, c_char_p)),
         ("dropped", ctypes.PYFUNCTYPE(c_int64)),
+        ("exiting", ctypes.PYFUNCTYPE(c_int64)),
     )
 
 

@@ -16,9 +16,14 @@ impl Judge {
             let qualifier = self.qualifier(index, step);
             self.qualifiers.extend(qualifier.map(|text| (index, text)));
         }
+        // What depends on a step that rightly failed is rightly skipped.
+        self.has_failed_step |= taken == Taken::Failed;
         let coverage = &mut self.run.coverage;
         if taken == Taken::Skipped {
             bump(&mut coverage.skipped, step.action.kind());
+            if !self.has_failed_step || self.current.1 == role {
+                coverage.unsupported.push(index);
+            }
         } else {
             bump(&mut coverage.steps, step.action.kind());
             if let Action::Call { operation, .. } = step.action {

@@ -85,6 +85,10 @@ impl Judge {
         self.take(step, role, taken);
         if let Some(fault) = seen.fault {
             bump(&mut self.run.coverage.faults, fault.call);
+        } else if let (Role::Written(index), Some(_)) = (role, step.fault)
+            && taken != Taken::Skipped
+        {
+            self.run.coverage.unstruck.push(index);
         }
         let may_fail = is_excused || is_unverifiable || self.is_in_unjudged_end();
         if !(may_fail && matches!(seen.outcome, Outcome::Failed(_))) {

@@ -63,6 +63,7 @@ pub(crate) struct Judge {
     pub(super) dropped: DroppedObjects,
     /// What follows the kind of a step in its `operation`, by the step's index.
     pub(super) qualifiers: BTreeMap<usize, String>,
+    pub(super) has_failed_step: bool,
     pub(super) stopped: bool,
     pub(super) run: Run,
     /// For each finding, what should have held.
@@ -122,6 +123,7 @@ impl Judge {
             unverifiable: Unverifiable::default(),
             dropped: DroppedObjects::default(),
             qualifiers: BTreeMap::new(),
+            has_failed_step: false,
             expectations: Vec::new(),
             stopped: false,
             run,

@@ -67,7 +67,7 @@ int main(int, char **arguments) {
     for (int i = 0; name == "race" && i < 2; i++) {
         cudaStream_t stream;
         cudaStreamCreate(&stream);
-        thrust::fill(thrust::cuda::par_nosync.on(stream), device.begin(), device.end(), i);
+        thrust::fill(thrust::cuda::par_nosync.on(stream), device.begin(), device.end(), i);  // fill
     }
     // Thrust's destructor would throw the sticky error.
     exit(cudaDeviceSynchronize() == (name == "race" ? cudaSuccess : cudaErrorIllegalAddress) ? 0 : 3);

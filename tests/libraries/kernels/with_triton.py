@@ -15,6 +15,11 @@ def double(target, source, STEP: tl.constexpr):
 
 
 @triton.jit
+def clear(address):
+    tl.store(address.to(tl.pointer_type(tl.float32)), 0)
+
+
+@triton.jit
 def product(c, a, b, K: tl.constexpr):
     rows, inner = tl.arange(0, 64), tl.arange(0, 32)
     total = tl.zeros([64, 64], tl.float32)
@@ -71,8 +76,10 @@ def race():
 
 def wrong_device():
     x = torch.ones(128, device="cuda:0")
-    with torch.cuda.device(1), pytest.raises(torch.AcceleratorError, match="illegal address"):
+    with torch.cuda.device(1), pytest.raises(ValueError, match="cannot be accessed from Triton"):
         double[(1,)](x, x, 1)
+    with torch.cuda.device(1), pytest.raises(torch.AcceleratorError, match="illegal address"):
+        clear[(1,)](x.data_ptr())
         torch.cuda.synchronize()
 
 

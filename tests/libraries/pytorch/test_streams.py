@@ -170,6 +170,23 @@ def early_scalar(fixed):
     return read_early(lambda it: (one * it[5]).item(), fixed)
 
 
+def early_numpy(fixed):
+    return read_early(lambda it: it.numpy()[5], fixed)
+
+
+def allocator_polls(fixed):
+    """Allocating polls the event that `record_stream` leaves, which must not pass for a wait."""
+    tensor, on_host, side = ones(), torch.zeros(SIZE).pin_memory(), Stream()
+    with stream(side):
+        hold()
+        on_host.copy_(tensor, non_blocking=True)
+    tensor.record_stream(side)
+    del tensor
+    if fixed:
+        current_stream().wait_stream(side)
+    return settled(torch.empty(SIZE, device="cuda").copy_(on_host, non_blocking=True)) == [1]
+
+
 def early_tolist(fixed):
     return read_early(lambda it: it.tolist()[5], fixed)
 
@@ -215,6 +232,8 @@ TWINS = [
     early_operator,
     early_item,
     early_scalar,
+    early_numpy,
+    allocator_polls,
     early_tolist,
     early_on_other_thread,
     pinned_reused,

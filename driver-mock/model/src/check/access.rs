@@ -16,6 +16,7 @@ use super::violation::{Access, Action, Object, Operand};
 pub(super) struct Conflict {
     pub access: Arc<Access>,
     pub addresses: Range<u64>,
+    pub precedes_host_function: bool,
 }
 
 /// Memory that one operation accesses.
@@ -97,11 +98,14 @@ impl MemoryAccess {
                 conflicts.push(Conflict {
                     access: Arc::clone(&entry.access),
                     addresses,
+                    precedes_host_function: clocks.before_host_function.covers(entry.epoch),
                 });
             });
-        conflicts.sort_by_key(|Conflict { access, .. }| {
+        conflicts.sort_by_key(|conflict| {
+            let access = &conflict.access;
+            let is_sure = access.certain && !conflict.precedes_host_function;
             let races = access.action.races_with(self.action);
-            Reverse((races, access.certain, access.number, access.action.writes()))
+            Reverse((races, is_sure, access.number, access.action.writes()))
         });
         conflicts.dedup_by(|piece, whole| {
             let (piece_at, whole_at) = (&piece.addresses, &mut whole.addresses);

@@ -5,6 +5,7 @@
 
 mod access;
 mod checker;
+mod downloads;
 mod flags;
 mod gaps;
 mod history;
@@ -19,6 +20,7 @@ mod watch;
 
 pub(crate) use access::MemoryAccess;
 pub(crate) use checker::{Checker, Queued, Source};
+pub(crate) use downloads::{Download, LARGEST_FLAG};
 pub(crate) use layout::Dimension;
 pub use ledger::{LifetimeEvent, ObjectInContext};
 pub(crate) use races::Executed;

@@ -3,6 +3,9 @@
 //! All host threads share one clock. They synchronize in ways that the driver cannot see, so what
 //! any of them has waited for counts as done for all. That clock only grows and every later call
 //! is after it, so it is never merged into a stream's: [`Order::is_before`] asks both.
+//!
+//! A host function can wake a thread, or only log. So what precedes one is *maybe* done, from when
+//! it is queued: its start would make the verdict depend on timing.
 
 /// Destroyed streams whose work nobody waited for keep their slots, up to this many. Past that the
 /// oldest counts as waited for, which can hide a race but cannot invent one.
@@ -56,6 +59,7 @@ impl Clock {
 #[derive(Clone, Copy)]
 pub(super) struct Clocks<'a> {
     pub host: &'a Clock,
+    pub before_host_function: &'a Clock,
     pub stream: &'a Clock,
 }
 
@@ -84,7 +88,10 @@ pub(super) struct StreamClock {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Order {
     counts: Vec<u64>,
+    /// For each slot, the count of its latest operation that was more than a wait.
+    work: Clock,
     host: Clock,
+    before_host_function: Clock,
     abandoned: Vec<Epoch>,
 }
 
@@ -125,8 +132,11 @@ impl Order {
 
     /// The clocks of whatever is queued at `stream` now.
     pub fn at<'a>(&'a self, stream: &'a Clock) -> Clocks<'a> {
-        let host = &self.host;
-        Clocks { host, stream }
+        Clocks {
+            host: &self.host,
+            before_host_function: &self.before_host_function,
+            stream,
+        }
     }
 
     /// Whether `epoch` comes before whatever is queued at `clock` now.
@@ -144,13 +154,39 @@ impl Order {
         self.host.join(clock);
     }
 
-    /// Gives up the slot of a stream that is gone.
-    pub fn close(&mut self, stream: StreamClock) {
+    pub fn host_function_follows(&mut self, clock: &Clock) {
+        self.before_host_function.join(clock);
+    }
+
+    /// Whether the host has waited for this operation, or a host function may have told of it.
+    pub fn may_be_done(&self, epoch: Epoch) -> bool {
+        self.is_done(epoch) || self.before_host_function.covers(epoch)
+    }
+
+    pub fn note_work(&mut self, epoch: Epoch) {
+        self.work.include(epoch);
+    }
+
+    /// Whether `clock` follows work that the host cannot know to be done.
+    pub fn is_busy(&self, clock: &Clock) -> bool {
+        let mut slots = clock.0.iter().zip(&self.work.0).enumerate();
+        slots.any(|(slot, (&own, &work))| {
+            let count = own.min(work);
+            count > 0 && !self.may_be_done(Epoch { slot, count })
+        })
+    }
+
+    /// Gives up the slot of a stream that is gone. Says whether unawaited work was forgotten.
+    pub fn close(&mut self, stream: StreamClock) -> bool {
         self.abandoned.extend(stream.last);
         self.abandoned.retain(|&last| !self.host.covers(last));
-        if self.abandoned.len() > MAX_ABANDONED {
-            self.host.include(self.abandoned.remove(0));
+        if self.abandoned.len() <= MAX_ABANDONED {
+            return false;
         }
+        let oldest = self.abandoned.remove(0);
+        let was_unknown = !self.may_be_done(oldest);
+        self.host.include(oldest);
+        was_unknown
     }
 }
 
@@ -179,7 +215,7 @@ mod tests {
         for _ in 0..1000 {
             let mut stream = StreamClock::default();
             epochs.push(order.tick(&mut stream));
-            order.close(stream);
+            assert_eq!(order.close(stream), epochs.len() > MAX_ABANDONED);
         }
         assert_eq!(order.counts.len(), MAX_ABANDONED + 1);
         assert_eq!(

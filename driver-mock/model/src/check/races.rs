@@ -4,7 +4,6 @@
 //! all later ones behind it, each with the clocks that it had.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::access::{Conflict, MemoryAccess};
@@ -61,6 +60,7 @@ enum Step {
 struct Delayed {
     step: Step,
     host: Clock,
+    before_host_function: Clock,
     stream: Clock,
     moment: Moment,
 }
@@ -92,6 +92,22 @@ impl Races {
         self.flags.host_may_follow(limit);
     }
 
+    /// Flags may order an access at `clocks` after those whose numbers are below this.
+    pub fn flag_limit(&mut self, clocks: Clocks) -> u64 {
+        self.flags.limit(clocks)
+    }
+
+    /// The epoch and the number of a kernel that has not ended.
+    pub fn place_of(&self, op: u64) -> Option<(Epoch, u64)> {
+        let index = self.places.get(&op)?.checked_sub(self.done)?;
+        match &self.delayed[index].step {
+            Step::Kernel {
+                epoch, evidence, ..
+            } => Some((*epoch, evidence.number)),
+            Step::Check(_) => None,
+        }
+    }
+
     pub fn check(&mut self, check: Check, clocks: Clocks, records: Records) {
         if self.is_up_to_date() {
             self.run(check, (clocks, Moment::NOW), &mut Vec::new(), records);
@@ -121,6 +137,7 @@ impl Races {
         self.delayed.push_back(Delayed {
             step,
             host: clocks.host.clone(),
+            before_host_function: clocks.before_host_function.clone(),
             stream: clocks.stream.clone(),
             moment: ledger.keep_from_now(),
         });
@@ -149,6 +166,7 @@ impl Races {
             let Delayed {
                 step,
                 host,
+                before_host_function,
                 stream,
                 moment,
             } = self.delayed.pop_front().expect("it was just seen");
@@ -156,6 +174,7 @@ impl Races {
             let when = (
                 Clocks {
                     host: &host,
+                    before_host_function: &before_host_function,
                     stream: &stream,
                 },
                 moment,
@@ -254,11 +273,11 @@ impl Races {
             let anyway = access.conflicts(live, Clocks { stream, ..clocks });
             reported.extend(anyway.iter().map(|it| (base, it.access.number)));
         }
-        if let Some(epoch) = epoch {
+        let has_forgotten = epoch.is_some_and(|epoch| {
             let extent = (access.first_run_in(&live.object), access.gaps.as_ref());
-            live.shadow
-                .record(extent, &Entry::new(epoch, Arc::clone(&evidence)), clocks);
-        }
+            let entry = Entry::new(epoch, Arc::clone(&evidence));
+            live.shadow.record(extent, &entry, clocks)
+        });
         conflicts.retain(
             |Conflict {
                  access: earlier, ..
@@ -271,13 +290,16 @@ impl Races {
                     && !reported.contains(&(base, earlier.number))
             },
         );
-        if conflicts.is_empty() {
+        if conflicts.is_empty() && !has_forgotten {
             return;
         }
         let allocation = live.object.clone();
-        for Conflict { access, addresses } in conflicts.into_iter().take(MAX_RACES_OF_ONE_ACCESS) {
-            reported.push((base, access.number));
-            ledger.report(race([&access, &evidence], addresses, &allocation, history));
+        if has_forgotten {
+            ledger.forgot("unawaited accesses to one allocation");
+        }
+        for conflict in conflicts.into_iter().take(MAX_RACES_OF_ONE_ACCESS) {
+            reported.push((base, conflict.access.number));
+            ledger.report(race(conflict, &evidence, &allocation, history));
         }
     }
 }
@@ -293,8 +315,7 @@ impl Delayed {
     /// Whether this may write what the earlier kernel at `epoch` polls, without waiting for it.
     fn may_set(&self, poll: &MemoryAccess, by: Setter, epoch: Epoch) -> bool {
         let sets = |access: &MemoryAccess| by(access.action) && access.overlaps(poll);
-        let (host, stream) = (&self.host, &self.stream);
-        !Clocks { host, stream }.is_after(epoch)
+        !(self.host.covers(epoch) || self.stream.covers(epoch))
             && match &self.step {
                 Step::Check(check) => sets(&check.access),
                 Step::Kernel { executed, .. } => executed
@@ -305,11 +326,12 @@ impl Delayed {
 }
 
 pub(super) fn race(
-    [first, second]: [&Access; 2],
-    addresses: Range<u64>,
+    conflict: Conflict,
+    second: &Access,
     allocation: &Object,
     history: &History,
 ) -> Violation {
+    let (first, addresses) = (&*conflict.access, conflict.addresses);
     let base = allocation.name.handle;
     // Whichever elements an operator picks, an access to its whole tensor meets them.
     let judged = |own: &Access, other: &Access| {
@@ -325,6 +347,8 @@ pub(super) fn race(
         bytes: addresses.start - base..addresses.end - base,
         allocation: allocation.clone(),
         history: history.around([first, second]),
-        may_be_ordered: first.number < second.may_follow || second.number < first.may_follow,
+        may_be_ordered: conflict.precedes_host_function
+            || first.number < second.may_follow
+            || second.number < first.may_follow,
     }))
 }

@@ -152,15 +152,16 @@ impl Shadow {
         }
     }
 
-    /// Notes an access, queued at `clocks`, to a first run of bytes and any others.
+    /// Notes an access, queued at `clocks`, to a first run of bytes and any others. Says whether
+    /// that made it forget one that could still race.
     pub fn record(
         &mut self,
         (first, gaps): (Range<u64>, Option<&Arc<Gaps>>),
         new: &Entry,
         clocks: Clocks,
-    ) {
+    ) -> bool {
         if first.is_empty() {
-            return;
+            return false;
         }
         self.summaries.retain(|it| !clocks.is_done(it.epoch));
         self.with_gaps.retain(|old| {
@@ -175,7 +176,8 @@ impl Shadow {
         let Some(gaps) = gaps else {
             return self.record_run(first, new, clocks);
         };
-        if self.with_gaps.len() == MAX_WITH_GAPS {
+        let forgets = self.with_gaps.len() == MAX_WITH_GAPS;
+        if forgets {
             self.with_gaps.remove(0);
         }
         let end = span((&first, Some(gaps))).end;
@@ -199,15 +201,17 @@ impl Shadow {
             gaps: Arc::clone(gaps),
             entry: new.clone(),
         });
+        forgets
     }
 
-    fn record_run(&mut self, bytes: Range<u64>, new: &Entry, clocks: Clocks) {
+    fn record_run(&mut self, bytes: Range<u64>, new: &Entry, clocks: Clocks) -> bool {
         if let Some(exact) = self
             .segments
             .get_mut(&bytes.start)
             .filter(|segment| segment.end == bytes.end)
         {
-            return exact.add(new, clocks);
+            exact.add(new, clocks);
+            return false;
         }
         self.split(bytes.start);
         self.split(bytes.end);
@@ -228,9 +232,7 @@ impl Shadow {
             }
             start = end;
         }
-        if self.segments.len() > self.prune_above {
-            self.prune(clocks);
-        }
+        self.segments.len() > self.prune_above && self.prune(clocks)
     }
 
     fn split(&mut self, at: u64) {
@@ -246,12 +248,13 @@ impl Shadow {
         }
     }
 
-    fn prune(&mut self, clocks: Clocks) {
+    fn prune(&mut self, clocks: Clocks) -> bool {
         self.segments.retain(|_, segment| {
             segment.forget(|entry| clocks.is_done(entry.epoch));
             segment.entries().next().is_some()
         });
-        if self.segments.len() > MAX_SEGMENTS {
+        let forgets = self.segments.len() > MAX_SEGMENTS;
+        if forgets {
             let newest =
                 |segment: &Segment| segment.entries().map(|entry| entry.access.number).max();
             let mut ages: Vec<_> = self
@@ -265,5 +268,6 @@ impl Shadow {
             }
         }
         self.prune_above = (2 * self.segments.len()).max(16);
+        forgets
     }
 }

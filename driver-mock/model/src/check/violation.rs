@@ -25,6 +25,17 @@ impl Violation {
         }
     }
 
+    /// Makes a race or an illegal address a possible one.
+    pub fn make_only_possible(&mut self) {
+        match self {
+            Violation::Race(race) => race.may_be_ordered = true,
+            Violation::Misuse(misuse) if misuse.kind == MisuseKind::IllegalAddress => {
+                misuse.kind = MisuseKind::PossibleIllegalAddress;
+            }
+            Violation::Misuse(_) => {}
+        }
+    }
+
     /// Every call in the evidence, starting with [`Violation::call`].
     pub fn calls_mut(&mut self) -> Vec<&mut CallSite> {
         let (mut calls, object) = match self {
@@ -59,7 +70,7 @@ pub struct Race {
     pub allocation: Object,
     /// What was queued and waited for around the two accesses, oldest first.
     pub history: Vec<HistoryEntry>,
-    /// Whether a flag in memory, or a call that is not modelled, may order them.
+    /// Whether a host function, a flag in memory or a call that is not modelled, may order them.
     #[serde(default)]
     pub may_be_ordered: bool,
 }
@@ -266,7 +277,7 @@ pub enum MisuseKind {
     UncapturedWork,
     /// A call failed because the process was forked after `cuInit`.
     ForkAfterInit,
-    /// A kernel accessed memory that it may not.
+    /// A kernel, or the host, accessed memory that it may not.
     IllegalAddress,
     /// A kernel could not end, or did not in the time allowed.
     KernelHung,
@@ -280,6 +291,8 @@ pub enum MisuseKind {
     BrokenCapture,
     /// The runtime launched a kernel into a stream of another device than the current one.
     CrossDeviceLaunch,
+    /// The checker had to forget something that a later finding could have needed.
+    Forgotten,
 }
 
 /// One call into the driver.

@@ -11,7 +11,7 @@ use super::shadow::Entry;
 use crate::Buffer;
 
 /// Older copies go unwatched.
-const MAX_WATCHES: usize = 256;
+const MAX_WATCHES: usize = 4096;
 const LINE: u64 = 256;
 /// A copy of more bytes than this many lines is sampled, evenly from its first byte to its last.
 const MAX_LINES: u64 = 256;
@@ -21,8 +21,18 @@ pub(super) struct Watch {
     pub copy: Entry,
     pub bytes: MemoryAccess,
     buffer: Arc<dyn Buffer>,
-    /// None until the copy has run.
+    /// None until the copy has run, and while a host function may change the bytes.
     sum: Option<u64>,
+    /// The first host function that follows the copy, once it has started.
+    pub host_function: Option<u64>,
+}
+
+impl Watch {
+    pub fn has_changed(&self) -> bool {
+        let now = || sum(&self.bytes, &*self.buffer);
+        self.sum
+            .is_some_and(|old| now().is_some_and(|new| new != old))
+    }
 }
 
 /// In the order of their `op`.
@@ -30,22 +40,41 @@ pub(super) struct Watch {
 pub(super) struct Watches(VecDeque<Watch>);
 
 impl Watches {
-    pub fn add(&mut self, op: u64, copy: Entry, bytes: MemoryAccess, buffer: Arc<dyn Buffer>) {
-        if self.0.len() == MAX_WATCHES {
-            self.0.pop_front();
-        }
+    /// Gives a watch that had to make room.
+    pub fn add(
+        &mut self,
+        op: u64,
+        copy: Entry,
+        bytes: MemoryAccess,
+        buffer: Arc<dyn Buffer>,
+    ) -> Option<Watch> {
         self.0.push_back(Watch {
             op,
             copy,
             bytes,
             buffer,
             sum: None,
+            host_function: None,
         });
+        (self.0.len() > MAX_WATCHES).then(|| self.0.pop_front())?
     }
 
     pub fn start(&mut self, op: u64) {
         let since = self.0.iter_mut().rev().take_while(|watch| watch.op >= op);
         for watch in since.filter(|watch| watch.op == op) {
+            watch.sum = sum(&watch.bytes, &*watch.buffer);
+        }
+    }
+
+    /// Leaves the bytes of the copies that `precede` it to the host function `op`.
+    pub fn pause(&mut self, op: u64, precede: impl Fn(&Watch) -> bool) {
+        for watch in self.0.iter_mut().filter(|watch| precede(watch)) {
+            (watch.sum, watch.host_function) = (None, Some(op));
+        }
+    }
+
+    pub fn resume(&mut self, op: u64) {
+        for watch in self.0.iter_mut().filter(|it| it.host_function == Some(op)) {
             watch.sum = sum(&watch.bytes, &*watch.buffer);
         }
     }
@@ -57,16 +86,7 @@ impl Watches {
         }
         let (mut over, kept): (VecDeque<_>, _) = self.0.drain(..).partition(is_over);
         self.0 = kept;
-        over.retain(
-            |Watch {
-                 sum: old,
-                 bytes,
-                 buffer,
-                 ..
-             }| {
-                old.is_some_and(|old| sum(bytes, &**buffer).is_some_and(|new| new != old))
-            },
-        );
+        over.retain(Watch::has_changed);
         over.into()
     }
 }

@@ -138,7 +138,7 @@ fn stream_ordered_memory() -> Result<()> {
     m.context_pop(T)?;
     let without_context = m.alloc_async(T, 256, None, first)?;
     assert_eq!(status(m.free(T, without_context)), OK);
-    assert_eq!(m.allocations().count(), 0);
+    assert_eq!(m.memory.blocks.len(), 0);
     Ok(())
 }
 

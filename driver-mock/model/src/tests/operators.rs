@@ -121,6 +121,10 @@ fn only_the_latest_strided_accesses_are_remembered() -> Result<()> {
     let (base, one, other) = (m.alloc(T, 4 * COLUMNS)?, m.non_blocking(), m.non_blocking());
     let column = |usage, index| tensor(usage, base + 2 * index, &[2], &[COLUMNS]);
     (0..COLUMNS).for_each(|index| m.operate(one, column("write", index)));
+    let said = m.take_violations();
+    assert!(
+        matches!(&said[..], [Violation::Misuse(it)] if it.kind == crate::check::MisuseKind::Forgotten)
+    );
     for (index, races) in [(0, 0), (1, 1)] {
         m.operate(other, tensor("read", base + 2 * index, &[], &[]));
         assert_eq!(m.races().len(), races);

@@ -117,7 +117,7 @@ impl Call {
             symbol,
             caller,
             fault: injector::fault_for(symbol.call()),
-            reporter: Reporter::new(symbol.call(), caller),
+            reporter: Reporter::of_call(symbol, caller),
         }
     }
 

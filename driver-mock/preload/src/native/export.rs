@@ -8,7 +8,7 @@ pub use super::observer::{look, stream_owner, version};
 pub use super::pointers::{In, Out};
 pub use super::process::on_load;
 pub use super::shim::{SHIMS, Shim};
-pub use super::{compilers, operator};
+pub use super::{compilers, libc_calls, operator};
 
 /// Defines the symbols of `libctxcheck_mock.so`. It is the whole of that library's crate.
 #[macro_export]
@@ -22,6 +22,9 @@ macro_rules! export {
 
         #[unsafe(export_name = "ctxcheck_mock_shims")]
         static EXPORTED_SHIMS: [Shim; SHIMS.len()] = SHIMS;
+
+        #[unsafe(export_name = "ctxcheck_libc_shims")]
+        static EXPORTED_LIBC_SHIMS: libc_calls::Shims = libc_calls::SHIMS;
 
         #[unsafe(no_mangle)]
         extern "C" fn ctxcheck_declare(what: u32, address: u64, bytes: u64, on: Stream) -> u32 {

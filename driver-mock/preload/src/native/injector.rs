@@ -4,14 +4,14 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{environment, recorder};
+use super::{recorder, settings};
 use crate::faults::{self, Fault};
 use crate::records::Record;
 use model::Status;
 
 /// Each fault, with how often its function has been called.
 static FAULTS: LazyLock<Vec<(Fault, AtomicU64)>> = LazyLock::new(|| {
-    let text = environment::text(faults::VARIABLE).unwrap_or_default();
+    let text = settings::text(faults::VARIABLE).unwrap_or_default();
     text.split_whitespace()
         .flat_map(str::parse)
         .map(|fault| (fault, AtomicU64::new(0)))

@@ -10,16 +10,16 @@ use std::time::Duration;
 use model::{Config, Machine, Model, Status, Wait};
 
 use super::memory::MappedMemory;
-use super::{Result, environment};
-use crate::{DEVICES_VARIABLE, EXECUTE_VARIABLE, MAX_DEVICES, TIMEOUT_VARIABLE};
+use super::{Result, environment, settings, system};
+use crate::{DEVICES_VARIABLE, EXECUTE_VARIABLE, MAX_DEVICES, SLOW_VARIABLE, TIMEOUT_VARIABLE};
 
-pub static EXECUTES: LazyLock<bool> =
-    LazyLock::new(|| environment::get(EXECUTE_VARIABLE).is_some());
+pub static EXECUTES: LazyLock<bool> = LazyLock::new(|| settings::get(EXECUTE_VARIABLE).is_some());
 
 pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
     let mut config = config();
     config.executes = *EXECUTES;
-    let seconds = environment::text(TIMEOUT_VARIABLE).and_then(|it| it.parse().ok());
+    config.slow_polls = settings::get(SLOW_VARIABLE).and(Some(system::usage));
+    let seconds = settings::text(TIMEOUT_VARIABLE).and_then(|it| it.parse().ok());
     config.kernel_timeout = seconds.and_then(|it| Duration::try_from_secs_f64(it).ok());
     Machine::with_memory(config, Box::new(MappedMemory))
 });
@@ -33,7 +33,7 @@ thread_local!(static IS_RUNNING: Cell<bool> = const { Cell::new(false) });
 /// The whole machine, before `CUDA_VISIBLE_DEVICES` hides any of it.
 pub fn config() -> Config {
     static DEVICES: LazyLock<usize> = LazyLock::new(|| {
-        let asked = environment::text(DEVICES_VARIABLE).and_then(|text| text.parse().ok());
+        let asked = settings::text(DEVICES_VARIABLE).and_then(|text| text.parse().ok());
         MAX_DEVICES.min(asked.unwrap_or(1))
     });
     let mut config = Config::with_devices(*DEVICES);

@@ -142,9 +142,9 @@ pub unsafe fn try_copy(to: u64, from: u64, len: usize) -> bool {
 
 /// Whether the program has these addresses, whatever it may do with them.
 pub fn is_mapped(address: u64, len: usize) -> bool {
-    // SAFETY: neither call changes anything.
+    let before = address % super::system::page_size();
+    // SAFETY: it changes nothing.
     unsafe {
-        let before = address % libc::sysconf(libc::_SC_PAGESIZE) as u64;
         libc::msync(
             (address - before) as *mut c_void,
             before as usize + len,

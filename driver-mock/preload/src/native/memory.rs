@@ -3,19 +3,25 @@
 //! A device address is never mapped, so the host faults on it as it does with a GPU. The bytes
 //! behind it lie in a second mapping, one for each allocation.
 
+use std::ops::Range;
 use std::ptr;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
 
 use model::{Buffer, Memory, Pattern, SparseBuffer};
 use ptx::Region;
 
 use super::device_pages::DevicePages;
 use super::mapping::{self, Mapping};
+use super::protection::{self, Opened, Protection};
+use super::{recorder, segv, settings};
+use crate::records::Record;
 
 pub struct MappedMemory;
 
 impl Memory for MappedMemory {
     fn device(&mut self, base: u64, size: u64) -> Arc<dyn Buffer> {
+        // It explains a crash on these addresses.
+        segv::install();
         let bytes = SparseBuffer::new(base, size, DevicePages::new(size));
         Arc::new(OnDevice {
             bytes,
@@ -24,6 +30,7 @@ impl Memory for MappedMemory {
     }
 
     fn pinned(&mut self, size: u64) -> Option<(u64, Arc<dyn Buffer>)> {
+        protection::start();
         let mapping = Arc::new(Mapping::anonymous(size)?);
         let pages = Mutex::new(Some(Arc::new(Pages(Arc::clone(&mapping)))));
         Some((
@@ -40,6 +47,7 @@ impl Memory for MappedMemory {
     }
 
     fn registered(&self) -> Arc<dyn Buffer> {
+        protection::start();
         Arc::new(Registered)
     }
 }
@@ -100,26 +108,34 @@ impl Pinned {
 
 impl Buffer for Pinned {
     fn read(&self, address: u64, into: &mut [u8]) -> bool {
-        let pages = self.pages().clone();
+        let (pages, _open) = (self.pages().clone(), Opened::of(address, into.len() as u64));
         pages.is_some_and(|_held| Pageable.read(address, into))
     }
 
     fn write(&self, address: u64, bytes: &[u8]) {
-        let pages = self.pages().clone();
+        let (pages, _open) = (
+            self.pages().clone(),
+            Opened::of(address, bytes.len() as u64),
+        );
         if let Some(_held) = pages {
             Pageable.write(address, bytes);
         }
     }
 
     fn region(self: Arc<Self>, base: u64, size: u64) -> Option<Region> {
-        let pages = self.pages().clone()?;
+        let pages = Arc::new((Opened::of(base, size), self.pages().clone()?));
         // SAFETY: the bytes are those of the mapping, which stays open while `pages` lives.
         Some(unsafe { Region::new(base, size, base as *mut u8, pages) })
     }
 
     /// Only checksums gather, and the program may have protected these pages since it copied them.
     fn gather(&self, addresses: &[u64], into: &mut [u8]) -> bool {
-        mapping::try_gather(addresses, into)
+        Registered.gather(addresses, into)
+    }
+
+    /// The rest of its last page is ours too.
+    fn protect(&self, bytes: Range<u64>, _: Range<u64>) -> Option<model::Protection> {
+        Registered.protect(bytes, 0..u64::MAX)
     }
 
     fn discard(&self) {
@@ -146,22 +162,36 @@ struct Registered;
 
 impl Buffer for Registered {
     fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        let _open = Opened::of(address, into.len() as u64);
         mapping::try_read(address, into)
     }
 
     fn gather(&self, addresses: &[u64], into: &mut [u8]) -> bool {
+        let end = addresses[addresses.len() - 1] + (into.len() / addresses.len()) as u64;
+        let _open = Opened::of(addresses[0], end - addresses[0]);
         mapping::try_gather(addresses, into)
     }
 
+    /// A page at either end may also hold the heap's or the stack's own data.
+    fn protect(&self, bytes: Range<u64>, allocation: Range<u64>) -> Option<model::Protection> {
+        static SAID: Once = Once::new();
+        if *settings::WANTS_PROTECTION && !settings::protects_pages() {
+            SAID.call_once(|| recorder::write(&Record::Unprotected));
+        }
+        Some(Box::new(Protection::new(bytes, allocation)?))
+    }
+
     fn write(&self, address: u64, bytes: &[u8]) {
+        let _open = Opened::of(address, bytes.len() as u64);
         // SAFETY: the program named these bytes as the target of a copy or a fill.
         unsafe { mapping::try_copy(address, bytes.as_ptr() as u64, bytes.len()) };
     }
 
     /// A kernel asks again each time that it has waited.
     fn region(self: Arc<Self>, base: u64, size: u64) -> Option<Region> {
+        let open = Arc::new(Opened::of(base, size));
         // SAFETY: the program registered these bytes for kernels, and has not unmapped them.
-        let region = || unsafe { Region::new(base, size, base as *mut u8, self) };
+        let region = || unsafe { Region::new(base, size, base as *mut u8, open) };
         mapping::is_mapped(base, size as usize).then(region)
     }
 }

@@ -9,7 +9,7 @@ use model::{HostFunction, Model, OperatorCall, Readiness, Status, Stream, Thread
 use super::call::outside_cuda;
 use super::machine::{BesideModel, MACHINE, block, guard};
 use super::pointers::In;
-use super::{Result, recorder};
+use super::{Result, process, recorder};
 use crate::records::Record;
 
 /// Each returns a number that is not negative, or minus a `CUresult`. Texts are JSON.
@@ -24,6 +24,7 @@ pub struct Functions {
     is_shared: extern "C" fn(u64) -> i64,
     remark: extern "C" fn(In<u8>) -> i64,
     dropped: extern "C" fn() -> i64,
+    exiting: extern "C" fn() -> i64,
 }
 
 type Callback = extern "C" fn(u64);
@@ -38,6 +39,7 @@ pub const FUNCTIONS: Functions = Functions {
     is_shared,
     remark,
     dropped,
+    exiting,
 };
 
 fn reply(act: impl FnOnce() -> Result<u64>) -> i64 {
@@ -165,4 +167,10 @@ extern "C" fn remark(text: In<u8>) -> i64 {
         recorder::write(&Record::Remark(label, text));
         Ok(0)
     })
+}
+
+/// The process is about to call `_exit`, and not from a signal handler.
+extern "C" fn exiting() -> i64 {
+    process::check_at_exit(true);
+    0
 }

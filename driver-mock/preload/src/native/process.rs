@@ -7,25 +7,35 @@ use std::ffi::{c_int, c_void};
 use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use model::{Machine, ModelGuard};
 
 use super::machine::{FORKED_IN_CALL, MACHINE, guard, is_interrupted};
-use super::{injector, observer, python, recorder, reporter, system};
+use super::spin_lock::Guard;
+use super::{
+    hooks, host_access, injector, libc_calls, observer, protection, recorder, reporter, segv,
+    settings, stacks, system,
+};
 use crate::records::{Counter, Record};
 
 static THREAD_KEY: LazyLock<system::ThreadKey> =
     LazyLock::new(|| system::ThreadKey::new(thread_ends));
 
-/// The id of this process once it has queued work, and otherwise 0.
-static ANNOUNCED: AtomicU32 = AtomicU32::new(0);
+/// Whether this process has queued work.
+static ANNOUNCED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static WATCHED: Cell<bool> = const { Cell::new(false) };
-    static LOCKED_FOR_FORK: Cell<Option<ManuallyDrop<ModelGuard<'static>>>> =
-        const { Cell::new(None) };
+    static LOCKED_FOR_FORK: Cell<Option<ManuallyDrop<Locks>>> = const { Cell::new(None) };
+}
+
+/// Each is None if the fork is a signal handler's, which has interrupted the lock's holder.
+struct Locks {
+    model: Option<ModelGuard<'static>>,
+    _handlers: Option<Guard<'static, segv::Actions>>,
+    pages: Option<Guard<'static, protection::Table>>,
 }
 
 /// Runs as the library is loaded, before the program can fork or clear its environment.
@@ -36,7 +46,9 @@ pub extern "C" fn on_load() {
         recorder::write(&Record::Panic(panic.to_string()));
     }));
     let _ = guard(|| {
-        python::put_hooks_on_path();
+        libc_calls::start();
+        settings::start();
+        hooks::put_on_path();
         recorder::open();
         injector::start();
         reporter::start(&MACHINE.lock());
@@ -47,7 +59,11 @@ pub extern "C" fn on_load() {
 }
 
 extern "C" fn before_fork() {
-    LOCKED_FOR_FORK.set(guard(|| ManuallyDrop::new(MACHINE.lock())).ok());
+    LOCKED_FOR_FORK.set(Some(ManuallyDrop::new(Locks {
+        model: guard(|| MACHINE.lock()).ok(),
+        _handlers: segv::lock(),
+        pages: protection::lock(),
+    })));
 }
 
 extern "C" fn after_fork_in_parent() {
@@ -55,12 +71,19 @@ extern "C" fn after_fork_in_parent() {
 }
 
 extern "C" fn after_fork_in_child() {
-    ANNOUNCED.store(0, Relaxed);
-    let Some(model) = LOCKED_FOR_FORK.take() else {
+    ANNOUNCED.store(false, Relaxed);
+    segv::forked();
+    // The child has no other thread to take the locks once they are dropped.
+    let had_model = LOCKED_FOR_FORK
+        .take()
+        .map(ManuallyDrop::into_inner)
+        .is_some_and(|mut locks| {
+            locks.pages.iter_mut().for_each(|it| it.clear());
+            locks.model.is_some()
+        });
+    if !had_model {
         return FORKED_IN_CALL.store(true, Relaxed);
-    };
-    // The child has no other thread to take the lock meanwhile.
-    drop(ManuallyDrop::into_inner(model));
+    }
     let _ = guard(|| {
         MACHINE.abandon_work();
         MACHINE.lock().forked();
@@ -71,8 +94,7 @@ extern "C" fn after_fork_in_child() {
 
 /// Records that this process has work that its exit must check, in case it never gets there.
 pub fn announce() {
-    let is_first = || ANNOUNCED.swap(std::process::id(), Relaxed) == 0;
-    if ANNOUNCED.load(Relaxed) == 0 && is_first() {
+    if !ANNOUNCED.load(Relaxed) && !ANNOUNCED.swap(true, Relaxed) {
         let name = std::fs::read_to_string("/proc/self/comm").unwrap_or_default();
         recorder::write(&Record::Started(std::process::id(), name.trim_end().into()));
     }
@@ -96,16 +118,22 @@ extern "C" fn thread_ends(round: *mut c_void) {
             model.thread_exit(thread);
             observer::forget(model, thread);
         });
+        stacks::thread_ends();
     });
 }
 
 extern "C" fn process_ends(_status: c_int, _: usize) {
+    check_at_exit(false);
+}
+
+pub fn check_at_exit(skips_destructors: bool) {
     if is_interrupted() || Machine::is_in_call() {
         return recorder::add(Counter::InterruptedExits, 1);
     }
     let _ = guard(|| {
-        reporter::finish();
-        if ANNOUNCED.load(Relaxed) == std::process::id() {
+        host_access::survived();
+        reporter::finish(skips_destructors);
+        if ANNOUNCED.load(Relaxed) {
             recorder::write(&Record::Exited(std::process::id()));
         }
     });

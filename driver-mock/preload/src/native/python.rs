@@ -1,36 +1,56 @@
-//! Python's start and its stack, if the process runs it. Hold no lock of ours meanwhile.
+//! Python's stack, if the process runs it. Hold no lock of ours meanwhile.
+//!
+//! Taking the interpreter's lock can deadlock a caller that holds a lock of its own. But a thread's
+//! frames stand still during its own call, so they are read without it, as `faulthandler` does.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use libc::{MFD_CLOEXEC, dlsym, memfd_create};
 use model::check::Frame;
 
-use super::environment;
-use crate::HOOKS_VARIABLE;
+type Object = usize;
 
-const MAX_FRAMES: usize = 100;
+/// Where the fields lie in one release, from its headers.
+struct Layout {
+    /// The offsets to follow from the thread's state to its innermost frame.
+    top: &'static [usize],
+    code: usize,
+    outer: usize,
+    position: usize,
+    counts: Position,
+    /// In a code object. The function's name comes next.
+    file: usize,
+}
 
-type Object = *mut c_void;
+enum Position {
+    /// An `int`, in units of this many bytes.
+    Index(c_int),
+    /// A pointer into the instructions, which start this far into the code object.
+    Pointer(usize),
+}
 
-/// Each process does this for itself, as scripts and test runners set `PYTHONPATH` afresh. The
-/// hooks' `sitecustomize` takes the folder out again.
-pub fn put_hooks_on_path() {
-    let Some(mut path) = environment::get(HOOKS_VARIABLE) else {
-        return;
-    };
-    if let Some(own) = environment::get("PYTHONPATH").filter(|own| !own.is_empty()) {
-        if std::env::split_paths(&own).any(|folder| folder == path) {
-            return;
-        }
-        path.extend([":".as_ref(), own.as_os_str()]);
+impl Layout {
+    /// `version` is `sys.version`.
+    #[rustfmt::skip]
+    fn of(version: &str) -> Option<Self> {
+        use Position::{Index, Pointer};
+        let minor = version.strip_prefix("3.")?.split('.').next()?.parse().ok()?;
+        let (top, code, outer, position, counts, file): (&[usize], _, _, _, _, _) = match minor {
+            _ if version.contains("free-threading") || version.contains("PyPy") => return None,
+            8 | 9 => (&[24], 32, 24, 104, Index(1), 104),
+            10 => (&[24], 32, 24, 96, Index(2), 104),
+            11 => (&[56, 8], 32, 48, 56, Pointer(184), 112),
+            12 => (&[56, 0], 0, 8, 56, Pointer(192), 112),
+            13 => (&[72], 0, 8, 56, Pointer(200), 112),
+            14 | 15 => (&[72], 0, 8, 56, Pointer(208), 112),
+            _ => return None,
+        };
+        Some(Self { top, code, outer, position, counts, file })
     }
-    // SAFETY: a preloaded library starts before the program can have a second thread.
-    unsafe { std::env::set_var("PYTHONPATH", path) };
 }
 
 /// A function of the process, by name.
@@ -45,35 +65,53 @@ unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
     }
 }
 
-macro_rules! interpreter {
-    ($($field:ident: $name:literal $signature:ty,)*) => {
-        struct Interpreter {
-            $($field: $signature,)*
-        }
-
-        impl Interpreter {
-            fn find() -> Option<Self> {
-                // SAFETY: these are the signatures in Python's C API, since 3.9.
-                unsafe { Some(Self { $($field: function($name)?,)* }) }
-            }
-        }
-    };
+struct Interpreter {
+    is_up: extern "C" fn() -> c_int,
+    thread_state: extern "C" fn() -> Object,
+    line: unsafe extern "C" fn(Object, c_int) -> c_int,
+    length: unsafe extern "C" fn(Object) -> isize,
+    letter: unsafe extern "C" fn(Object, isize) -> u32,
+    code_type: Object,
+    layout: Option<Layout>,
 }
 
-interpreter! {
-    is_up: c"Py_IsInitialized" unsafe extern "C" fn() -> c_int,
-    thread_state: c"PyGILState_GetThisThreadState" unsafe extern "C" fn() -> Object,
-    lock: c"PyGILState_Ensure" unsafe extern "C" fn() -> c_int,
-    unlock: c"PyGILState_Release" unsafe extern "C" fn(c_int),
-    take_error: c"PyErr_Fetch" unsafe extern "C" fn(&mut Object, &mut Object, &mut Object),
-    put_error: c"PyErr_Restore" unsafe extern "C" fn(Object, Object, Object),
-    top_frame: c"PyThreadState_GetFrame" unsafe extern "C" fn(Object) -> Object,
-    outer_frame: c"PyFrame_GetBack" unsafe extern "C" fn(Object) -> Object,
-    code: c"PyFrame_GetCode" unsafe extern "C" fn(Object) -> Object,
-    line: c"PyFrame_GetLineNumber" unsafe extern "C" fn(Object) -> c_int,
-    attribute: c"PyObject_GetAttrString" unsafe extern "C" fn(Object, *const c_char) -> Object,
-    utf8: c"PyUnicode_AsUTF8" unsafe extern "C" fn(Object) -> *const c_char,
-    release: c"Py_DecRef" unsafe extern "C" fn(Object),
+impl Interpreter {
+    fn find() -> Option<Self> {
+        // SAFETY: these are the signatures in Python's C API, and the version is a C string.
+        unsafe {
+            let is_up: extern "C" fn() -> c_int = function(c"Py_IsInitialized")?;
+            let version: extern "C" fn() -> *const c_char = function(c"Py_GetVersion")?;
+            // A debug build's objects may be laid out otherwise.
+            let is_debug = function::<Object>(c"_Py_NegativeRefcount").is_some();
+            Some(Self {
+                is_up,
+                thread_state: function(c"PyGILState_GetThisThreadState")?,
+                line: function(c"PyCode_Addr2Line")?,
+                length: function(c"PyUnicode_GetLength")?,
+                letter: function(c"PyUnicode_ReadChar")?,
+                code_type: function(c"PyCode_Type")?,
+                layout: Layout::of(&CStr::from_ptr(version()).to_string_lossy())
+                    .filter(|_| !is_debug),
+            })
+        }
+    }
+
+    /// # Safety
+    /// It is a live `str`.
+    unsafe fn text(&self, text: Object) -> String {
+        // SAFETY: neither call needs the lock, and each index is in range.
+        let letters = unsafe { (0..(self.length)(text)).map(|it| (self.letter)(text, it)) };
+        letters
+            .map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER))
+            .collect()
+    }
+}
+
+/// # Safety
+/// `object` is alive, and has a word at this offset.
+unsafe fn field(object: Object, offset: usize) -> usize {
+    // SAFETY: the caller vouches for it.
+    unsafe { ((object + offset) as *const usize).read() }
 }
 
 /// The interpreter and this thread's state in it, if it is up and knows the thread.
@@ -84,65 +122,93 @@ fn running() -> Option<(&'static Interpreter, Object)> {
         let _ = FOUND.set(Interpreter::find());
     }
     let python = FOUND.get()?.as_ref()?;
-    // SAFETY: neither call needs the interpreter's lock.
-    let state = unsafe { ((python.is_up)() != 0).then(|| (python.thread_state)())? };
-    (!state.is_null()).then_some((python, state))
+    let state = ((python.is_up)() != 0).then(|| (python.thread_state)())?;
+    (state != 0).then_some((python, state))
 }
 
-impl Interpreter {
-    /// # Safety
-    /// The interpreter's lock is held, and `code` is alive.
-    unsafe fn text(&self, code: Object, attribute: &CStr) -> String {
-        // SAFETY: the text is copied before its owner is released, and null is never read.
-        unsafe {
-            let value = (self.attribute)(code, attribute.as_ptr());
-            let text = if value.is_null() {
-                std::ptr::null()
-            } else {
-                (self.utf8)(value)
-            };
-            let text = if text.is_null() {
-                "?".into()
-            } else {
-                CStr::from_ptr(text).to_string_lossy().into()
-            };
-            (self.release)(value);
-            text
-        }
-    }
+/// A frame of the calling thread. It keeps these objects alive.
+struct Running {
+    code: Object,
+    file: Object,
+    name: Object,
+    /// In bytes, into the instructions.
+    position: c_int,
 }
 
-/// Quick, but it takes the interpreter's lock, which can deadlock a caller with a lock of its own.
-pub fn stack() -> Vec<Frame> {
-    let Some((python, state)) = running() else {
+/// None for a release whose layout is not known.
+fn frames() -> Option<(&'static Interpreter, impl Iterator<Item = Running>)> {
+    /// Since 3.14 the low bits of a reference are tags.
+    const TAGS: usize = 7;
+    const TYPE: usize = 8;
+    let (python, state) = running()?;
+    let layout = python.layout.as_ref()?;
+    // SAFETY: the state and its frames are alive, and have this layout.
+    let follow = |from: Object, offset| Some(unsafe { field(from, offset) }).filter(|it| *it != 0);
+    let top = layout
+        .top
+        .iter()
+        .try_fold(state, |from, offset| follow(from, *offset));
+    let all = std::iter::successors(top, move |frame| follow(*frame, layout.outer));
+    let frames = all.filter_map(move |frame| {
+        // The interpreter's own entry frames have no code.
+        let code = Some(follow(frame, layout.code)? & !TAGS).filter(|it| *it != 0)?;
+        (follow(code, TYPE)? == python.code_type).then_some(())?;
+        let position = follow(frame, layout.position).unwrap_or(0);
+        Some(Running {
+            code,
+            file: follow(code, layout.file)?,
+            name: follow(code, layout.file + size_of::<Object>())?,
+            position: match layout.counts {
+                Position::Index(unit) => position as c_int * unit,
+                Position::Pointer(start) => position.wrapping_sub(code + start) as c_int,
+            },
+        })
+    });
+    Some((python, frames))
+}
+
+/// Tells this thread's stacks apart, in nanoseconds.
+pub fn stack_hash(depth: usize) -> u64 {
+    let frames = frames()
+        .into_iter()
+        .flat_map(|(_, frames)| frames)
+        .take(depth);
+    let words = frames.flat_map(|it| [it.code, it.file, it.name, it.position as usize]);
+    words.fold(0, |hash, word| {
+        (hash.rotate_left(23) ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    })
+}
+
+/// The innermost frames, or none if that would take milliseconds.
+pub fn stack_if_quick(depth: usize) -> Vec<Frame> {
+    let Some((python, frames)) = frames() else {
         return Vec::new();
     };
-    let (mut frames, [mut kind, mut value, mut traceback]) = (Vec::new(), [null_mut(); 3]);
-    // SAFETY: the lock is held throughout, each new reference is released once, and an exception
-    // that was on its way is put back.
-    unsafe {
-        let lock = (python.lock)();
-        (python.take_error)(&mut kind, &mut value, &mut traceback);
-        let mut frame = (python.top_frame)(state);
-        while !frame.is_null() && frames.len() < MAX_FRAMES {
-            let (code, outer) = ((python.code)(frame), (python.outer_frame)(frame));
-            frames.push(Frame::Python {
-                function: python.text(code, c"co_name"),
-                file: python.text(code, c"co_filename"),
-                line: (python.line)(frame).max(0) as u64,
-            });
-            (python.release)(code);
-            (python.release)(std::mem::replace(&mut frame, outer));
+    // SAFETY: the frame keeps all three alive, and finding a line needs no lock.
+    let describe = |it: Running| unsafe {
+        Frame::Python {
+            function: python.text(it.name),
+            file: python.text(it.file),
+            line: (python.line)(it.code, it.position).max(0) as u64,
         }
-        (python.release)(frame);
-        (python.put_error)(kind, value, traceback);
-        (python.unlock)(lock);
-    }
+    };
+    let is_written = |it: &Frame| !matches!(it, Frame::Python { file, .. } if file == "<shim>");
     frames
+        .take(depth)
+        .map(describe)
+        .filter(is_written)
+        .collect()
 }
 
-/// Slow, but it takes no lock: the function behind `faulthandler`, where Python exports it.
-pub fn stack_without_locking() -> Option<Vec<Frame>> {
+pub fn stack(depth: usize) -> Vec<Frame> {
+    match frames() {
+        Some(_) => stack_if_quick(depth),
+        None => dumped_stack().unwrap_or_default(),
+    }
+}
+
+/// Slow, but for any release: the function behind `faulthandler`, where Python exports it.
+fn dumped_stack() -> Option<Vec<Frame>> {
     type Dump = unsafe extern "C" fn(c_int, Object);
     let (_, state) = running()?;
     // SAFETY: both names have that signature, this thread's frames stand still during its own

@@ -2,21 +2,22 @@
 
 use std::fs::OpenOptions;
 use std::mem::ManuallyDrop;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::environment;
 use super::mapping::Mapping;
+use super::settings;
 use crate::records::{self, Counter, Record};
 use model::Model;
 
-static FOLDER: LazyLock<Option<PathBuf>> =
-    LazyLock::new(|| environment::get(records::VARIABLE).map(PathBuf::from));
+fn folder() -> Option<&'static Path> {
+    settings::records_folder().map(Path::new)
+}
 
 static COUNTS: LazyLock<&[AtomicU64]> = LazyLock::new(|| {
-    let file = FOLDER.as_ref().map(|it| it.join(records::COUNTS_FILE));
+    let file = folder().map(|it| it.join(records::COUNTS_FILE));
     let counts = file.and_then(|file| map_counts(&file));
     counts.unwrap_or_default()
 });
@@ -62,7 +63,7 @@ pub fn count_kernels(model: &Model) {
 /// Appends a record at once. If that fails, stderr gets it, and the run learns that one is lost.
 pub fn write(record: &Record) {
     use std::io::Write;
-    if let Some(Err(error)) = FOLDER.as_ref().map(|it| records::append(it, record)) {
+    if let Some(Err(error)) = folder().map(|it| records::append(it, record)) {
         add(Counter::LostRecords, 1);
         let _ = writeln!(
             std::io::stderr(),

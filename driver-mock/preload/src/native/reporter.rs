@@ -5,56 +5,64 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use super::machine::{BesideModel, EXECUTES, MACHINE};
-use super::{environment, messages, python, recorder, stacks};
-use crate::BACKTRACE_VARIABLE;
+use super::machine::{BesideModel, MACHINE};
+use super::{environment, messages, recorder, settings, stacks};
 use crate::records::{Record, ViolationRecord};
+use crate::{BACKTRACE_VARIABLE, Symbol};
 use model::Model;
 use model::check::{Frame, MisuseKind, Violation};
 
 /// Past this many distinct violations, stacks and tests no longer tell them apart.
 const MAX_DISTINCT: usize = 10_000;
-/// Python's stack costs milliseconds. Later repeats count for the line that was seen last.
-const MAX_PYTHON_STACKS: u64 = 32;
 
-static BACKTRACE: LazyLock<bool> = LazyLock::new(|| environment::get(BACKTRACE_VARIABLE).is_some());
+static BACKTRACE: LazyLock<bool> = LazyLock::new(|| settings::get(BACKTRACE_VARIABLE).is_some());
 /// nextest runs each test in a process of its own.
 static NEXTEST: LazyLock<Option<String>> = LazyLock::new(|| environment::text("NEXTEST_TEST_NAME"));
-static REPEATS: BesideModel<Repeats> = BesideModel::new(Repeats {
-    counts: BTreeMap::new(),
-    lines: BTreeMap::new(),
-});
+/// How often each violation was seen, and how much of that is written.
+static REPEATS: BesideModel<Repeats> = BesideModel::new(BTreeMap::new());
 
-struct Repeats {
-    /// How often each violation was seen, and how much of that is written.
-    counts: BTreeMap<u64, (u64, u64)>,
-    /// For a key without Python's stack: how often it was seen, and the latest key with it.
-    lines: BTreeMap<u64, (u64, u64)>,
-}
+type Repeats = BTreeMap<u64, (u64, u64)>;
 
 /// Collects what one call brings to light.
 pub struct Reporter {
     name: &'static str,
     return_address: u64,
     stack: Option<Arc<[Frame]>>,
+    is_whole: bool,
     found: RefCell<Vec<Violation>>,
 }
 
 impl Reporter {
-    /// Hold no lock of ours.
+    /// For a call that no later finding will point back at, or whose caller says who it is.
     pub fn new(name: &'static str, return_address: usize) -> Self {
-        // No later finding can point back at these.
-        let is_evidence = || !name.contains("Get") && !name.starts_with("__cudaRegister");
-        let stack = (*BACKTRACE && is_evidence())
-            .then(|| [python::stack(), stacks::native()].concat().into());
-        // Its caller is only nvcc's stub, and a stack costs little beside running the kernel.
-        let is_worth_it = *EXECUTES && name.contains("cudaLaunchKernel") && return_address != 0;
-        let stack = stack.or_else(|| is_worth_it.then(|| stacks::native().into()));
         Self {
             name,
             return_address: return_address as u64,
-            stack,
+            stack: None,
+            is_whole: false,
             found: RefCell::default(),
+        }
+    }
+
+    /// Hold no lock of ours.
+    pub fn of_call(symbol: &Symbol, return_address: usize) -> Self {
+        let depth = if *BACKTRACE {
+            stacks::WHOLE
+        } else {
+            stacks::USUAL
+        };
+        let is_wanted = symbol.is_evidence && return_address != 0;
+        Self {
+            stack: is_wanted.then(|| stacks::of_call(return_address as u64, depth)),
+            ..Self::new(symbol.call(), return_address)
+        }
+    }
+
+    pub fn with_stack(name: &'static str, whole: Arc<[Frame]>) -> Self {
+        Self {
+            stack: Some(whole),
+            is_whole: true,
+            ..Self::new(name, 0)
         }
     }
 
@@ -72,13 +80,20 @@ impl Reporter {
         self.found.borrow().is_empty()
     }
 
-    /// Hold no lock of ours.
-    pub fn end(&self) {
-        for violation in self.found.take() {
+    /// Hold no lock of ours. Gives the key of the last violation.
+    pub fn end(&self) -> Option<u64> {
+        let mut key = None;
+        for mut violation in self.found.take() {
             let call = violation.call();
-            let is_own = call.name == self.name && call.return_address == self.return_address;
-            report(violation, is_own);
+            let is_own = call.name == self.name
+                && call.return_address == self.return_address
+                && call.stack == self.stack;
+            if is_own && !self.is_whole {
+                violation.calls_mut()[0].stack = Some(stacks::whole(None));
+            }
+            key = Some(report(violation, is_own));
         }
+        key
     }
 }
 
@@ -86,10 +101,7 @@ impl Reporter {
 pub fn start(model: &Model) {
     LazyLock::force(&BACKTRACE);
     LazyLock::force(&NEXTEST);
-    *REPEATS.get(model) = Repeats {
-        counts: BTreeMap::new(),
-        lines: BTreeMap::new(),
-    };
+    REPEATS.get(model).clear();
 }
 
 /// Acts on the model where no call is being made, and reports what that brings to light.
@@ -98,17 +110,21 @@ pub fn between_calls(act: impl FnOnce(&mut Model, model::ThreadId)) {
         act(model, thread);
         model.take_violations()
     });
-    found
-        .into_iter()
-        .for_each(|violation| report(violation, false));
+    for violation in found {
+        report(violation, false);
+    }
 }
 
-/// At exit: what is left behind, and the repeats that are not written yet.
-pub fn finish() {
+/// At exit: what is left behind, and the repeats that are not written yet. Nothing has leaked from
+/// a process that `skips_destructors`.
+pub fn finish(skips_destructors: bool) {
     let mut left = Vec::new();
     between_calls(|model, thread| {
         // What a forked child inherits is its parent's to free.
         if model.ready().is_ok() {
+            if skips_destructors {
+                model.ignore_leaks();
+            }
             model.finish_run(thread);
             recorder::count_kernels(model);
             left = model.take_messages(true);
@@ -116,7 +132,7 @@ pub fn finish() {
     });
     messages::deliver(left);
     let model = MACHINE.lock();
-    for (&key, counts) in &mut REPEATS.get(&model).counts {
+    for (&key, counts) in REPEATS.get(&model).iter_mut() {
         write_repeats(key, counts);
     }
 }
@@ -170,37 +186,17 @@ fn key_of(violation: &Violation, test: &str, in_detail: bool) -> u64 {
     hasher.finish()
 }
 
-/// `is_own` says that the stack of its call is the calling thread's now.
-fn report(mut violation: Violation, is_own: bool) {
+/// `is_own` says that its call is the calling thread's now. Gives its key.
+fn report(mut violation: Violation, is_own: bool) -> u64 {
     let test = if is_own {
         running_test()
     } else {
         String::new()
     };
-    let needs_stack = is_own && (violation.call().stack.is_none() || !*BACKTRACE);
-    if needs_stack {
-        violation.calls_mut()[0].stack = Some(stacks::native().into());
-    }
-    let in_detail = with_repeats(|repeats| repeats.counts.len() < MAX_DISTINCT);
-    let mut key = key_of(&violation, &test, in_detail);
-    if needs_stack && in_detail {
-        let native_key = key;
-        let (seen, latest) = with_repeats(|repeats| *repeats.lines.entry(native_key).or_default());
-        key = latest;
-        if seen < MAX_PYTHON_STACKS {
-            let python = python::stack_without_locking().unwrap_or_default();
-            let stack = &mut violation.calls_mut()[0].stack;
-            *stack = Some(
-                [&python, stack.as_deref().unwrap_or_default()]
-                    .concat()
-                    .into(),
-            );
-            key = key_of(&violation, &test, true);
-            with_repeats(|repeats| repeats.lines.insert(native_key, (seen + 1, key)));
-        }
-    }
+    let in_detail = with_repeats(|repeats| repeats.len() < MAX_DISTINCT);
+    let key = key_of(&violation, &test, in_detail);
     let is_first = with_repeats(|repeats| {
-        let counts = repeats.counts.entry(key).or_insert((0, 1));
+        let counts = repeats.entry(key).or_insert((0, 1));
         counts.0 += 1;
         if counts.0.is_power_of_two() {
             write_repeats(key, counts);
@@ -224,6 +220,7 @@ fn report(mut violation: Violation, is_own: bool) {
         };
         recorder::write(&Record::Violation((std::process::id(), key), record));
     }
+    key
 }
 
 fn running_test() -> String {

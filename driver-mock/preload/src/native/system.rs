@@ -1,11 +1,11 @@
-//! Calls into the C library for threads, forks, exit and the loader.
+//! Calls into the C library for threads, stacks, forks, exit and the loader.
 
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use model::check::Frame;
-
+use super::mapping::Mapping;
 use super::stacks;
 
 /// How often POSIX goes over a thread's keys as it ends.
@@ -35,6 +35,72 @@ impl ThreadKey {
             unsafe { libc::pthread_setspecific(key, value as *const c_void) };
         }
     }
+}
+
+pub fn usage() -> model::Usage {
+    // SAFETY: all zeros is a valid `rusage`, and the call writes only to it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    };
+    let duration = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
+    model::Usage {
+        time: duration(usage.ru_utime) + duration(usage.ru_stime),
+        sleeps: usage.ru_nvcsw as u64,
+    }
+}
+
+pub fn page_size() -> u64 {
+    // SAFETY: it only reads a number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// For work in the middle of the program's own, which may be about to read `errno`.
+pub fn keeping_errno<R>(act: impl FnOnce() -> R) -> R {
+    // SAFETY: each thread has an `errno` for as long as it runs.
+    unsafe {
+        let errno = *libc::__errno_location();
+        let result = act();
+        *libc::__errno_location() = errno;
+        result
+    }
+}
+
+/// Calls `function` with `data` on the stack that ends at `top`. A backtrace leads back through it.
+#[unsafe(naked)]
+unsafe extern "C" fn call_on_stack(
+    data: *mut c_void,
+    function: extern "C" fn(*mut c_void),
+    top: u64,
+) {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!(
+        ".cfi_startproc; push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
+        "mov rbp, rsp; .cfi_def_cfa_register rbp",
+        "mov rsp, rdx; call rsi",
+        "mov rsp, rbp; pop rbp; ret; .cfi_endproc",
+    );
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!(
+        ".cfi_startproc; stp x29, x30, [sp, #-16]!; mov x29, sp",
+        ".cfi_def_cfa x29, 16; .cfi_offset x29, -16; .cfi_offset x30, -8",
+        "mov sp, x2; blr x1",
+        "mov sp, x29; ldp x29, x30, [sp], #16; ret; .cfi_endproc",
+    );
+}
+
+/// None if there is no memory for a stack. `act` must not unwind.
+pub fn on_large_stack<R>(act: impl FnOnce() -> R) -> Option<R> {
+    extern "C" fn call(data: *mut c_void) {
+        // SAFETY: it points to `run`, which lives until this has returned.
+        unsafe { (*data.cast::<&mut dyn FnMut()>())() }
+    }
+    let (stack, mut act, mut result) = (Mapping::anonymous(1 << 20)?, Some(act), None);
+    let mut run: &mut dyn FnMut() = &mut || result = act.take().map(|act| act());
+    // SAFETY: the stack is ours, aligned, and outlives the call.
+    unsafe { call_on_stack((&raw mut run).cast(), call, stack.address + stack.size) };
+    result
 }
 
 pub fn on_fork(before: Handler, parent: Handler, child: Handler) {
@@ -80,10 +146,7 @@ pub fn hidden_function(name: &CStr) -> Option<usize> {
     let own = file_of(hidden_function as *const () as usize);
     let files = stacks::native()
         .into_iter()
-        .filter_map(|frame| match frame {
-            Frame::Native { address, .. } => file_of(address as usize),
-            Frame::Python { .. } => None,
-        });
+        .filter_map(|it| file_of(it as usize));
     let caller = files.map(Some).find(|file| *file != own).flatten();
     let caller = caller.and_then(|file| CString::new(file.as_os_str().as_bytes()).ok());
     // SAFETY: both are C strings, and no library is loaded that was not.

@@ -58,10 +58,10 @@ impl ModelBackend {
 }
 
 /// The model cannot tell the subject from foreign code, nor see what a step returns. So leaks are
-/// worked out from its lifetime events, and the judge compares stacks and errors.
+/// worked out from its lifetime events, and the judge compares stacks, errors and waits.
 fn needs_the_contract(violation: &Violation) -> bool {
-    use MisuseKind::{DriverError, Leak, UnpoppedContext};
-    matches!(violation, Violation::Misuse(it) if matches!(it.kind, Leak | UnpoppedContext | DriverError))
+    use MisuseKind::{DriverError, Forgotten, Leak, UnpoppedContext};
+    matches!(violation, Violation::Misuse(it) if matches!(it.kind, Leak | UnpoppedContext | DriverError | Forgotten))
 }
 
 fn see(model: &mock::Model, context: mock::Context) -> Option<SeenContext> {
@@ -162,6 +162,11 @@ impl TrackedDriver for ModelBackend {
         let model = self.view();
         let live = model.live_contexts().into_iter();
         live.filter_map(|context| see(&model, context)).collect()
+    }
+
+    fn live_context(&self, context: ContextHandle) -> Option<SeenContext> {
+        let (model, context) = (self.view(), mock::Context(context.raw() as u64));
+        see(&model, context).filter(|_| model.context_is_alive(context))
     }
 
     fn live_resources(&self) -> Vec<LiveResource> {

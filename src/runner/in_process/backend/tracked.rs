@@ -74,6 +74,11 @@ pub(crate) trait TrackedDriver: Send + Sync {
 
     fn live_contexts(&self) -> Vec<SeenContext>;
 
+    fn live_context(&self, context: ContextHandle) -> Option<SeenContext> {
+        let mut live = self.live_contexts().into_iter();
+        live.find(|it| it.handle == context.raw())
+    }
+
     fn live_resources(&self) -> Vec<LiveResource>;
 
     /// How many retains the device's primary context has.

@@ -211,8 +211,7 @@ impl Recorder {
     }
 
     pub(crate) fn live_context(&self, context: ContextHandle) -> Option<SeenContext> {
-        let mut live = self.backend.live_contexts().into_iter();
-        live.find(|it| it.handle == context.raw())
+        self.backend.live_context(context)
     }
 
     /// The address may be inside an allocation, as a pool's are.

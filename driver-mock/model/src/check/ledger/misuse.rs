@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Ended, Ledger};
+use super::{Ended, Ledger, MAX_ENDED};
 use crate::check::{CallSite, Misuse, MisuseKind, Object};
 
 impl Ledger {
@@ -69,6 +69,45 @@ impl Ledger {
         let found = self.find_freed(address);
         if let Some(ended) = found.filter(|ended| ended.object.name.handle == address) {
             self.blame_for_ended(MisuseKind::DoubleFree, "frees", ended);
+        }
+    }
+
+    /// The host has faulted on `address`, which is a device's.
+    pub fn host_dereferenced(&self, address: u64, writes: bool) {
+        let Some(object) = self.memory_near(address, u64::MAX) else {
+            return;
+        };
+        let verb = if writes { "writes" } else { "reads" };
+        let summary = format!(
+            "the host {verb} through a pointer to {}, which only a device can reach",
+            object.name
+        );
+        self.report(Misuse::new(
+            MisuseKind::IllegalAddress,
+            &self.call,
+            Some(object),
+            summary,
+        ));
+    }
+
+    /// There were too many of `what` to remember. Says so once.
+    pub fn forgot(&mut self, what: &'static str) {
+        if !self.forgotten.contains(&what) {
+            self.forgotten.push(what);
+            let summary = format!("there were too many {what}, so the oldest were forgotten");
+            self.report(Misuse::new(
+                MisuseKind::Forgotten,
+                &self.call,
+                None,
+                summary,
+            ));
+        }
+    }
+
+    /// A kernel was given a device address that is in no live allocation.
+    pub fn may_have_forgotten_free(&mut self, address: u64) {
+        if self.freed.len() == MAX_ENDED && self.find_freed(address).is_none() {
+            self.forgot("freed allocations");
         }
     }
 

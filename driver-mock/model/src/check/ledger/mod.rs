@@ -56,6 +56,12 @@ impl Moment {
     pub const NOW: Self = Self(u64::MAX);
 }
 
+/// What ends with a context.
+pub(crate) struct Owned {
+    pub memory: Vec<u64>,
+    pub handles: Vec<u64>,
+}
+
 struct Ended {
     object: Object,
     with_context: bool,
@@ -78,6 +84,8 @@ pub(crate) struct Ledger {
     made: [u64; ObjectKind::COUNT],
     handles: Map<u64, LiveObject>,
     memory: BTreeMap<u64, LiveObject>,
+    /// For each context, its handles and addresses, and whether each is memory.
+    owned: Map<u64, Map<u64, bool>>,
     ended: VecDeque<Ended>,
     /// Apart from the rest: a stale handle shows by its value, but a stale address only here.
     freed: VecDeque<Ended>,
@@ -88,6 +96,8 @@ pub(crate) struct Ledger {
     now: Moment,
     /// After a kernel has failed, nothing can be freed.
     pub hides_leaks: bool,
+    /// What the checker has said that it forgets.
+    forgotten: Vec<&'static str>,
     devices: Vec<DeviceUse>,
     /// For each thread, its open pushes and how deep each made the stack.
     pushes: Map<u64, Vec<(usize, CallSite)>>,
@@ -164,6 +174,12 @@ impl Ledger {
             shadow: Shadow::default(),
         };
         self.log(|ledger| LifetimeEvent::Created(ledger.in_context(&live)));
+        if context != 0 {
+            self.owned
+                .entry(context)
+                .or_default()
+                .insert(handle, what.is_memory());
+        }
         if what.is_memory() {
             self.device(device).worked |= what != ObjectKind::PinnedMemory;
             self.memory.insert(handle, live);
@@ -252,6 +268,9 @@ impl Ledger {
             return;
         };
         let mut object = live.object.clone();
+        if let Some(owned) = self.owned.get_mut(&live.context) {
+            owned.remove(&object.name.handle);
+        }
         if self.keeps_freed && object.name.what.is_memory() {
             self.kept.insert((object.name.handle, self.now), live);
             self.now.0 += 1;
@@ -291,22 +310,29 @@ impl Ledger {
         }
     }
 
-    /// Ends a context and all that it owns, and gives the handles that went with it.
-    pub(super) fn context_ended(&mut self, context: u64) -> Vec<u64> {
-        let owned = |(&key, live): (&u64, &LiveObject)| (live.context == context).then_some(key);
-        let memory: Vec<_> = self.memory.iter().filter_map(owned).collect();
-        let handles: Vec<_> = self.handles.iter().filter_map(owned).collect();
+    /// Ends a context and all that it owns.
+    pub(super) fn context_ended(&mut self, context: u64) -> Owned {
+        let mut owned = Vec::from_iter(self.owned.remove(&context).unwrap_or_default());
+        owned.sort_unstable();
+        let [memory, handles] = [true, false].map(|wanted| {
+            Vec::from_iter(
+                owned
+                    .iter()
+                    .filter(|(_, is_memory)| *is_memory == wanted)
+                    .map(|it| it.0),
+            )
+        });
         self.report_leaks(memory.iter().map(|base| &self.memory[base]));
         self.destroyed(context);
-        for base in memory {
-            let live = self.memory.remove(&base);
+        for base in &memory {
+            let live = self.memory.remove(base);
             self.retire(live, true);
         }
         for handle in &handles {
             let live = self.handles.remove(handle);
             self.retire(live, true);
         }
-        handles
+        Owned { memory, handles }
     }
 
     fn find_freed(&self, address: u64) -> Option<&Ended> {

@@ -1,16 +1,18 @@
 //! Follows the order of all queued work, and has each access checked at its place in that order.
 
+mod host_memory;
+
 use std::sync::Arc;
 
 use super::access::MemoryAccess;
+use super::downloads::Downloads;
 use super::history::History;
-use super::ledger::{Ledger, Moment};
+use super::ledger::{Ledger, Moment, Owned};
 use super::order::{Clock, Epoch, Order, StreamClock};
-use super::races::{Check, Executed, Races, race};
-use super::shadow::Entry;
+use super::races::{Check, Executed, Races};
 use super::violation::{Access, Action, Name};
-use super::watch::{Watch, Watches};
-use crate::{Buffer, Map};
+use super::watch::Watches;
+use crate::Map;
 
 /// Something that can be waited for.
 #[derive(Clone, Copy)]
@@ -52,6 +54,7 @@ pub(crate) struct Checker {
     history: History,
     races: Races,
     watches: Watches,
+    downloads: Downloads,
 }
 
 impl Checker {
@@ -66,20 +69,25 @@ impl Checker {
     }
 
     pub fn close_stream(&mut self, index: usize) {
-        self.order
-            .close(std::mem::take(&mut self.streams[index]).position);
+        if self
+            .order
+            .close(std::mem::take(&mut self.streams[index]).position)
+        {
+            self.ledger
+                .forgot("destroyed streams that nobody waited for");
+        }
     }
 
     pub fn forget_saved(&mut self, key: u64) {
         self.saved.remove(&key);
     }
 
-    pub fn context_ended(&mut self, context: u64) {
+    pub fn context_ended(&mut self, context: u64) -> Owned {
         // Its pinned memory is about to go, whichever streams are copying it.
         self.end_watches(|_, _| true);
-        for handle in self.ledger.context_ended(context) {
-            self.forget_saved(handle);
-        }
+        let owned = self.ledger.context_ended(context);
+        owned.handles.iter().for_each(|it| self.forget_saved(*it));
+        owned
     }
 
     /// Adds to `clock` what `source` stands for, and gives its entry if that was worth drawing.
@@ -148,6 +156,7 @@ impl Checker {
     ) -> Option<Queued> {
         let epoch = self.advance(stream, sources);
         self.ledger.worked_on(self.streams[stream].name?.device);
+        self.order.note_work(epoch);
         Some(Queued {
             stream,
             epoch,
@@ -181,15 +190,21 @@ impl Checker {
         let mut clock = Clock::default();
         self.learn_all(&mut clock, None, sources);
         self.order.host_learns(&clock);
-        self.end_watches(|order, watch| order.is_done(watch.copy.epoch));
+        self.end_awaited();
     }
 
-    /// Like a wait for the saved clock, which is used up, but made by no call.
-    pub fn host_learns(&mut self, key: u64) {
-        if let Some(saved) = self.saved.remove(&key) {
-            self.order.host_learns(&saved.clock);
-            self.end_watches(|order, watch| order.is_done(watch.copy.epoch));
-        }
+    /// A host function has been queued on `stream`. Its clock is kept under `key`.
+    pub fn queue_host_function(&mut self, key: u64, stream: usize) {
+        self.save(key, stream);
+        self.order
+            .host_function_follows(&self.streams[stream].position.clock);
+    }
+
+    /// Whether `sources` stand for work that the host cannot know to be done.
+    pub fn is_busy(&self, sources: impl Iterator<Item = Source>) -> bool {
+        let mut clock = Clock::default();
+        sources.for_each(|source| _ = self.learn(&mut clock, source));
+        self.order.is_busy(&clock)
     }
 
     fn describe(
@@ -265,6 +280,11 @@ impl Checker {
         self.races.may_follow(self.history.next_number());
     }
 
+    /// Whether no check waits for a kernel to end.
+    pub fn is_up_to_date(&self) -> bool {
+        self.races.is_up_to_date()
+    }
+
     /// Makes all checks that unfinished kernels hold up.
     pub fn give_up_on_kernels(&mut self) {
         self.races.catch_up(0, (&mut self.ledger, &self.history));
@@ -329,68 +349,5 @@ impl Checker {
             self.order.at(clock),
             (&mut self.ledger, &self.history),
         );
-    }
-
-    /// Whether an earlier write may be unordered with an access that has just been checked.
-    pub fn races_with_a_write(&mut self, queued: Queued, access: &MemoryAccess) -> bool {
-        let clocks = self.order.at(&self.streams[queued.stream].position.clock);
-        let live = self.ledger.memory_at(access.addresses.start, Moment::NOW);
-        let conflicts = live.map_or(Vec::new(), |live| access.conflicts(live, clocks));
-        let mut earlier = conflicts.iter().map(|it| &it.access);
-        !self.races.is_up_to_date() || earlier.any(|it| it.certain && it.action.writes())
-    }
-
-    /// Watches the pinned memory of a copy, from when [`copy_finished`](Self::copy_finished) names `op`.
-    pub fn watch(
-        &mut self,
-        op: u64,
-        queued: Queued,
-        access: &MemoryAccess,
-        buffer: Arc<dyn Buffer>,
-    ) {
-        let evidence = Arc::new(self.describe(Some(queued), access, None));
-        self.watches.add(
-            op,
-            Entry::new(queued.epoch, evidence),
-            access.clone(),
-            buffer,
-        );
-    }
-
-    pub fn copy_finished(&mut self, op: u64) {
-        self.watches.start(op);
-    }
-
-    /// Stops watching bytes that are about to change for a reason that the checker knows.
-    pub fn unwatch(&mut self, access: &MemoryAccess) {
-        let span = access.span();
-        self.end_watches(|_, watch| {
-            let watched = watch.bytes.span();
-            watched.start < span.end && span.start < watched.end
-        });
-    }
-
-    /// Stops watching the copies whose first address `fits`.
-    pub fn unwatch_where(&mut self, fits: impl Fn(u64) -> bool) {
-        self.end_watches(|_, watch| fits(watch.bytes.addresses.start));
-    }
-
-    fn end_watches(&mut self, is_over: impl Fn(&Order, &Watch) -> bool) {
-        for Watch { copy, bytes, .. } in self.watches.end(|watch| is_over(&self.order, watch)) {
-            let change = Access {
-                // The store came at some time before the call that noticed it.
-                number: copy.access.number + 1,
-                ..self.describe(None, &MemoryAccess::new(Action::Change, 0, 0), None)
-            };
-            if let Some(live) = self.ledger.memory_at(bytes.addresses.start, Moment::NOW) {
-                let race = race(
-                    [&copy.access, &change],
-                    bytes.span(),
-                    &live.object,
-                    &self.history,
-                );
-                self.ledger.report(race);
-            }
-        }
     }
 }

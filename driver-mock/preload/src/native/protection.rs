@@ -1,0 +1,238 @@
+//! Which pages of pinned and managed memory fault. A page does while some [`Protection`] has it,
+//! and no [`Opened`].
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::spin_lock::{Guard, SpinLock};
+use super::{segv, settings, system};
+
+/// Each access to other bytes of a protected page costs two signals. A process pays for this many,
+/// and after that for a few on each download. Then the page is let go.
+const FREE_STEPS: u32 = 20_000;
+const STEPS_FOR_EACH: u32 = 16;
+/// With this much room, a signal handler need not allocate.
+const ROOM: usize = 2048;
+
+static TABLE: SpinLock<Table> = SpinLock::new(Table {
+    protected: Vec::new(),
+    opened: Vec::new(),
+    free_steps: FREE_STEPS,
+});
+static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+static RELEASES: AtomicU64 = AtomicU64::new(0);
+
+pub struct Table {
+    protected: Vec<Protected>,
+    opened: Vec<(u64, Range<u64>)>,
+    free_steps: u32,
+}
+
+struct Protected {
+    id: u64,
+    bytes: Range<u64>,
+    pages: Range<u64>,
+    steps: u32,
+}
+
+fn pages_of(bytes: &Range<u64>) -> Range<u64> {
+    let mask = system::page_size() - 1;
+    bytes.start & !mask..bytes.end.saturating_add(mask) & !mask
+}
+
+fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+fn set_access(pages: Range<u64>, is_forbidden: bool) {
+    let access = if is_forbidden {
+        libc::PROT_NONE
+    } else {
+        libc::PROT_READ | libc::PROT_WRITE
+    };
+    // SAFETY: a device writes these pages, so they are data, and any fault on them is handled.
+    unsafe { libc::mprotect(pages.start as _, (pages.end - pages.start) as usize, access) };
+}
+
+impl Table {
+    /// Gives `pages` the access that they should have. Those that nothing protects are the
+    /// program's own, unless they `were_protected`.
+    fn apply(&self, pages: Range<u64>, were_protected: bool) {
+        let protected = || self.protected.iter().map(|it| &it.pages);
+        let opened = || self.opened.iter().map(|(_, pages)| pages);
+        if !were_protected && !protected().any(|it| overlap(it, &pages)) {
+            return;
+        }
+        let mut start = pages.start;
+        while start < pages.end {
+            let edges = protected()
+                .chain(opened())
+                .flat_map(|it| [it.start, it.end]);
+            let end = edges.filter(|it| *it > start).fold(pages.end, u64::min);
+            let is_protected = protected().any(|it| it.contains(&start));
+            if is_protected || were_protected {
+                set_access(
+                    start..end,
+                    is_protected && !opened().any(|it| it.contains(&start)),
+                );
+            }
+            start = end;
+        }
+    }
+
+    fn release(&self, pages: Range<u64>) {
+        RELEASES.fetch_add(1, Relaxed);
+        self.apply(pages, true);
+    }
+
+    /// In a forked child, which has no downloads and no other threads.
+    pub fn clear(&mut self) {
+        self.opened.clear();
+        for Protected { pages, .. } in self.protected.drain(..) {
+            set_access(pages, false);
+        }
+    }
+}
+
+/// For a fork, which must not catch the table half changed.
+pub fn lock() -> Option<Guard<'static, Table>> {
+    TABLE.lock()
+}
+
+/// The process now has memory that may come to be protected.
+pub fn start() {
+    if settings::protects_pages()
+        && !is_in_use()
+        && let Some(mut table) = TABLE.lock()
+    {
+        table.opened.reserve(ROOM);
+        IS_IN_USE.store(true, Relaxed);
+    }
+}
+
+pub fn is_in_use() -> bool {
+    IS_IN_USE.load(Relaxed)
+}
+
+/// Changes whenever a page stops being protected.
+pub fn releases() -> u64 {
+    RELEASES.load(Relaxed)
+}
+
+/// Whether a device may be writing any of these bytes.
+pub fn is_watched(bytes: &Range<u64>) -> bool {
+    let table = TABLE.lock();
+    table.is_some_and(|table| table.protected.iter().any(|it| overlap(&it.bytes, bytes)))
+}
+
+/// Whether a fault at `address` is of the mock's making.
+pub fn explains(address: u64) -> bool {
+    match TABLE.lock() {
+        Some(table) => table.protected.iter().any(|it| it.pages.contains(&address)),
+        None => false,
+    }
+}
+
+/// Pays for one step on the page of `address`, or else lets that page go. Says which.
+pub fn pay_for_step(address: u64, can_step: bool) -> bool {
+    let Some(table) = &mut TABLE.lock() else {
+        return false;
+    };
+    let Table {
+        protected,
+        free_steps,
+        ..
+    } = &mut **table;
+    let mut on_page = protected
+        .iter_mut()
+        .filter(|it| it.pages.contains(&address));
+    let own = on_page.find(|it| it.steps > 0).map(|it| &mut it.steps);
+    if let Some(steps) = own.or(Some(free_steps)).filter(|it| can_step && **it > 0) {
+        *steps -= 1;
+        return true;
+    }
+    let page = pages_of(&(address..address + 1));
+    while let Some(it) = table
+        .protected
+        .iter_mut()
+        .find(|it| it.pages.contains(&address))
+    {
+        let (below, above) = (it.pages.start..page.start, page.end..it.pages.end);
+        let kept = std::cmp::max_by_key(below, above, |it| it.end - it.start);
+        let before = std::mem::replace(&mut it.pages, kept);
+        table.release(before);
+    }
+    false
+}
+
+/// Makes the pages of some bytes fault, until it is dropped.
+pub struct Protection(u64);
+
+impl Protection {
+    /// Of those pages, it takes only the ones that lie wholly `within` that range.
+    pub fn new(bytes: Range<u64>, within: Range<u64>) -> Option<Self> {
+        let (pages, size) = (pages_of(&bytes), system::page_size());
+        let pages = pages.start.max(within.start.next_multiple_of(size))
+            ..pages.end.min(within.end / size * size);
+        if !is_in_use() || pages.is_empty() {
+            return None;
+        }
+        segv::install();
+        let (mut table, id) = (TABLE.lock()?, NEXT_ID.fetch_add(1, Relaxed));
+        table.protected.push(Protected {
+            id,
+            bytes,
+            pages: pages.clone(),
+            steps: STEPS_FOR_EACH,
+        });
+        table.apply(pages, false);
+        Some(Self(id))
+    }
+}
+
+impl Drop for Protection {
+    fn drop(&mut self) {
+        if let Some(mut table) = TABLE.lock()
+            && let Some(index) = table.protected.iter().position(|it| it.id == self.0)
+        {
+            let pages = table.protected.swap_remove(index).pages;
+            table.release(pages);
+        }
+    }
+}
+
+/// Keeps pages from faulting, until it is dropped.
+pub struct Opened(u64);
+
+impl Opened {
+    pub fn new() -> Self {
+        Self(NEXT_ID.fetch_add(1, Relaxed))
+    }
+
+    pub fn of(address: u64, size: u64) -> Option<Self> {
+        let opened = is_in_use().then(Self::new)?;
+        opened.add(address..address + size);
+        Some(opened)
+    }
+
+    pub fn add(&self, bytes: Range<u64>) {
+        if let Some(mut table) = TABLE.lock().filter(|_| !bytes.is_empty()) {
+            table.opened.push((self.0, pages_of(&bytes)));
+            table.apply(pages_of(&bytes), false);
+        }
+    }
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        let Some(mut table) = TABLE.lock() else {
+            return;
+        };
+        while let Some(index) = table.opened.iter().position(|(id, _)| *id == self.0) {
+            let (_, pages) = table.opened.swap_remove(index);
+            table.apply(pages, false);
+        }
+    }
+}
