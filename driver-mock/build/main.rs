@@ -6,6 +6,7 @@
 
 mod cdylib;
 
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -29,15 +30,17 @@ fn build() -> Result {
     // Clippy, in build folders of its own, and rustdoc run nothing, so need not wait for libraries.
     println!("cargo::rerun-if-env-changed=DOCS_RS");
     let linting = var("RUSTC_WORKSPACE_WRAPPER").contains("clippy") || !var("DOCS_RS").is_empty();
-    let mut carried = String::new();
+    let (mut carried, mut hasher) = (String::new(), DefaultHasher::new());
     if !stubs.is_empty() && !linting {
         fs::copy(cdylib::build(&out)?, out.join(CORE))?;
         stubs.split(' ').try_for_each(|file| link(file, &out))?;
         for file in stubs.split(' ').chain([CORE]) {
             let bytes = format!("include_bytes!(concat!(env!(\"OUT_DIR\"), \"/{file}\"))");
             carried += &format!("({file:?}, {bytes}),\n");
+            hasher.write(&fs::read(out.join(file))?);
         }
     }
+    fs::write(out.join("hash.rs"), hasher.finish().to_string())?;
     Ok(fs::write(
         out.join("libraries.rs"),
         format!("&[{carried}]"),

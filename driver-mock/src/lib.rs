@@ -15,4 +15,7 @@ pub mod abi {
     ///
     /// Empty except on Linux with glibc, on x86-64 or AArch64.
     pub static LIBRARIES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
+
+    /// Of those bytes. Hashing them at each start would take longer than a short run does.
+    pub const LIBRARIES_HASH: u64 = include!(concat!(env!("OUT_DIR"), "/hash.rs"));
 }

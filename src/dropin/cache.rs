@@ -10,11 +10,11 @@ use tempfile::NamedTempFile;
 
 type Files<'a> = &'a [(&'a str, &'a [u8])];
 
-/// Returns the folder, or a line for each place that was tried.
-pub(super) fn unpack(files: Files) -> Result<PathBuf, String> {
+/// Returns the folder, or a line for each place that was tried. Other files have another `key`.
+pub(super) fn unpack(files: Files, key: impl Hash) -> Result<PathBuf, String> {
     let mut failures = String::new();
     for cache in candidates() {
-        match unpack_in(&cache, files) {
+        match unpack_in(&cache, files, &key) {
             Ok(folder) => return Ok(folder),
             Err(error) => _ = write!(failures, "\n  {}: {error}", cache.display()),
         }
@@ -55,7 +55,7 @@ pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     Ok(())
 }
 
-fn unpack_in(cache: &Path, files: Files) -> io::Result<PathBuf> {
+fn unpack_in(cache: &Path, files: Files, key: impl Hash) -> io::Result<PathBuf> {
     if !fits_a_search_path(cache) {
         return Err(io::Error::other("LD_PRELOAD cannot hold such a path"));
     }
@@ -67,7 +67,7 @@ fn unpack_in(cache: &Path, files: Files) -> io::Result<PathBuf> {
         set_mode(cache, 0o711)?;
     }
     let mut hasher = DefaultHasher::new();
-    files.hash(&mut hasher);
+    key.hash(&mut hasher);
     let folder = cache.join(format!("{:016x}", hasher.finish()));
     for (name, bytes) in files {
         let path = folder.join(name);
@@ -154,7 +154,7 @@ mod tests {
         std::thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| {
-                    let folder = unpack_in(&cache.path().join("new"), FILES).unwrap();
+                    let folder = unpack_in(&cache.path().join("new"), FILES, 1).unwrap();
                     assert_eq!(fs::read(folder.join("two")).unwrap(), FILES[1].1);
                 });
             }
@@ -165,9 +165,9 @@ mod tests {
     fn a_damaged_file_is_replaced() {
         let cache = tempfile::tempdir().unwrap();
         let cache = cache.path().join("new");
-        let file = unpack_in(&cache, FILES).unwrap().join("one");
+        let file = unpack_in(&cache, FILES, 1).unwrap().join("one");
         fs::write(&file, "fir").unwrap();
-        unpack_in(&cache, FILES).unwrap();
+        unpack_in(&cache, FILES, 1).unwrap();
         assert_eq!(fs::read(file).unwrap(), b"first");
     }
 
@@ -175,7 +175,7 @@ mod tests {
     fn a_folder_open_to_others_is_refused() {
         let cache = tempfile::tempdir().unwrap();
         fs::set_permissions(&cache, fs::Permissions::from_mode(0o777)).unwrap();
-        let error = unpack_in(cache.path(), FILES).unwrap_err();
+        let error = unpack_in(cache.path(), FILES, 1).unwrap_err();
         assert_eq!(error.to_string(), "other users can write to it");
     }
 }

@@ -49,7 +49,7 @@ const FILES: &[(&str, &[u8])] = hook_files!(
 
 /// Gives the folder that belongs on `PYTHONPATH`.
 pub(crate) fn unpack_hooks() -> Result<PathBuf, Error> {
-    let folder = cache::unpack(FILES).map_err(Error::Unpack)?;
+    let folder = cache::unpack(FILES, FILES).map_err(Error::Unpack)?;
     Ok(folder.join("ctxcheck/hooks/startup"))
 }
 

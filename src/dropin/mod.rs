@@ -22,7 +22,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use driver_mock::abi::records::{self, Records};
-use driver_mock::abi::{DEVICES_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, LIBRARIES};
+use driver_mock::abi::{
+    DEVICES_VARIABLE, EXECUTE_VARIABLE, HOOKS_VARIABLE, LIBRARIES, LIBRARIES_HASH,
+};
 use tempfile::TempDir;
 
 #[cfg(feature = "cli")]
@@ -66,7 +68,7 @@ impl DropIn {
         if LIBRARIES.is_empty() {
             return Err(Error::Unsupported);
         }
-        let libraries = cache::unpack(LIBRARIES).map_err(Error::Unpack)?;
+        let libraries = cache::unpack(LIBRARIES, LIBRARIES_HASH).map_err(Error::Unpack)?;
         let temporary = std::path::absolute(env::temp_dir())?;
         let outer = TempDir::with_prefix_in("ctxcheck-records-", temporary)?;
         let secret = RandomState::new().hash_one(());

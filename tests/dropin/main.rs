@@ -19,18 +19,21 @@ use std::process::{Command, Output};
 use ctxcheck::dropin::DropIn;
 use tempfile::TempDir;
 
+fn programs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/dropin/programs")
+}
+
 /// One of `programs/`, linked to libcuda and to one libcudart.
 struct Program(TempDir);
 
 impl Program {
     fn build(name: &str, release: u32) -> Self {
         let program = Self(TempDir::with_prefix("a program é").unwrap());
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/dropin/programs");
         let libraries = DropIn::new(1).unwrap().libraries().to_owned();
         let runtime = format!("libcudart.so.{release}");
         let mut cc = Command::new("cc");
-        cc.arg(source.join(name).with_extension("c"))
-            .args(["-pthread", "-ldl"])
+        cc.arg(programs().join(name).with_extension("c"))
+            .args(["-g", "-pthread", "-ldl"])
             .arg(format!("-DRELEASE={release}"))
             .args(["libcuda.so.1", &runtime, "libctxcheck_mock.so"].map(|it| libraries.join(it)))
             .arg("-o")

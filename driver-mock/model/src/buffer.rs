@@ -11,6 +11,17 @@ pub type Pattern = [u8; 4];
 /// Keeps bytes [protected](Buffer::protect) until it is dropped.
 pub type Protection = Box<dyn Send>;
 
+/// Bytes to [protect](Buffer::protect).
+#[derive(Clone)]
+pub struct Protected {
+    /// From the first to the last.
+    pub bytes: Range<u64>,
+    /// The allocation that holds them.
+    pub within: Range<u64>,
+    /// Whether only stores are of interest.
+    pub allows_loads: bool,
+}
+
 /// Makes the buffers of one machine.
 pub trait Memory: Send {
     /// Zeroed bytes for these device addresses.
@@ -68,9 +79,9 @@ pub trait Buffer: Send + Sync {
         None
     }
 
-    /// Has the host's own uses of `bytes` reported to [`Model::host_uses`](crate::Model::host_uses),
-    /// if it can. This buffer's methods still reach them.
-    fn protect(&self, _bytes: Range<u64>, _allocation: Range<u64>) -> Option<Protection> {
+    /// Has the host's own uses of these bytes reported to
+    /// [`Model::host_uses`](crate::Model::host_uses), if it can. This buffer's methods still reach them.
+    fn protect(&self, _: Protected) -> Option<Protection> {
         None
     }
 

@@ -122,14 +122,8 @@ impl KernelTask {
         if executed.may_have_waited || executed.may_have_signalled_host {
             model.finish_slow_work();
         }
-        if !executed.may_have_signalled_host {
-            for written in executed
-                .accesses
-                .iter()
-                .filter(|it| it.action == Action::Write)
-            {
-                model.watch_write(grid.op, None, written);
-            }
+        for written in executed.accesses.iter().filter(|it| it.action.writes()) {
+            model.watch_write(grid.op, None, written);
         }
         model.note_computed();
         model.kernel_counts.executed += 1;

@@ -55,10 +55,11 @@ impl Model {
         }
     }
 
-    /// Whether a device writes any of these bytes, in work that the host has not waited for.
-    pub fn is_being_written(&self, bytes: Range<u64>) -> bool {
+    /// Whether this use conflicts with work that the host has not waited for.
+    pub fn is_early(&self, bytes: Range<u64>, how: HostUse) -> bool {
         let access = MemoryAccess::new(Action::Read, bytes.start, bytes.end - bytes.start);
         self.checker.download_at(&access).is_some()
+            || how == HostUse::Store && self.checker.is_watched(&access)
     }
 
     /// Checks a use of [protected](crate::Buffer::protect) bytes. They stay protected only if they
@@ -70,17 +71,28 @@ impl Model {
             Action::Read
         };
         let access = MemoryAccess::new(action, bytes.start, bytes.end - bytes.start);
+        if how == HostUse::Store {
+            self.checker.note_store(&access, Machine::is_worker());
+        }
         let Download {
             op, bytes, stale, ..
         } = self.checker.download_at(&access)?;
         let (op, span, stale) = (OpId(*op), bytes.span(), *stale);
         let size = span.end - span.start;
-        // Whatever a worker runs is in stream order.
+        let may_be_flag = size <= LARGEST_FLAG || bytes.action == Action::Atomic;
+        // Whatever a worker runs is in stream order, but a host function may be on the wrong stream.
         if Machine::is_worker() {
+            let is_early = self.in_host_function && self.checker.host_functions_overtake(&access);
+            if is_early && how == HostUse::Load && may_be_flag {
+                self.host_polls(access.addresses.start);
+            }
             self.checker.unprotect(&access);
+            if is_early {
+                self.check_access(None, &access, None);
+            }
             return None;
         }
-        if how == HostUse::Load && size <= LARGEST_FLAG {
+        if how == HostUse::Load && may_be_flag {
             let is_written = self.is_finished(op);
             // Other work could write the bytes while they show their old value.
             let can_show = self.checker.is_up_to_date() && (!is_written || self.is_idle());
@@ -121,7 +133,7 @@ impl Model {
             .host_dereferenced(address, how == HostUse::Store);
     }
 
-    /// Follows the ends of a copy or a fill that the host can reach.
+    /// Follows the memory of this work that the host can reach.
     pub(super) fn watch_host_memory(&mut self, op: OpId, work: &Work, queued: Option<Queued>) {
         match (work, queued) {
             (Work::Fill(fill), Some(_)) if !DEVICE_ADDRESSES.contains(&fill.to.address) => {
@@ -133,6 +145,17 @@ impl Model {
                 self.watch_pinned(op, place, &to);
                 self.watch_write(op, queued, &to);
             }
+            // An operator's hook declares the host's accesses itself.
+            (Work::Launch(launched), Some(_)) if launched.name.is_some() => {
+                let writes = launched.accesses.iter().filter(|it| it.action.writes());
+                for access in writes.filter(|it| !DEVICE_ADDRESSES.contains(&it.addresses.start)) {
+                    let mut access = access.clone();
+                    if let Some(memory) = self.allocation_at(access.addresses.start) {
+                        access.addresses.end = access.addresses.end.min(memory.range().end);
+                        self.watch_write(op, queued, &access);
+                    }
+                }
+            }
             _ => {}
         }
     }
@@ -141,18 +164,18 @@ impl Model {
     fn block_on_host(&self, access: &MemoryAccess) -> Option<&Block> {
         let start = Some(access.addresses.start).filter(|it| !DEVICE_ADDRESSES.contains(it))?;
         let block = self.memory.block(start).filter(|it| !it.freed)?;
-        (access.span().end <= block.allocation.base + block.allocation.size).then_some(block)
+        (access.span().end <= block.allocation.range().end).then_some(block)
     }
 
     fn watch_pinned(&mut self, op: OpId, queued: Queued, end: &MemoryAccess) {
         let block = self
             .block_on_host(end)
             .filter(|it| it.allocation.kind.is_pinned());
-        if let Some(buffer) = block.map(|it| Arc::clone(&it.bytes))
+        if let Some(allocation) = block.map(|it| (Arc::clone(&it.bytes), it.allocation.range()))
             // That write may run later, and would pass for the host's. Its race is reported.
             && (self.is_idle() || !self.checker.races_with_a_write(queued, end))
         {
-            self.checker.watch(op.0, queued, end, buffer);
+            self.checker.watch(op.0, queued, end, allocation);
         }
     }
 
@@ -170,7 +193,7 @@ impl Model {
             op: op.0,
             bytes: bytes.clone(),
             buffer: Arc::clone(&block.bytes),
-            allocation: block.allocation.base..block.allocation.base + block.allocation.size,
+            allocation: block.allocation.range(),
             stale: is_read.then_some(stale),
         };
         self.checker.add_download(queued, download);

@@ -73,7 +73,7 @@ mod view;
 
 use std::collections::BTreeSet;
 
-pub use buffer::{Buffer, Memory, Pattern, Protection};
+pub use buffer::{Buffer, Memory, Pattern, Protected, Protection};
 pub use call::{Api, NullOutput, permit_in_host_function};
 pub use capture::{CaptureMode, CaptureStatus};
 pub use checking::KernelCounts;

@@ -158,8 +158,9 @@ impl Machine {
         model.call_mut().thread = thread.0;
         model.in_host_function = Self::is_in_host_function();
         let result = call(&mut model, thread);
-        if !model.is_idle() {
-            self.run_work(model, before);
+        match model.is_idle() {
+            true => model.checker.protect_downloads(),
+            false => self.run_work(model, before),
         }
         std::mem::forget(on_panic);
         result

@@ -59,6 +59,12 @@ pub struct Allocation {
     pub(crate) purpose: Purpose,
 }
 
+impl Allocation {
+    pub(crate) fn range(&self) -> Range<u64> {
+        self.base..self.base + self.size
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// The host asked for it, and may free it.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::access::MemoryAccess;
 use super::order::Epoch;
-use crate::{Buffer, Protection};
+use crate::{Buffer, Protected, Protection};
 
 /// Older ones go unprotected.
 const MAX_DOWNLOADS: usize = 4096;
@@ -70,7 +70,11 @@ impl Downloads {
                 allocation,
                 ..
             } = &it.download;
-            it.protection = buffer.protect(bytes.span(), allocation.clone());
+            it.protection = buffer.protect(Protected {
+                bytes: bytes.span(),
+                within: allocation.clone(),
+                allows_loads: false,
+            });
             if it.protection.is_some() {
                 self.0.push_back(it);
             }

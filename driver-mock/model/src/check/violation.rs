@@ -160,7 +160,7 @@ pub enum Action {
 }
 
 impl Action {
-    pub(super) fn writes(self) -> bool {
+    pub(crate) fn writes(self) -> bool {
         !matches!(self, Action::Read | Action::ReadEarly | Action::Poll)
     }
 

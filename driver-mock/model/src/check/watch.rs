@@ -1,26 +1,35 @@
 //! Notices when the host changes pinned memory under a copy that it has not waited for.
 //!
 //! The host's stores do not pass through the driver. So the bytes are summed when the copy has
-//! run, and again when the host learns that it is over.
+//! run, and again when the host learns that it is over. Protecting them shows where the first store
+//! was made, but only the sum tells a change from a store of the same value.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::access::MemoryAccess;
 use super::shadow::Entry;
-use crate::Buffer;
+use super::violation::{Access, Action};
+use crate::{Buffer, Protected, Protection};
 
 /// Older copies go unwatched.
 const MAX_WATCHES: usize = 4096;
 const LINE: u64 = 256;
 /// A copy of more bytes than this many lines is sampled, evenly from its first byte to its last.
 const MAX_LINES: u64 = 256;
+/// A copy takes over the protection of an equal one among this many before it.
+const RECENT: usize = 64;
 
 pub(super) struct Watch {
     op: u64,
     pub copy: Entry,
     pub bytes: MemoryAccess,
     buffer: Arc<dyn Buffer>,
+    allocation: Range<u64>,
+    protection: Option<Protection>,
+    /// The host's first store since the copy, if that was seen.
+    pub store: Option<Access>,
     /// None until the copy has run, and while a host function may change the bytes.
     sum: Option<u64>,
     /// The first host function that follows the copy, once it has started.
@@ -28,6 +37,18 @@ pub(super) struct Watch {
 }
 
 impl Watch {
+    fn begin(&mut self) {
+        self.sum = sum(&self.bytes, &*self.buffer);
+        // What a copy writes is protected as a download.
+        if self.protection.is_none() && self.bytes.action == Action::Read {
+            self.protection = self.buffer.protect(Protected {
+                bytes: self.bytes.span(),
+                within: self.allocation.clone(),
+                allows_loads: true,
+            });
+        }
+    }
+
     pub fn has_changed(&self) -> bool {
         let now = || sum(&self.bytes, &*self.buffer);
         self.sum
@@ -46,13 +67,19 @@ impl Watches {
         op: u64,
         copy: Entry,
         bytes: MemoryAccess,
-        buffer: Arc<dyn Buffer>,
+        (buffer, allocation): (Arc<dyn Buffer>, Range<u64>),
     ) -> Option<Watch> {
+        let mut recent = self.0.iter_mut().rev().take(RECENT);
+        let equal = recent.find(|it| it.bytes.span() == bytes.span());
+        let protection = equal.and_then(|it| it.protection.take());
         self.0.push_back(Watch {
             op,
             copy,
             bytes,
             buffer,
+            allocation,
+            protection,
+            store: None,
             sum: None,
             host_function: None,
         });
@@ -61,22 +88,42 @@ impl Watches {
 
     pub fn start(&mut self, op: u64) {
         let since = self.0.iter_mut().rev().take_while(|watch| watch.op >= op);
-        for watch in since.filter(|watch| watch.op == op) {
-            watch.sum = sum(&watch.bytes, &*watch.buffer);
+        since.filter(|watch| watch.op == op).for_each(Watch::begin);
+    }
+
+    pub fn has(&self, access: &MemoryAccess) -> bool {
+        self.0.iter().any(|it| it.bytes.overlaps(access))
+    }
+
+    /// Lets a store through. `by_host` is None if it is made in stream order.
+    pub fn store(&mut self, access: &MemoryAccess, by_host: Option<&Access>) {
+        for watch in self.0.iter_mut().filter(|it| it.bytes.overlaps(access)) {
+            watch.protection = None;
+            if let (Some(store), None) = (by_host, &watch.store) {
+                watch.store = Some(store.clone());
+                // A host function that is running could otherwise take the blame.
+                if watch.host_function.is_some() {
+                    watch.sum = watch.sum.or_else(|| sum(&watch.bytes, &*watch.buffer));
+                }
+            }
         }
     }
 
     /// Leaves the bytes of the copies that `precede` it to the host function `op`.
     pub fn pause(&mut self, op: u64, precede: impl Fn(&Watch) -> bool) {
         for watch in self.0.iter_mut().filter(|watch| precede(watch)) {
-            (watch.sum, watch.host_function) = (None, Some(op));
+            watch.sum.take_if(|_| watch.store.is_none());
+            watch.host_function = Some(op);
         }
     }
 
     pub fn resume(&mut self, op: u64) {
-        for watch in self.0.iter_mut().filter(|it| it.host_function == Some(op)) {
-            watch.sum = sum(&watch.bytes, &*watch.buffer);
-        }
+        let is_paused = |it: &&mut Watch| it.host_function == Some(op) && it.sum.is_none();
+        self.0.iter_mut().filter(is_paused).for_each(Watch::begin);
+    }
+
+    pub fn forget(&mut self, is_needless: impl Fn(&Watch) -> bool) {
+        self.0.retain(|it| !is_needless(it));
     }
 
     /// Ends the watches that `is_over` picks, and gives those whose bytes have changed.

@@ -53,8 +53,10 @@ fn check<R>(reporter: &Reporter, act: impl FnOnce(&mut Model) -> R) -> (R, Optio
 /// The libc function `name` is about to read these bytes.
 pub fn output(name: &'static str, bytes: Range<u64>) {
     reporting(|| {
-        let reporter = Reporter::with_stack(name, stacks::whole(None));
-        check(&reporter, |model| model.host_uses(bytes, HostUse::Output));
+        if MACHINE.lock().is_early(bytes.clone(), HostUse::Output) {
+            let reporter = Reporter::with_stack(name, stacks::whole(None));
+            check(&reporter, |model| model.host_uses(bytes, HostUse::Output));
+        }
     });
 }
 
@@ -77,10 +79,7 @@ pub fn protection_fault(address: u64, interrupted: Interrupted) {
 /// Gives a flag that the host may yet turn out to be polling.
 fn check_early(address: u64, interrupted: &Interrupted) -> Option<PossibleFlag> {
     let (byte, how) = (address..address + 1, interrupted.access());
-    MACHINE
-        .lock()
-        .is_being_written(byte.clone())
-        .then_some(())?;
+    MACHINE.lock().is_early(byte.clone(), how).then_some(())?;
     let stack = stacks::whole(Some(interrupted.instruction()));
     let place = BuildHasherDefault::<DefaultHasher>::default().hash_one((address, &stack));
     let reporter = Reporter::with_stack(name_of(how), stack);

@@ -3,11 +3,10 @@
 //! A device address is never mapped, so the host faults on it as it does with a GPU. The bytes
 //! behind it lie in a second mapping, one for each allocation.
 
-use std::ops::Range;
 use std::ptr;
 use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
 
-use model::{Buffer, Memory, Pattern, SparseBuffer};
+use model::{Buffer, Memory, Pattern, Protected, SparseBuffer};
 use ptx::Region;
 
 use super::device_pages::DevicePages;
@@ -108,7 +107,10 @@ impl Pinned {
 
 impl Buffer for Pinned {
     fn read(&self, address: u64, into: &mut [u8]) -> bool {
-        let (pages, _open) = (self.pages().clone(), Opened::of(address, into.len() as u64));
+        let (pages, _open) = (
+            self.pages().clone(),
+            Opened::for_reading(address, into.len() as u64),
+        );
         pages.is_some_and(|_held| Pageable.read(address, into))
     }
 
@@ -134,8 +136,9 @@ impl Buffer for Pinned {
     }
 
     /// The rest of its last page is ours too.
-    fn protect(&self, bytes: Range<u64>, _: Range<u64>) -> Option<model::Protection> {
-        Registered.protect(bytes, 0..u64::MAX)
+    fn protect(&self, what: Protected) -> Option<model::Protection> {
+        let within = 0..u64::MAX;
+        Registered.protect(Protected { within, ..what })
     }
 
     fn discard(&self) {
@@ -162,23 +165,23 @@ struct Registered;
 
 impl Buffer for Registered {
     fn read(&self, address: u64, into: &mut [u8]) -> bool {
-        let _open = Opened::of(address, into.len() as u64);
+        let _open = Opened::for_reading(address, into.len() as u64);
         mapping::try_read(address, into)
     }
 
     fn gather(&self, addresses: &[u64], into: &mut [u8]) -> bool {
         let end = addresses[addresses.len() - 1] + (into.len() / addresses.len()) as u64;
-        let _open = Opened::of(addresses[0], end - addresses[0]);
+        let _open = Opened::for_reading(addresses[0], end - addresses[0]);
         mapping::try_gather(addresses, into)
     }
 
     /// A page at either end may also hold the heap's or the stack's own data.
-    fn protect(&self, bytes: Range<u64>, allocation: Range<u64>) -> Option<model::Protection> {
+    fn protect(&self, what: Protected) -> Option<model::Protection> {
         static SAID: Once = Once::new();
-        if *settings::WANTS_PROTECTION && !settings::protects_pages() {
+        if *settings::WANTS_PROTECTION && !settings::protects_pages() && !what.allows_loads {
             SAID.call_once(|| recorder::write(&Record::Unprotected));
         }
-        Some(Box::new(Protection::new(bytes, allocation)?))
+        Some(Box::new(Protection::new(what)?))
     }
 
     fn write(&self, address: u64, bytes: &[u8]) {

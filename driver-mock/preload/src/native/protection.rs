@@ -1,9 +1,12 @@
 //! Which pages of pinned and managed memory fault. A page does while some [`Protection`] has it,
 //! and no [`Opened`].
 
+use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use model::Protected;
 
 use super::spin_lock::{Guard, SpinLock};
 use super::{segv, settings, system};
@@ -14,6 +17,7 @@ const FREE_STEPS: u32 = 20_000;
 const STEPS_FOR_EACH: u32 = 16;
 /// With this much room, a signal handler need not allocate.
 const ROOM: usize = 2048;
+const OPEN: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 static TABLE: SpinLock<Table> = SpinLock::new(Table {
     protected: Vec::new(),
@@ -25,15 +29,17 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 static RELEASES: AtomicU64 = AtomicU64::new(0);
 
 pub struct Table {
-    protected: Vec<Protected>,
-    opened: Vec<(u64, Range<u64>)>,
+    protected: Vec<Entry>,
+    /// Each with its id, and the access that it needs.
+    opened: Vec<(u64, Range<u64>, c_int)>,
     free_steps: u32,
 }
 
-struct Protected {
+struct Entry {
     id: u64,
     bytes: Range<u64>,
     pages: Range<u64>,
+    access: c_int,
     steps: u32,
 }
 
@@ -46,13 +52,8 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
-fn set_access(pages: Range<u64>, is_forbidden: bool) {
-    let access = if is_forbidden {
-        libc::PROT_NONE
-    } else {
-        libc::PROT_READ | libc::PROT_WRITE
-    };
-    // SAFETY: a device writes these pages, so they are data, and any fault on them is handled.
+fn set_access(pages: Range<u64>, access: c_int) {
+    // SAFETY: a device copies these pages, so they are data, and any fault on them is handled.
     unsafe { libc::mprotect(pages.start as _, (pages.end - pages.start) as usize, access) };
 }
 
@@ -61,24 +62,28 @@ impl Table {
     /// program's own, unless they `were_protected`.
     fn apply(&self, pages: Range<u64>, were_protected: bool) {
         let protected = || self.protected.iter().map(|it| &it.pages);
-        let opened = || self.opened.iter().map(|(_, pages)| pages);
-        if !were_protected && !protected().any(|it| overlap(it, &pages)) {
-            return;
-        }
+        let opened = || self.opened.iter().map(|(_, pages, _)| pages);
         let mut start = pages.start;
         while start < pages.end {
             let edges = protected()
                 .chain(opened())
                 .flat_map(|it| [it.start, it.end]);
             let end = edges.filter(|it| *it > start).fold(pages.end, u64::min);
-            let is_protected = protected().any(|it| it.contains(&start));
-            if is_protected || were_protected {
-                set_access(
-                    start..end,
-                    is_protected && !opened().any(|it| it.contains(&start)),
-                );
+            let here = self.protected.iter().filter(|it| it.pages.contains(&start));
+            let access = here.fold(OPEN, |access, it| access & it.access);
+            if access != OPEN || were_protected {
+                let needs = self.opened.iter().filter(|it| it.1.contains(&start));
+                set_access(start..end, needs.fold(access, |access, it| access | it.2));
             }
             start = end;
+        }
+    }
+
+    /// Opening pages only matters if they are protected from that access.
+    fn apply_for(&self, pages: Range<u64>, access: c_int) {
+        let forbids = |it: &Entry| it.access & access != access && overlap(&it.pages, &pages);
+        if self.protected.iter().any(forbids) {
+            self.apply(pages, false);
         }
     }
 
@@ -90,8 +95,8 @@ impl Table {
     /// In a forked child, which has no downloads and no other threads.
     pub fn clear(&mut self) {
         self.opened.clear();
-        for Protected { pages, .. } in self.protected.drain(..) {
-            set_access(pages, false);
+        for Entry { pages, .. } in self.protected.drain(..) {
+            set_access(pages, OPEN);
         }
     }
 }
@@ -121,7 +126,7 @@ pub fn releases() -> u64 {
     RELEASES.load(Relaxed)
 }
 
-/// Whether a device may be writing any of these bytes.
+/// Whether a device may be using any of these bytes.
 pub fn is_watched(bytes: &Range<u64>) -> bool {
     let table = TABLE.lock();
     table.is_some_and(|table| table.protected.iter().any(|it| overlap(&it.bytes, bytes)))
@@ -171,8 +176,14 @@ pub fn pay_for_step(address: u64, can_step: bool) -> bool {
 pub struct Protection(u64);
 
 impl Protection {
-    /// Of those pages, it takes only the ones that lie wholly `within` that range.
-    pub fn new(bytes: Range<u64>, within: Range<u64>) -> Option<Self> {
+    /// It takes only the pages that lie wholly within the allocation.
+    pub fn new(
+        Protected {
+            bytes,
+            within,
+            allows_loads,
+        }: Protected,
+    ) -> Option<Self> {
         let (pages, size) = (pages_of(&bytes), system::page_size());
         let pages = pages.start.max(within.start.next_multiple_of(size))
             ..pages.end.min(within.end / size * size);
@@ -181,10 +192,15 @@ impl Protection {
         }
         segv::install();
         let (mut table, id) = (TABLE.lock()?, NEXT_ID.fetch_add(1, Relaxed));
-        table.protected.push(Protected {
+        table.protected.push(Entry {
             id,
             bytes,
             pages: pages.clone(),
+            access: if allows_loads {
+                libc::PROT_READ
+            } else {
+                libc::PROT_NONE
+            },
             steps: STEPS_FOR_EACH,
         });
         table.apply(pages, false);
@@ -204,23 +220,36 @@ impl Drop for Protection {
 }
 
 /// Keeps pages from faulting, until it is dropped.
-pub struct Opened(u64);
+pub struct Opened {
+    id: u64,
+    access: c_int,
+}
 
 impl Opened {
     pub fn new() -> Self {
-        Self(NEXT_ID.fetch_add(1, Relaxed))
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        Self { id, access: OPEN }
     }
 
     pub fn of(address: u64, size: u64) -> Option<Self> {
-        let opened = is_in_use().then(Self::new)?;
-        opened.add(address..address + size);
+        Self::for_access(address..address + size, OPEN)
+    }
+
+    pub fn for_reading(address: u64, size: u64) -> Option<Self> {
+        Self::for_access(address..address + size, libc::PROT_READ)
+    }
+
+    fn for_access(bytes: Range<u64>, access: c_int) -> Option<Self> {
+        let mut opened = is_in_use().then(Self::new)?;
+        opened.access = access;
+        opened.add(bytes);
         Some(opened)
     }
 
     pub fn add(&self, bytes: Range<u64>) {
         if let Some(mut table) = TABLE.lock().filter(|_| !bytes.is_empty()) {
-            table.opened.push((self.0, pages_of(&bytes)));
-            table.apply(pages_of(&bytes), false);
+            table.opened.push((self.id, pages_of(&bytes), self.access));
+            table.apply_for(pages_of(&bytes), self.access);
         }
     }
 }
@@ -230,9 +259,9 @@ impl Drop for Opened {
         let Some(mut table) = TABLE.lock() else {
             return;
         };
-        while let Some(index) = table.opened.iter().position(|(id, _)| *id == self.0) {
-            let (_, pages) = table.opened.swap_remove(index);
-            table.apply(pages, false);
+        while let Some(index) = table.opened.iter().position(|it| it.0 == self.id) {
+            let (_, pages, access) = table.opened.swap_remove(index);
+            table.apply_for(pages, access);
         }
     }
 }

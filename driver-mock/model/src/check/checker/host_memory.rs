@@ -1,5 +1,6 @@
 //! Follows the copies of pinned memory, and the writes to it, that the host has not waited for.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Checker, Queued};
@@ -23,17 +24,17 @@ impl Checker {
         !self.races.is_up_to_date() || earlier.any(|it| it.certain && it.action.writes())
     }
 
-    /// Watches the pinned memory of a copy, from when [`copy_finished`](Self::copy_finished) names `op`.
+    /// Watches the pinned memory of a copy, from when [`work_finished`](Self::work_finished) names `op`.
     pub fn watch(
         &mut self,
         op: u64,
         queued: Queued,
         access: &MemoryAccess,
-        buffer: Arc<dyn Buffer>,
+        allocation: (Arc<dyn Buffer>, Range<u64>),
     ) {
         let evidence = Arc::new(self.describe(Some(queued), access, None));
         let copy = Entry::new(queued.epoch, evidence);
-        let dropped = self.watches.add(op, copy, access.clone(), buffer);
+        let dropped = self.watches.add(op, copy, access.clone(), allocation);
         self.forget_copy(dropped.map(|it| it.copy.epoch));
     }
 
@@ -61,6 +62,26 @@ impl Checker {
         Some(&self.downloads.find(access)?.download)
     }
 
+    pub fn is_watched(&self, access: &MemoryAccess) -> bool {
+        self.watches.has(access)
+    }
+
+    /// Keeps the place of a store, for any copy whose bytes turn out to have changed.
+    pub fn note_store(&mut self, access: &MemoryAccess, is_in_stream_order: bool) {
+        let store = (!is_in_stream_order).then(|| self.describe(None, access, None));
+        self.watches.store(access, store.as_ref());
+    }
+
+    /// Whether a download of these bytes was queued before each host function that is running, and
+    /// is ordered before none.
+    pub fn host_functions_overtake(&self, access: &MemoryAccess) -> bool {
+        self.downloads.find(access).is_some_and(|it| {
+            let overtakes =
+                |(op, clock): &(u64, Clock)| *op > it.download.op && !clock.covers(it.epoch);
+            self.host_functions.iter().all(overtakes)
+        })
+    }
+
     /// Lets the host have these bytes, as its access is known.
     pub fn unprotect(&mut self, access: &MemoryAccess) {
         self.downloads.end(|it| it.download.bytes.overlaps(access));
@@ -84,12 +105,17 @@ impl Checker {
             return;
         };
         let precedes = |watch: &Watch| saved.clock.covers(watch.copy.epoch);
+        // Summing would open the pages of a download, and another thread could read them unseen.
+        self.watches
+            .forget(|it| precedes(it) && self.downloads.find(&it.bytes).is_some());
         // Summing again at every later one would take quadratic time.
         self.end_watches(|_, it| precedes(it) && (it.host_function.is_some() || it.has_changed()));
         self.watches.pause(op, precedes);
+        self.host_functions.push((op, saved.clock));
     }
 
     pub fn host_function_finished(&mut self, op: u64) {
+        self.host_functions.retain(|(running, _)| *running != op);
         self.watches.resume(op);
     }
 
@@ -114,14 +140,19 @@ impl Checker {
     }
 
     pub(super) fn end_watches(&mut self, is_over: impl Fn(&Order, &Watch) -> bool) {
-        for Watch { copy, bytes, .. } in self.watches.end(|watch| is_over(&self.order, watch)) {
+        for Watch {
+            copy, bytes, store, ..
+        } in self.watches.end(|watch| is_over(&self.order, watch))
+        {
             let no_stream = Clock::default();
             let clocks = self.order.at(&no_stream);
             let change = Access {
-                // The store came at some time before the call that noticed it.
-                number: copy.access.number + 1,
                 may_follow: self.races.flag_limit(clocks),
-                ..self.describe(None, &MemoryAccess::new(Action::Change, 0, 0), None)
+                ..store.unwrap_or_else(|| Access {
+                    // The store came at some time before the call that noticed it.
+                    number: copy.access.number + 1,
+                    ..self.describe(None, &MemoryAccess::new(Action::Change, 0, 0), None)
+                })
             };
             let conflict = Conflict {
                 precedes_host_function: clocks.before_host_function.covers(copy.epoch),

@@ -55,6 +55,8 @@ pub(crate) struct Checker {
     races: Races,
     watches: Watches,
     downloads: Downloads,
+    /// The `op` and the clock of each that is running.
+    host_functions: Vec<(u64, Clock)>,
 }
 
 impl Checker {
