@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 
 use super::CommandError;
 use super::output::Output;
-use crate::conform::{self, Conform, RecordOptions};
+use crate::conform::{self, Api, Conform, RecordOptions};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -25,6 +25,12 @@ pub(super) struct Arguments {
     /// Which programs to generate [default: a fresh seed, named in the report]
     #[arg(long, value_name = "S", conflicts_with = "against")]
     seed: Option<u64>,
+    /// Whose calls to generate [default: both in turn, or the driver's if there is no libcudart]
+    #[arg(long, value_name = "API", conflicts_with = "against")]
+    api: Option<Api>,
+    /// The real runtime [default: libcudart.so.13 or .12, wherever the loader finds it]
+    #[arg(long, value_name = "FILE", conflicts_with = "against")]
+    cudart: Option<PathBuf>,
     /// Start no program on the GPU after this long, and shrink no difference
     #[arg(long, value_name = "N", conflicts_with = "against")]
     seconds: Option<u32>,
@@ -48,7 +54,7 @@ pub(super) struct Arguments {
 
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     if arguments.worker {
-        conform::serve();
+        conform::serve(arguments.cudart.as_deref());
         return Ok(ExitCode::SUCCESS);
     }
     let bar = ProgressBar::new(0);
@@ -78,8 +84,10 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
                 RecordOptions {
                     seed,
                     cases: arguments.cases,
+                    api: arguments.api,
                     time,
                 },
+                arguments.cudart.as_deref(),
                 arguments.record.as_deref(),
             )
         }

@@ -1,6 +1,6 @@
 //! Holds the model to a real driver's answers.
 //!
-//! Programs of raw driver calls run through the C interface of both drivers, each in worker
+//! Programs of raw driver and runtime calls run through the C interfaces of both, each in worker
 //! processes, and every status and value is compared.
 
 mod calls;
@@ -23,6 +23,7 @@ use std::{env, thread};
 use crate::dropin::DropIn;
 use crate::report::Report;
 use crate::runner::plural;
+pub(crate) use calls::Api;
 use difference::Difference;
 pub(crate) use record::RecordOptions;
 use record::RecordingRun;
@@ -40,6 +41,9 @@ const MAX_ATTEMPTS: usize = 300;
 /// Each try of a program with a process of its own makes contexts.
 const MAX_COSTLY_ATTEMPTS: usize = 12;
 
+/// The files that may hold the runtime, if the user names none.
+const RUNTIMES: [&str; 2] = ["libcudart.so.13", "libcudart.so.12"];
+
 /// What both ways of comparing need.
 pub(crate) struct Conform<'a> {
     /// A `ctxcheck` binary, to serve as the workers.
@@ -54,17 +58,31 @@ impl Conform<'_> {
     /// Generates programs and compares the model with this machine's GPU.
     pub(crate) fn with_gpu(
         &self,
-        options: RecordOptions,
+        mut options: RecordOptions,
+        cudart: Option<&Path>,
         record: Option<&Path>,
     ) -> Result<Report, String> {
-        let gpu = self.gpu();
-        let described = gpu.describe()?;
+        let mut gpu = self.gpu();
+        let described = gpu.inquire(worker::DESCRIBE)?;
         let driver = described.strip_prefix(worker::REAL).ok_or(
             "the driver here is ctxcheck's own mock, whose answers prove nothing: use a GPU, or --against FILE",
         )?;
         record.map(Recording::check_writable).transpose()?;
 
-        let run = RecordingRun::take(&gpu, self, options, driver);
+        let mut blank = Recording {
+            driver: driver.into(),
+            ..Recording::default()
+        };
+        let mut no_runtime = None;
+        if options.api != Some(Api::Driver) {
+            match find_runtime(&gpu, cudart) {
+                Ok((file, version)) => (gpu.runtime, blank.runtime) = (Some(file), Some(version)),
+                Err(reason) if options.api.is_some() || cudart.is_some() => return Err(reason),
+                Err(reason) => (options.api, no_runtime) = (Some(Api::Driver), Some(reason)),
+            }
+        }
+
+        let run = RecordingRun::take(&gpu, self, options, blank);
         if run.recording.programs.is_empty() {
             return Err(run
                 .failures
@@ -77,6 +95,9 @@ impl Conform<'_> {
         let shrink_on = options.time.is_none().then_some(&gpu);
         let mut report = self.compare(&run.recording, shrink_on, 2 * options.cases)?;
         run.describe(&mut report);
+        if let Some(reason) = no_runtime {
+            report.add("no runtime", reason);
+        }
         Ok(report)
     }
 
@@ -100,6 +121,7 @@ impl Conform<'_> {
         WorkerConfig {
             executable: self.executable.clone(),
             environment: vec![("CUDA_VISIBLE_DEVICES", first.into())],
+            runtime: None,
         }
     }
 
@@ -143,9 +165,11 @@ impl Conform<'_> {
         let mut model = WorkerConfig {
             executable: self.executable.clone(),
             environment,
+            runtime: (recording.runtime)
+                .map(|version| format!("libcudart.so.{}", version / 1000).into()),
         };
         model.environment.push(("CUDA_VISIBLE_DEVICES", "0".into()));
-        if !model.describe()?.starts_with(worker::MOCK) {
+        if !model.inquire(worker::DESCRIBE)?.starts_with(worker::MOCK) {
             return Err("the mock could not be put in front of this machine's driver".into());
         }
         let differ = |runner: &mut ProgramRunner, expected: &[Step]| {
@@ -158,13 +182,14 @@ impl Conform<'_> {
 
         let mut report = Report::new("conform", format!("the model against {}", recording.driver));
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        let mut agreed = 0;
+        let (mut agreed, mut of_runtime) = (0, 0);
         for ((name, program), difference) in recording.programs.iter().zip(differences) {
             let same = difference
                 .as_ref()
                 .map_or(program.len(), |found| found.program.len() - 1);
-            for step in program[..same].iter().filter(|step| step.reached_driver()) {
+            for step in program[..same].iter().filter(|step| step.reached_cuda()) {
                 agreed += 1;
+                of_runtime += u64::from(step.call.is_runtimes());
                 report.count("statuses", &recording::outcome(step).1, 1);
             }
             if let Some(found) = difference {
@@ -209,9 +234,36 @@ impl Conform<'_> {
         }
         let differing: usize = groups.iter().map(Vec::len).sum();
         let programs = plural(recording.programs.len() as u64, "program");
-        report.summary =
-            format!("{agreed} driver calls agree, in {programs}, of which {differing} differ");
+        let mut calls = format!("{} driver calls", agreed - of_runtime);
+        if let Some(version) = recording.runtime {
+            calls = format!("{of_runtime} runtime calls and {calls}");
+            report.add(
+                "runtime",
+                format!("libcudart {}.{}", version / 1000, version % 1000 / 10),
+            );
+        }
+        report.summary = format!("{calls} agree, in {programs}, of which {differing} differ");
         report.unchecked = (agreed == 0).then(|| "no driver call was compared".into());
         Ok(report)
     }
+}
+
+/// The first libcudart that a worker can use, and its version.
+fn find_runtime(gpu: &WorkerConfig, named: Option<&Path>) -> Result<(PathBuf, u32), String> {
+    let mut reasons = Vec::new();
+    for file in named.map_or(RUNTIMES.map(Path::new).into(), |file| vec![file]) {
+        let config = WorkerConfig {
+            runtime: Some(file.into()),
+            ..gpu.clone()
+        };
+        let version = config.inquire(worker::RUNTIME_VERSION);
+        match version.and_then(|it| it.parse().map_err(|_| format!("`{it}` is no version"))) {
+            Ok(version) => return Ok((file.into(), version)),
+            Err(reason) => reasons.push(reason),
+        }
+    }
+    Err(format!(
+        "{}; name a libcudart with --cudart FILE",
+        reasons.join(", and ")
+    ))
 }

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use super::calls::Api;
 use super::recording::Recording;
 use super::runner::{ProgramRunner, WorkerConfig};
 use super::step::{Argument, LOST, Program, SKIPPED, Step};
@@ -17,8 +18,17 @@ use crate::report::Report;
 pub(crate) struct RecordOptions {
     pub seed: u64,
     pub cases: u64,
+    /// None for both, in turn.
+    pub api: Option<Api>,
     /// No program is started after this long.
     pub time: Option<Duration>,
+}
+
+impl RecordOptions {
+    fn api_of(&self, index: u64) -> Api {
+        self.api
+            .unwrap_or([Api::Driver, Api::Runtime][index as usize % 2])
+    }
 }
 
 pub(super) struct RecordingRun {
@@ -53,14 +63,11 @@ impl RecordingRun {
         gpu: &WorkerConfig,
         conform: &Conform,
         options: RecordOptions,
-        driver: &str,
+        blank: Recording,
     ) -> Self {
         let start = Instant::now();
         let mut survey = Self {
-            recording: Recording {
-                driver: driver.into(),
-                programs: Vec::new(),
-            },
+            recording: blank,
             failures: BTreeSet::new(),
             options,
             took: Duration::ZERO,
@@ -70,8 +77,8 @@ impl RecordingRun {
         };
         let (contexts, fatal_nulls) = (AtomicU64::new(0), Mutex::new(BTreeSet::new()));
         // Making a context stalls other processes, whose calls would then seem to block.
-        let (own, sharing): (Vec<_>, Vec<_>) =
-            (0..options.cases).partition(|index| generate::has_own_process(*index));
+        let (own, sharing): (Vec<_>, Vec<_>) = (0..options.cases)
+            .partition(|index| generate::has_own_process(options.api_of(*index), *index));
         for (indices, share_of_time) in [(sharing, 0.65), (own, 1.0)] {
             let ask = |runner: &mut ProgramRunner, index: &u64| {
                 if options
@@ -80,7 +87,7 @@ impl RecordingRun {
                 {
                     return Ok(Asked::TooLate);
                 }
-                let mut program = generate::program(options.seed, *index);
+                let mut program = generate::program(options.api_of(*index), options.seed, *index);
                 let fatal = || fatal_nulls.lock().expect("no job panics");
                 program.retain(|step| !fatal().contains(&nulls(step)));
 

@@ -14,13 +14,16 @@ use super::step::{BLOCKED, LOST, Program, Step};
 use crate::program::text::lines;
 
 const FORMAT: &str = "ctxcheck-recording";
-const VERSION: u32 = 1;
+/// The second added the runtime. A recording without it is written in the first.
+const VERSION: u32 = 2;
 const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Recording {
     /// The card and the driver that answered.
     pub driver: String,
+    /// The `cudaRuntimeGetVersion` of the libcudart that answered, if one did.
+    pub runtime: Option<u32>,
     /// Each with the name that reports give it.
     pub programs: Vec<(String, Program)>,
 }
@@ -66,7 +69,7 @@ impl Recording {
         });
         let (number, _, word, version) = lines.next().unwrap_or((1, "", String::new(), ""));
         match version.parse::<u32>() {
-            Ok(VERSION) if word == FORMAT => {}
+            Ok(1..=VERSION) if word == FORMAT => {}
             Ok(newer) if word == FORMAT && newer > VERSION => {
                 return Err((
                     number,
@@ -84,11 +87,27 @@ impl Recording {
         for (number, line, word, rest) in lines {
             match (word.as_str(), recording.programs.last_mut()) {
                 ("driver", None) => recording.driver = rest.into(),
+                ("runtime", None) => match rest.parse() {
+                    Ok(version @ 12_000..14_000) => recording.runtime = Some(version),
+                    _ => {
+                        return Err((
+                            number,
+                            "expected a version of release 12 or 13, such as `runtime 13000`"
+                                .into(),
+                        ));
+                    }
+                },
                 ("program", _) => recording.programs.push((rest.into(), Vec::new())),
                 (_, None) => return Err((number, "expected `driver` or `program`".into())),
                 (_, Some((_, program))) => match line.parse::<Step>() {
                     Ok(step) if step.answer.eq_ignore_ascii_case(LOST) => {
                         return Err((number, format!("`{LOST}` is no answer; delete the step")));
+                    }
+                    Ok(step) if step.call.is_runtimes() && recording.runtime.is_none() => {
+                        return Err((
+                            number,
+                            "a runtime call needs a `runtime` line before the first program".into(),
+                        ));
                     }
                     Ok(step) if !step.answer.is_empty() => program.push(step),
                     Ok(_) => return Err((number, "the step has no `-> ANSWER`".into())),
@@ -178,7 +197,11 @@ fn cannot_write(path: &Path, error: &io::Error) -> String {
 
 impl fmt::Display for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{FORMAT} {VERSION}\ndriver {}", self.driver)?;
+        let version = self.runtime.map_or(1, |_| VERSION);
+        writeln!(f, "{FORMAT} {version}\ndriver {}", self.driver)?;
+        if let Some(runtime) = self.runtime {
+            writeln!(f, "runtime {runtime}")?;
+        }
         for (name, program) in &self.programs {
             writeln!(f, "\nprogram {name}")?;
             program.iter().try_for_each(|step| writeln!(f, "{step}"))?;

@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
-use driver_mock::abi::records;
+use driver_mock::abi::{EXECUTE_VARIABLE, records};
 
-use super::step::{BLOCKED, LOST, Program, Step, needs_own_process};
-use super::worker::{DESCRIBE, FAILED, REUSABLE};
+use super::step::{LOST, Program, Step, may_trap, needs_own_process};
+use super::worker::{FAILED, REUSABLE};
 use crate::dropin::end_with_this_thread;
 
 /// How to start a worker on a driver.
@@ -16,6 +16,8 @@ use crate::dropin::end_with_this_thread;
 pub(super) struct WorkerConfig {
     pub executable: PathBuf,
     pub environment: Vec<(&'static str, OsString)>,
+    /// The libcudart to load, if any.
+    pub runtime: Option<PathBuf>,
 }
 
 struct Worker {
@@ -25,13 +27,19 @@ struct Worker {
 }
 
 impl WorkerConfig {
-    fn start(&self, for_blocked_streams: bool) -> Result<Worker, String> {
+    fn start(&self, for_blocked_streams: bool, executes: bool) -> Result<Worker, String> {
         let mut command = Command::new(&self.executable);
         command
             .args(["conform", "--worker"])
             .envs(self.environment.iter().cloned())
             // Nobody reads what the mock finds in these programs, which are wrong on purpose.
             .env_remove(records::VARIABLE);
+        if let Some(runtime) = &self.runtime {
+            command.arg("--cudart").arg(runtime);
+        }
+        if executes {
+            command.env(EXECUTE_VARIABLE, "1");
+        }
         end_with_this_thread(&mut command);
         // Streams that share a hardware queue, and code that loads at its first launch, wait for
         // blocked streams that they have nothing to do with. But queues make contexts slow to make.
@@ -55,10 +63,10 @@ impl WorkerConfig {
         })
     }
 
-    /// The worker's answer to [`DESCRIBE`].
-    pub(super) fn describe(&self) -> Result<String, String> {
-        let mut worker = self.start(false)?;
-        worker.send(DESCRIBE);
+    /// A new worker's answer to a question about its libraries.
+    pub(super) fn inquire(&self, question: &str) -> Result<String, String> {
+        let mut worker = self.start(false, false)?;
+        worker.send(question);
         worker
             .line()?
             .ok_or_else(|| "the driver crashed as it started".into())
@@ -114,7 +122,7 @@ impl<'a> ProgramRunner<'a> {
             Some(worker) => worker,
             None => {
                 self.contexts += if own { 0 } else { 2 };
-                self.driver.start(!own)?
+                self.driver.start(!own, own && may_trap(program))?
             }
         };
         worker.send(
@@ -137,11 +145,11 @@ impl<'a> ProgramRunner<'a> {
                 ..step.clone()
             });
         }
-        // Not every retain makes a context, so this is an upper bound.
+        // An upper bound: not every retain makes a context, nor does the runtime after every reset.
         let makes = |step: &&Step| {
             matches!(
                 step.call.name,
-                "cuCtxCreate_v2" | "cuDevicePrimaryCtxRetain"
+                "cuCtxCreate_v2" | "cuDevicePrimaryCtxRetain" | "fresh_process" | "cudaDeviceReset"
             )
         };
         self.contexts += answered
@@ -164,8 +172,7 @@ impl<'a> ProgramRunner<'a> {
         };
         let program: Program = program.iter().map(blank).collect();
         let mut last = self.run(&program)?;
-        let timed = |step: &Step| step.answer.starts_with(BLOCKED) || step.answer == "NOT_READY";
-        if !last.iter().any(timed) || needs_own_process(&program) {
+        if !last.iter().any(Step::met_blocked_stream) || needs_own_process(&program) {
             return Ok(Some(last));
         }
         for _ in 0..3 {

@@ -1,9 +1,10 @@
-//! One line of a driver program, such as `t0: cuStreamGetCtx s1 ? -> ok primary`.
+//! One line of a program, such as `t0: cuStreamGetCtx s1 ? -> ok primary`.
 
+use std::ffi::CStr;
 use std::fmt;
 use std::str::FromStr;
 
-use super::calls::{CALLS, CallSpec, Param};
+use super::calls::{CallSpec, Param, TRAP};
 use crate::program::text::suggestion;
 
 /// The most threads that a program may use.
@@ -21,6 +22,8 @@ pub(super) enum Argument {
     /// Somewhere to put a result: `?`.
     Slot,
     Number(i64),
+    /// One of the strings that the call's table lists.
+    Text(&'static CStr),
     /// A handle, or a buffer and an offset into it.
     Name(String, u64),
 }
@@ -34,13 +37,19 @@ pub(super) struct Step {
     pub answer: String,
 }
 
-/// A sequence of raw driver calls.
+/// A sequence of raw calls.
 pub(super) type Program = Vec<Step>;
 
 /// Whether a program starts before `cuInit`, in a process of its own. Others share a process,
 /// and with it the contexts `primary` and `spare`, since a context takes 170 ms to make.
 pub(super) fn needs_own_process(program: &[Step]) -> bool {
-    program.iter().any(|step| step.call.name == "cuInit")
+    let starts = |step: &Step| matches!(step.call.name, "cuInit" | "fresh_process");
+    program.iter().any(starts)
+}
+
+/// Whether a program launches the kernel that fails. The mock must then execute its kernels.
+pub(super) fn may_trap(program: &[Step]) -> bool {
+    program.iter().any(Step::names_trap)
 }
 
 impl Step {
@@ -54,10 +63,25 @@ impl Step {
         answer.split(' ').next().unwrap_or_default()
     }
 
-    /// Whether the driver was asked.
-    pub(super) fn reached_driver(&self) -> bool {
-        self.call.is_drivers() && !self.answer.eq_ignore_ascii_case(SKIPPED)
+    /// Whether the answer took a blocked stream, which only time can show.
+    pub(super) fn met_blocked_stream(&self) -> bool {
+        self.answer.starts_with(BLOCKED) || matches!(&*self.answer, "NOT_READY" | "NotReady")
     }
+
+    pub(super) fn names_trap(&self) -> bool {
+        let is_it = |it: &Argument| matches!(it, Argument::Name(name, _) if name.as_bytes() == TRAP.to_bytes());
+        self.arguments.iter().any(is_it)
+    }
+
+    /// Whether CUDA was asked.
+    pub(super) fn reached_cuda(&self) -> bool {
+        self.call.api().is_some() && !self.answer.eq_ignore_ascii_case(SKIPPED)
+    }
+}
+
+/// A string as one word.
+fn quoted(text: &CStr) -> String {
+    format!("\"{}\"", text.to_string_lossy().replace(' ', "\\x20"))
 }
 
 impl Argument {
@@ -67,13 +91,17 @@ impl Argument {
         let wrong = |wanted| format!("expected {wanted}, found `{word}`");
         let word = word.to_ascii_lowercase();
         match param {
-            Number(..) | Swapped(..) | Size | Count(_) | Pitch | Rows => word
+            Number(..) | Swapped(..) | Size | Count(_) | Pitch | Rows | Direction => word
                 .parse()
                 .map(Self::Number)
                 .map_err(|_| wrong("a number")),
+            Text(usual, unusual) => (usual.iter().chain(unusual))
+                .find(|text| quoted(text).eq_ignore_ascii_case(&word))
+                .map(|text| Self::Text(text))
+                .ok_or_else(|| wrong("a string that programs can pass")),
             _ if word == "null" => Ok(Self::Null),
-            Out | Unseen if word == "?" => Ok(Self::Slot),
-            Out | Unseen => Err(wrong("`?` or `null`")),
+            Out | Unseen | Fields(_) if word == "?" => Ok(Self::Slot),
+            Out | Unseen | Fields(_) => Err(wrong("`?` or `null`")),
             _ => {
                 let (name, offset) = word.split_once('+').unwrap_or((&word, "0"));
                 let offset = offset.parse::<u16>().ok();
@@ -109,7 +137,7 @@ impl FromStr for Step {
         let mut words = rest.split_whitespace();
         let name = words.next().unwrap_or_default();
         let call = CallSpec::named(name).ok_or_else(|| {
-            let hint = suggestion(name, CALLS.iter().map(|call| call.name));
+            let hint = suggestion(name, CallSpec::all().map(|call| call.name));
             format!("`{name}` is not a call that programs can make{hint}")
         })?;
         let (given, wanted) = (words.clone().count(), call.written().count());
@@ -139,6 +167,7 @@ impl fmt::Display for Step {
                 Argument::Null => f.write_str(" null"),
                 Argument::Slot => f.write_str(" ?"),
                 Argument::Number(number) => write!(f, " {number}"),
+                Argument::Text(text) => write!(f, " {}", quoted(text)),
                 Argument::Name(name, 0) => write!(f, " {name}"),
                 Argument::Name(name, offset) => write!(f, " {name}+{offset}"),
             }?;

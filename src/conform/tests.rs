@@ -1,5 +1,6 @@
 use std::convert::Infallible;
 
+use super::calls::Api;
 use super::difference::Difference;
 use super::generate;
 use super::recording::Recording;
@@ -35,7 +36,7 @@ fn a_bad_recording_gets_its_line_and_cause() {
     let cause = |text: &str| Recording::parse(text).unwrap_err();
     let of_step = |step| cause(&format!("ctxcheck-recording 1\nprogram p\n{step}"));
     assert!(
-        cause("ctxcheck-recording 2")
+        cause("ctxcheck-recording 3")
             .1
             .contains("needs a newer ctxcheck")
     );
@@ -61,13 +62,13 @@ fn a_bad_recording_gets_its_line_and_cause() {
 
 #[test]
 fn a_program_depends_only_on_its_seed_and_index_and_can_be_read_back() {
-    for index in 0..80 {
-        let program = generate::program(7, index);
-        assert_eq!(program, generate::program(7, index));
-        assert_ne!(program, generate::program(8, index));
+    for (api, index) in (0..80).flat_map(|index| [(Api::Driver, index), (Api::Runtime, index)]) {
+        let program = generate::program(api, 7, index);
+        assert_eq!(program, generate::program(api, 7, index));
+        assert_ne!(program, generate::program(api, 8, index));
         assert_eq!(
             needs_own_process(&program),
-            generate::has_own_process(index)
+            generate::has_own_process(api, index)
         );
         for step in program {
             assert_eq!(step.to_string().parse(), Ok(step));

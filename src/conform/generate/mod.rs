@@ -1,15 +1,16 @@
-//! Generates driver programs.
+//! Generates programs.
 //!
 //! The generator only guesses which names are alive, to keep most steps useful. Safety does not
 //! rest on it: the worker skips any step that could be undefined.
 
+mod runtime;
 mod themes;
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-use super::calls::{BUFFER, CALLS, CallSpec, Group, Object, Param, Side, Space};
+use super::calls::{Api, BUFFER, CallSpec, Group, Object, Param, Side, Space};
 use super::step::{Argument, Program, Step, THREADS};
 
 /// What a program dwells on.
@@ -23,25 +24,43 @@ enum Theme {
     Sweep,
     /// Start-up, and contexts that come and go.
     Lifetimes,
+    /// Calls with no context current. This and the rest are the runtime's alone.
+    Unbound,
+    Launches,
+    Pools,
+    /// The runtime's lazy start, and resets.
+    Resets,
+    /// A process in which it cannot start.
+    NoDevice,
+    /// What follows a kernel that fails.
+    StickyError,
+    /// Settings of the process, also during captures.
+    Settings,
 }
 
-/// One program in this many makes contexts, so that 4,000 programs make fewer than 300.
-const LIFETIMES_EVERY: u64 = 75;
+/// One program in this many has a process of its own, where contexts are made. 4,000 driver
+/// programs make fewer than 300.
+fn own_process_every(api: Api) -> u64 {
+    match api {
+        Api::Driver => 75,
+        Api::Runtime => 35,
+    }
+}
 
-pub(super) fn has_own_process(index: u64) -> bool {
-    index % LIFETIMES_EVERY == LIFETIMES_EVERY - 1
+pub(super) fn has_own_process(api: Api, index: u64) -> bool {
+    (index + 1).is_multiple_of(own_process_every(api))
 }
 
 /// The program at `index` of a run.
-pub(super) fn program(seed: u64, index: u64) -> Program {
-    let key = [seed, index, 0, 0].map(u64::to_le_bytes);
+pub(super) fn program(api: Api, seed: u64, index: u64) -> Program {
+    let key = [seed, index, api as u64, 0].map(u64::to_le_bytes);
     let rng = TestRng::from_seed(RngAlgorithm::ChaCha, key.as_flattened());
     let mut runner = TestRunner::new_with_rng(Config::default(), rng);
-    let tree = programs(has_own_process(index)).new_tree(&mut runner);
+    let tree = programs(api, has_own_process(api, index)).new_tree(&mut runner);
     tree.expect("nothing is filtered").current()
 }
 
-fn programs(lifetimes: bool) -> impl Strategy<Value = Program> {
+fn programs(api: Api, own_process: bool) -> impl Strategy<Value = Program> {
     let themes = prop_oneof![
         3 => Just(Theme::Everything),
         1 => Just(Theme::Bytes),
@@ -49,23 +68,29 @@ fn programs(lifetimes: bool) -> impl Strategy<Value = Program> {
         2 => Just(Theme::BlockedStreams),
         2 => Just(Theme::Sweep),
     ];
-    let moves = prop::collection::vec(any::<u64>(), if lifetimes { 150..250 } else { 20..50 });
+    let moves = prop::collection::vec(any::<u64>(), if own_process { 150..250 } else { 20..50 });
     let mistakes = prop::sample::select(&[0, 3, 15][..]);
     (themes, 1..=THREADS, mistakes, moves).prop_map(move |(theme, threads, mistakes, moves)| {
-        let theme = if lifetimes { Theme::Lifetimes } else { theme };
-        Writer {
+        let theme = if own_process { Theme::Lifetimes } else { theme };
+        let mut writer = Writer {
             theme,
             threads,
             mistakes,
+            entropy: !moves[0],
             ..Writer::EMPTY
+        };
+        if api == Api::Runtime {
+            writer.turn_to_runtime();
         }
-        .write(&moves)
+        writer.write(&moves)
     })
 }
 
 struct Writer {
     theme: Theme,
     threads: usize,
+    /// The percentage of calls that go to the runtime, where it has one for the purpose.
+    runtime_share: u64,
     /// The percentage of arguments that are wrong.
     mistakes: u64,
     /// The drawn number of the current move, from which its choices are taken.
@@ -87,6 +112,7 @@ impl Writer {
     const EMPTY: Self = Self {
         theme: Theme::Everything,
         threads: 1,
+        runtime_share: 0,
         mistakes: 0,
         entropy: 0,
         thread: 0,
@@ -98,7 +124,6 @@ impl Writer {
     };
 
     fn write(mut self, moves: &[u64]) -> Program {
-        self.entropy = !moves[0];
         let mistakes = std::mem::take(&mut self.mistakes);
         self.begin();
         self.mistakes = if self.theme == Theme::Sweep {
@@ -119,6 +144,13 @@ impl Writer {
                 Theme::BlockedStreams => self.blocking_move(),
                 Theme::Sweep => self.sweep_move(),
                 Theme::Lifetimes => self.lifetimes_move(),
+                Theme::Unbound => self.unbound_move(),
+                Theme::Launches => self.call_of(&[Group::Launch, Group::Launch, Group::Code]),
+                Theme::Pools => self.pool_move(),
+                Theme::Resets => self.resets_move(),
+                Theme::NoDevice => self.call_that_keeps_contexts(),
+                Theme::StickyError => self.sticky_move(),
+                Theme::Settings => self.settings_move(),
             }
         }
         if self.theme == Theme::Lifetimes {
@@ -197,32 +229,45 @@ impl Writer {
         }
     }
 
-    fn argument(&mut self, call: &CallSpec, param: Param) -> Argument {
+    fn argument(&mut self, call: &CallSpec, param: Param, earlier: &[Argument]) -> Argument {
         let rows = call.params.contains(&Param::Rows);
         let peer = call.name.contains("cpyPeer");
         match param {
+            Param::Reads(Side::Symbol) | Param::Writes(Side::Symbol) => {
+                self.handle(Object::Variable)
+            }
             Param::Uses(Object::Context) if peer && self.chance(70) => Argument::Null,
             Param::Reads(_) | Param::Writes(_) if peer => {
                 self.address(|space| space == Space::Device, &[0])
             }
             Param::Uses(object) | Param::Ends(object) => self.handle(object),
             Param::Launchable => {
-                let found = self.any_known(|o| matches!(o, Object::Function | Object::Kernel));
+                let own = if call.is_runtimes() {
+                    Object::RegisteredKernel
+                } else {
+                    Object::Function
+                };
+                let found = self.any_known(|o| o == own || o == Object::Kernel);
                 found
                     .filter(|_| !self.makes_mistake())
                     .unwrap_or(Argument::Null)
             }
-            Param::Makes(_) | Param::Out | Param::Unseen
+            Param::Makes(_) | Param::Out | Param::Unseen | Param::Fields(_)
                 if self.makes_mistake() && self.chance(25) =>
             {
                 Argument::Null
             }
             Param::Makes(object) => name(&format!("{}{}", initial(object), self.steps.len())),
-            Param::Out | Param::Unseen | Param::Implied(_) => Argument::Slot,
+            Param::Out | Param::Unseen | Param::Fields(_) | Param::Implied(_) => Argument::Slot,
+            Param::Text(usual, unusual) => {
+                let texts = if self.makes_mistake() { unusual } else { usual };
+                Argument::Text(self.one_of(texts))
+            }
+            Param::Direction => self.direction(call, earlier),
             Param::Number(usual, unusual) | Param::Swapped(usual, unusual) => {
                 self.number(usual, unusual)
             }
-            Param::Size if call.name == "cuMemAlloc_v2" => {
+            Param::Size if call.like == "cuMemAlloc_v2" => {
                 self.number(&[BUFFER as i64], &[0, 1 << 50])
             }
             Param::Size => self.number(&[BUFFER as i64], &[0]),
@@ -240,12 +285,15 @@ impl Writer {
                 let suits = |space: Space| match side {
                     Side::Device => space != Space::Pageable && !(strict && space.is_on_host()),
                     Side::Host => space.is_on_host(),
-                    Side::Either => true,
+                    Side::Either | Side::Symbol => true,
                 };
                 self.address(suits, &[0, 0, 0, 0, 0, 64])
             }
             Param::About if call.name.contains("egister") => {
                 self.address(|s| s == Space::Pageable, &[0])
+            }
+            Param::About if call.group == Group::Managed => {
+                self.address(|s| s == Space::Managed, &[0, 0, 0, 8])
             }
             Param::About => self.address(|_| true, &[0, 0, 8]),
             Param::Frees(usual) => {
@@ -261,10 +309,17 @@ impl Writer {
     /// Writes a step, choosing the arguments after `first`. Gives the name that it makes, if any.
     fn emit(&mut self, call: &str, first: &[Argument]) -> Argument {
         let call = CallSpec::named(call).expect("the call is in the table");
+        let call = self.runtimes_form(call, first.len()).unwrap_or(call);
+        self.emit_exactly(call, first)
+    }
+
+    /// The same, where the runtime's call is not to stand in for the driver's.
+    fn emit_exactly(&mut self, call: &'static CallSpec, first: &[Argument]) -> Argument {
         let mut arguments = first.to_vec();
         for param in call.written().skip(first.len()) {
             // The two ends of a copy must differ.
-            let mut tries = std::iter::repeat_with(|| self.argument(call, param)).take(4);
+            let mut tries =
+                std::iter::repeat_with(|| self.argument(call, param, &arguments)).take(4);
             let clashes = |drawn: &Argument| match (param, drawn, arguments.first()) {
                 (Param::Reads(_), Argument::Name(from, _), Some(Argument::Name(to, _))) => {
                     from == to
@@ -299,14 +354,23 @@ impl Writer {
             arguments,
             answer: String::new(),
         });
+        if call.is_runtimes() && self.chance(10) {
+            self.call_of(&[Group::LastError]);
+        }
         made
     }
 
     fn call_of(&mut self, groups: &[Group]) {
         let group = self.one_of(groups);
-        let calls: Vec<_> = CALLS.iter().filter(|call| call.group == group).collect();
-        let call = self.one_of(&calls);
-        self.emit(call.name, &[]);
+        let api = match group {
+            Group::LastError | Group::Managed => Api::Runtime,
+            _ => self.api(),
+        };
+        let calls = api.calls().iter().filter(|call| call.group == group);
+        let call = self.one_of(&Vec::from_iter(calls));
+        if self.suits_theme(call) {
+            self.emit_exactly(call, &[]);
+        }
     }
 }
 
@@ -318,7 +382,8 @@ fn initial(object: Object) -> &'static str {
         Object::Module => "module",
         Object::Library => "library",
         Object::Function => "f",
-        Object::Kernel => "k",
+        Object::Kernel | Object::RegisteredKernel => "k",
+        Object::Variable => "v",
         Object::Graph => "g",
         Object::Executable => "x",
         Object::Pool => "pool",

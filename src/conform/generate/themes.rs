@@ -1,7 +1,7 @@
-//! The moves of each theme.
+//! The moves of the themes that both interfaces have.
 
 use super::{Theme, Writer, name};
-use crate::conform::calls::{BUFFER, CALLS, CallSpec, Group, Object, Space};
+use crate::conform::calls::{Api, BUFFER, CallSpec, Group, Object, Space};
 use crate::conform::step::Argument;
 
 /// The most contexts that one program sets out to make.
@@ -10,6 +10,9 @@ const MAX_CONTEXTS: usize = 3;
 impl Writer {
     pub(super) fn any_call(&mut self) {
         use Group::*;
+        if self.runtime_share > 0 && self.chance(5) {
+            return self.call_of(&[Managed]);
+        }
         self.call_of(&[
             Device, Device, Stack, Stack, Stream, Event, Event, Wait, Allocation, Allocation,
             Pointer, Pointer, Pool, Move, Move, Move, Code, Launch, Capture,
@@ -17,6 +20,9 @@ impl Writer {
     }
 
     pub(super) fn begin(&mut self) {
+        if self.theme.starts_runtime() {
+            return self.begin_fresh_process();
+        }
         if self.theme == Theme::Lifetimes {
             self.emit("malloc", &[]);
             self.emit("malloc", &[]);
@@ -30,14 +36,17 @@ impl Writer {
         self.known
             .extend(["primary", "spare"].map(|text| (Object::Context, text.into())));
         self.known.push((Object::Pool, "default-pool".into()));
-        let contexts = if self.chance(60) {
+        // How two contexts wait for each other is the driver's business.
+        let has_one =
+            self.runtime_share > 0 && (self.theme == Theme::BlockedStreams || self.chance(40));
+        let contexts = if has_one || self.chance(60) {
             &["primary"][..]
         } else {
             &["primary", "spare"]
         };
         for thread in (0..self.threads).rev() {
             self.thread = thread;
-            if thread == 0 || self.chance(85) {
+            if thread == 0 || self.chance(85 - self.runtime_share / 2) {
                 let context = name(self.one_of(contexts));
                 self.emit("cuCtxPushCurrent_v2", &[context]);
             }
@@ -49,7 +58,7 @@ impl Writer {
     }
 
     /// Makes some of each object in the current context.
-    fn make_objects(&mut self) {
+    pub(super) fn make_objects(&mut self) {
         for call in [
             "cuStreamCreate",
             "cuStreamCreate",
@@ -243,7 +252,8 @@ impl Writer {
             matches!(call.name, "cuCtxCreate_v2" | "cuDevicePrimaryCtxRetain")
                 || call.group == Group::Stack
         };
-        for call in CALLS
+        for call in Api::Driver
+            .calls()
             .iter()
             .filter(|call| call.name != "cuInit" && !(started && revives(call)))
         {
@@ -333,11 +343,12 @@ impl Writer {
 
     pub(super) fn sweep_move(&mut self) {
         for _ in 0..4 {
-            let call = &CALLS[self.below(CALLS.len() as u64) as usize];
-            let holds = matches!(call.name, "cuLaunchHostFunc" | "cuStreamAddCallback");
-            let ends_state = call.group == Group::Stack || call.name == "cuStreamEndCapture";
+            let calls = self.api().calls();
+            let call = &calls[self.below(calls.len() as u64) as usize];
+            let holds = matches!(call.like, "cuLaunchHostFunc" | "cuStreamAddCallback");
+            let ends_state = call.group == Group::Stack || call.like == "cuStreamEndCapture";
             if holds || call.group != Group::Placed && (!ends_state || self.chance(30)) {
-                self.emit(call.name, &[]);
+                self.emit_exactly(call, &[]);
             }
             if holds {
                 self.emit("release", &[]);

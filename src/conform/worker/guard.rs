@@ -1,9 +1,10 @@
 //! Decides whether a step is defined, and its answer the same on every run. When in doubt, it is
 //! not. This is a list of what not to try; it knows nothing of what a call should answer.
 
+use super::arguments::Operand;
 use super::gate;
 use super::resources::{Queue, Resource};
-use super::session::{Operand, PAGE, Session};
+use super::session::{PAGE, Session, Trap};
 use crate::conform::calls::{BUFFER, Group, Object, Param, Side, Space};
 use crate::conform::step::Step;
 
@@ -45,13 +46,85 @@ impl Session {
             None => allows_unnamed(step, operand),
         });
         each && self.allows_call(step, operands, queue)
+            && self.allows_near_trap(step, operands, queue)
+            && (!step.call.is_runtimes() || self.allows_runtime_call(step, operands, queue))
+    }
+
+    fn allows_near_trap(&self, step: &Step, operands: &[Operand], queue: Option<Queue>) -> bool {
+        let is_launch = step.call.group == Group::Launch;
+        match self.trap {
+            Trap::Never => true,
+            Trap::Launched(thread, on) => {
+                let waits = step.call.like == "cuCtxSynchronize"
+                    || step.call.like == "cuStreamSynchronize" && queue == Some(on);
+                waits && step.thread == thread
+            }
+            Trap::ToCome if step.names_trap() => {
+                let here = queue.is_some_and(|it| it.context == self.cuda.current());
+                is_launch
+                    && here
+                    && self.own_process
+                    && self.captures.is_empty()
+                    && !gate::is_closed()
+            }
+            // The mock executes this program's kernels, so none is large or runs in clusters.
+            Trap::ToCome => !is_launch || operands[1].value <= 2 && operands.len() == 6,
+            // The host may no longer reach what the driver mapped for it.
+            Trap::Reported => !matches!(step.call.name, "poke" | "look"),
+        }
+    }
+
+    fn allows_runtime_call(&self, step: &Step, operands: &[Operand], queue: Option<Queue>) -> bool {
+        let named = || {
+            operands
+                .iter()
+                .filter_map(|it| Some((it.param, &self.resources.all[it.resource?])))
+        };
+        let names_shared = || named().any(|(_, resource)| resource.is_shared);
+        // Until a context is bound, nothing tells whether its per-thread stream is capturing.
+        let unbound = queue.is_some_and(|it| it.context == 0 && it.thread.is_some());
+        if unbound && !self.captures.is_empty() {
+            return false;
+        }
+        match step.call.name {
+            // Later programs would find these changed.
+            "cudaMemPoolSetAttribute" | "cudaFuncSetAttribute" => !names_shared(),
+            // How much of a pool is in use depends on earlier programs, and on what has finished.
+            "cudaMemPoolGetAttribute" if (5..=8).contains(&operands[1].value) => {
+                !names_shared() && !gate::is_closed()
+            }
+            // Some machines take pageable memory here.
+            _ if step.call.group == Group::Managed => {
+                let is_valid = step.call.name != "cudaStreamAttachMemAsync"
+                    || matches!(operands[3].value, 1 | 2 | 4);
+                is_valid && named().all(|(_, it)| it.space() != Some(Space::Pageable))
+            }
+            _ if step.call.like.starts_with("cuMemcpyPeer") => named().all(|(_, it)| {
+                it.space()
+                    .is_none_or(|space| space == Space::Device && Some(it.context) == self.primary)
+            }),
+            // A direction that does not match its addresses is undefined.
+            _ if step.call.params.contains(&Param::Direction) => named().all(|(param, it)| {
+                let on_device = matches!(
+                    param,
+                    Param::Reads(Side::Device) | Param::Writes(Side::Device)
+                );
+                !on_device || it.space() != Some(Space::Pageable)
+            }),
+            _ => true,
+        }
     }
 
     fn allows_call(&self, step: &Step, operands: &[Operand], queue: Option<Queue>) -> bool {
         let resources = || self.resources.all.iter().filter(|resource| resource.alive);
         let captured = queue.is_some_and(|queue| queue.capture.is_some());
-        match step.call.name {
+        match step.call.like {
             _ if step.call.group == Group::Process && !self.own_process => false,
+            // Its lists name device 0, which must be the one that the user chose.
+            "visible_devices" => {
+                let is_first = std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|it| it == "0");
+                self.own_process && !self.has_called && is_first
+            }
             // Nothing that outlives a context may still be using what goes with it.
             "cuCtxDestroy_v2" | "cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxReset_v2" => {
                 let used_elsewhere = |resource: &Resource| {
@@ -59,8 +132,9 @@ impl Session {
                 };
                 !gate::is_closed() && self.captures.is_empty() && !resources().any(used_elsewhere)
             }
-            // Programs that end contexts keep clear of graphs.
-            "cuStreamBeginCapture_v2" => {
+            // Programs that end contexts keep clear of graphs: the driver's never capture, and the
+            // runtime's end none once they have.
+            "cuStreamBeginCapture_v2" if !step.call.is_runtimes() => {
                 !self.own_process || queue.is_none_or(|q| q.stream == Self::LEGACY)
             }
             "cuStreamDestroy_v2" => !captured,
@@ -117,7 +191,13 @@ impl Session {
                 Param::Ends(object) => {
                     resource.object == object && !(resource.is_shared && resource.name == "spare")
                 }
+                Param::Launchable if step.call.is_runtimes() => {
+                    matches!(resource.object, Object::RegisteredKernel | Object::Kernel)
+                }
                 Param::Launchable => matches!(resource.object, Object::Function | Object::Kernel),
+                Param::Reads(Side::Symbol) | Param::Writes(Side::Symbol) => {
+                    resource.object == Object::Variable
+                }
                 _ => false,
             };
             return fits && offset == 0 && (resource.alive || self.outlives_itself(step, resource));
@@ -142,12 +222,13 @@ impl Session {
         let idle = resource.busy.is_empty();
         let in_graph = !resource.captured_in.is_empty();
         match operand.param {
-            Param::Reads(_) | Param::Writes(_) if !step.call.is_drivers() => {
-                let known = step.call.name != "look" || self.resources.has_known_bytes(index);
+            Param::Reads(_) | Param::Writes(_) if step.call.api().is_none() => {
+                let known = step.call.like != "look" || self.resources.has_known_bytes(index);
                 space.is_on_host() && offset == 0 && idle && known
             }
             Param::Reads(side) | Param::Writes(side) => {
                 offset.saturating_add(span) <= GRANULE
+                    && side != Side::Symbol
                     && (side != Side::Host || space.is_on_host())
                     // Past its end, an address of no stated side is taken for the host's.
                     && (side == Side::Device || space == Space::Pageable || offset < BUFFER)
@@ -156,7 +237,7 @@ impl Session {
             Param::Frees(_) if queue.is_some_and(|queue| queue.capture.is_some()) => {
                 idle && !in_graph
             }
-            Param::Frees(_) if step.call.name == "cuMemFreeAsync" => {
+            Param::Frees(_) if step.call.like == "cuMemFreeAsync" => {
                 resource.is_only_busy_in(queue) && !in_graph
             }
             Param::Frees(_) => {
@@ -167,7 +248,7 @@ impl Session {
             }
             Param::About if step.call.group == Group::Allocation => {
                 idle && !in_graph
-                    && (offset == 0 || step.call.name == "cuMemHostUnregister" && offset < BUFFER)
+                    && (offset == 0 || step.call.like == "cuMemHostUnregister" && offset < BUFFER)
             }
             Param::About => offset < BUFFER,
             _ => false,
@@ -193,13 +274,13 @@ impl Session {
 fn allows_unnamed(step: &Step, operand: &Operand) -> bool {
     match operand.param {
         // The host would follow a null address itself.
-        Param::Reads(side) | Param::Writes(side) => side == Side::Device,
-        Param::Makes(_) => step.call.is_drivers() || operand.value != 0,
+        Param::Reads(side) | Param::Writes(side) => matches!(side, Side::Device | Side::Symbol),
+        Param::Makes(_) => step.call.api().is_some() || operand.value != 0,
         Param::Size => {
             matches!(operand.value, 0 | BUFFER)
-                || step.call.name == "cuMemAlloc_v2" && operand.value >= 1 << 50
+                || step.call.like == "cuMemAlloc_v2" && operand.value >= 1 << 50
         }
-        Param::Number(usual, unusual) if step.call.name == "cuMemHostRegister_v2" => usual
+        Param::Number(usual, unusual) if step.call.like == "cuMemHostRegister_v2" => usual
             .iter()
             .chain(unusual)
             .any(|value| *value as u64 == operand.value),

@@ -1,23 +1,33 @@
-//! Calls into whichever libcuda the loader finds.
+//! Calls into whichever libcuda the loader finds, and into a libcudart.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
+use std::path::Path;
 
 use libloading::Library;
 
-use crate::conform::calls::CALLS;
+use super::registration;
+use crate::conform::calls::{Api, CallSpec};
 
 pub(super) const SUCCESS: u32 = 0;
 pub(super) const NOT_READY: u32 = 600;
 
 /// Every parameter used here is an integer or a pointer, and on x86-64 and AArch64 Linux a
 /// function ignores those that it does not take.
-type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u32;
+type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
 
-pub(super) struct Libcuda {
+/// What release 12 calls the forms that are the only ones in release 13.
+const IN_RELEASE_12: [(&str, &str); 4] = [
+    ("cudaGetDeviceProperties", "cudaGetDeviceProperties_v2"),
+    ("cudaMemAdvise", "cudaMemAdvise_v2"),
+    ("cudaMemPrefetchAsync", "cudaMemPrefetchAsync_v2"),
+    ("cudaStreamGetCaptureInfo", "cudaStreamGetCaptureInfo_v3"),
+];
+
+pub(super) struct Cuda {
     functions: HashMap<&'static str, Function>,
     pub is_mock: bool,
-    _library: Library,
+    libraries: Vec<Library>,
 }
 
 /// The address of a place that a call may write to.
@@ -25,34 +35,83 @@ pub(super) fn out<T>(place: &mut T) -> u64 {
     std::ptr::from_mut(place) as u64
 }
 
-impl Libcuda {
-    pub(super) fn load() -> Result<Self, String> {
+fn names_of(api: Api) -> impl Iterator<Item = &'static str> {
+    let calls = CallSpec::all().filter(move |call| call.api() == Some(api));
+    calls.map(|call| call.name)
+}
+
+impl Cuda {
+    /// Loads the libraries, and starts neither.
+    pub(super) fn load(runtime: Option<&Path>) -> Result<Self, String> {
         // SAFETY: the driver's initialisers are safe to run at any time.
-        let library = unsafe { Library::new("libcuda.so.1") }
+        let driver = unsafe { Library::new("libcuda.so.1") }
             .map_err(|_| "no CUDA driver: libcuda.so.1 cannot be loaded")?;
-        let names = CALLS
-            .iter()
-            .filter(|call| call.is_drivers())
-            .map(|call| call.name);
-        let mut functions = HashMap::new();
-        for name in names.chain(["cuGetErrorName", "cuDeviceGetName"]) {
-            // SAFETY: see `Function`.
-            let function = unsafe { library.get::<Function>(name) };
-            let lacking = |_| format!("the driver has no {name}: CUDA 12.1 or later is needed");
-            functions.insert(name, *function.map_err(lacking)?);
+        let mut cuda = Self {
+            functions: HashMap::new(),
+            // SAFETY: the symbol is looked up, never used.
+            is_mock: unsafe { driver.get::<*const ()>("ctxcheck_mock_version") }.is_ok(),
+            libraries: vec![driver],
+        };
+        for name in names_of(Api::Driver).chain(["cuGetErrorName", "cuDeviceGetName"]) {
+            let lacking = || format!("the driver has no {name}: CUDA 12.1 or later is needed");
+            cuda.look_up(name, name).ok_or_else(lacking)?;
         }
-        // SAFETY: the symbol is looked up, never used.
-        let is_mock = unsafe { library.get::<*const ()>("ctxcheck_mock_version") }.is_ok();
-        Ok(Self {
-            functions,
-            is_mock,
-            _library: library,
-        })
+        runtime.map(|file| cuda.load_runtime(file)).transpose()?;
+        Ok(cuda)
     }
 
+    fn load_runtime(&mut self, file: &Path) -> Result<(), String> {
+        let unfit = |why: &str| format!("{} {why}", file.display());
+        // SAFETY: as for the driver. The user vouches for a file that they name.
+        let library = unsafe { Library::new(file) }.map_err(|_| unfit("cannot be loaded"))?;
+        self.libraries.push(library);
+        let version = "cudaRuntimeGetVersion";
+        self.look_up(version, version)
+            .ok_or_else(|| unfit("is no libcudart"))?;
+        let renamed: &[_] = match self.get(version, &[])? {
+            12_080..13_000 => &IN_RELEASE_12,
+            13_000..14_000 => &[],
+            _ => return Err(unfit("is not of CUDA 12.8 to 13")),
+        };
+        for name in names_of(Api::Runtime)
+            .chain(["cudaGetErrorName"])
+            .chain(registration::CALLS)
+        {
+            let symbol = renamed
+                .iter()
+                .find(|it| it.0 == name)
+                .map_or(name, |it| it.1);
+            self.look_up(name, symbol)
+                .ok_or_else(|| unfit(&format!("has no {symbol}")))?;
+        }
+        registration::register(self);
+        Ok(())
+    }
+
+    /// Takes a function from the library that was loaded last.
+    fn look_up(&mut self, name: &'static str, symbol: &str) -> Option<()> {
+        // SAFETY: see `Function`.
+        let function = unsafe { self.libraries.last()?.get::<Function>(symbol) }.ok()?;
+        self.functions.insert(name, *function);
+        Some(())
+    }
+
+    pub(super) fn has_runtime(&self) -> bool {
+        self.libraries.len() > 1
+    }
+
+    /// A call that returns a status.
+    ///
     /// # Safety
     /// The arguments must be ones for which the call is defined.
     pub(super) unsafe fn call(&self, name: &str, arguments: &[u64]) -> u32 {
+        // SAFETY: the caller's promise.
+        unsafe { self.call_for_pointer(name, arguments) as u32 }
+    }
+
+    /// # Safety
+    /// As for [`Self::call`].
+    pub(super) unsafe fn call_for_pointer(&self, name: &str, arguments: &[u64]) -> u64 {
         let mut all = [0; 11];
         all[..arguments.len()].copy_from_slice(arguments);
         let [a, b, c, d, e, f, g, h, i, j, k] = all;
@@ -71,7 +130,7 @@ impl Libcuda {
     pub(super) fn check(&self, name: &str, status: u32) -> Result<(), String> {
         match status {
             SUCCESS => Ok(()),
-            _ => Err(format!("{name} failed: {}", self.status_name(status))),
+            _ => Err(format!("{name} failed: {}", self.status_name(name, status))),
         }
     }
 
@@ -105,20 +164,28 @@ impl Libcuda {
         active != 0
     }
 
-    /// The driver's own name for a status, without its prefix.
-    pub(super) fn status_name(&self, status: u32) -> String {
+    /// The library's own name for a status of this call, without its prefix.
+    pub(super) fn status_name(&self, call: &str, status: u32) -> String {
         if status == SUCCESS {
             return "ok".into();
         }
         let mut name: *const c_char = std::ptr::null();
         // SAFETY: the pointer is to a live local, which then holds null or a static string.
         let name = unsafe {
-            self.call("cuGetErrorName", &[status.into(), out(&mut name)]);
+            match call.starts_with("cuda") {
+                true => name = self.call_for_pointer("cudaGetErrorName", &[status.into()]) as _,
+                false => _ = self.call("cuGetErrorName", &[status.into(), out(&mut name)]),
+            }
             (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy())
         };
-        name.map_or(format!("STATUS_{status}"), |name| {
-            name.replace("CUDA_ERROR_", "")
-        })
+        let short = |name: &str| {
+            let rest = name
+                .strip_prefix("CUDA_ERROR_")
+                .or(name.strip_prefix("cudaError"));
+            rest.map(String::from)
+        };
+        name.and_then(|name| short(&name))
+            .unwrap_or(format!("STATUS_{status}"))
     }
 
     /// The card, and the versions of its driver and of CUDA.

@@ -4,15 +4,18 @@
 //! It reads a program from stdin, ended by an empty line, and writes an answer for each step. A
 //! last line says whether it can take another.
 
+mod arguments;
+mod clean_up;
 mod gate;
 mod guard;
 mod library;
+mod registration;
 mod resources;
 mod session;
 
 use std::fs;
 use std::io::{self, BufRead, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
@@ -21,11 +24,13 @@ use std::time::{Duration, Instant};
 use super::calls::{Group, Object};
 use super::step::{BLOCKED, Step, THREADS, needs_own_process};
 use crate::sync::lock;
-use library::Libcuda;
+use library::Cuda;
 use session::{Session, SharedHandles};
 
 /// Asks which driver this is. The answer starts with `MOCK` or `REAL`.
 pub(super) const DESCRIBE: &str = "describe";
+/// Asks for `cudaRuntimeGetVersion`.
+pub(super) const RUNTIME_VERSION: &str = "runtime version";
 pub(super) const MOCK: &str = "mock ";
 pub(super) const REAL: &str = "real ";
 /// The last line of a worker that can take another program.
@@ -44,8 +49,8 @@ const TIMEOUT_IF_BLOCKED: Duration = Duration::from_millis(3);
 const HANG_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Serves until stdin closes.
-pub(crate) fn serve() {
-    if let Err(error) = try_serve() {
+pub(crate) fn serve(runtime: Option<&Path>) {
+    if let Err(error) = try_serve(runtime) {
         say(&format!("{FAILED}{error}"));
     }
 }
@@ -56,8 +61,8 @@ fn say(line: &str) {
     let _ = writeln!(io::stdout(), "{line}");
 }
 
-fn try_serve() -> Result<(), String> {
-    let cuda: &'static Libcuda = Box::leak(Box::new(Libcuda::load()?));
+fn try_serve(runtime: Option<&Path>) -> Result<(), String> {
+    let cuda: &'static Cuda = Box::leak(Box::new(Cuda::load(runtime)?));
     let (mut program, mut shared) = (Vec::new(), None);
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         match line.as_str() {
@@ -66,6 +71,7 @@ fn try_serve() -> Result<(), String> {
                 if cuda.is_mock { MOCK } else { REAL },
                 cuda.describe()?
             )),
+            RUNTIME_VERSION => say(&cuda.get("cudaRuntimeGetVersion", &[])?.to_string()),
             "" => {
                 if shared.is_none() && !needs_own_process(&program) {
                     shared = Some(make_shared_handles(cuda)?);
@@ -79,9 +85,9 @@ fn try_serve() -> Result<(), String> {
     Ok(())
 }
 
-fn make_shared_handles(cuda: &Libcuda) -> Result<SharedHandles, String> {
+fn make_shared_handles(cuda: &Cuda) -> Result<SharedHandles, String> {
     cuda.describe()?;
-    Ok([
+    let shared = [
         (
             "primary",
             Object::Context,
@@ -97,7 +103,15 @@ fn make_shared_handles(cuda: &Libcuda) -> Result<SharedHandles, String> {
             Object::Pool,
             cuda.get("cuDeviceGetDefaultMemPool", &[0])?,
         ),
-    ])
+    ];
+    // The runtime sets each context up at its first call there. No program is to be the first.
+    for (_, _, context) in shared[..2].iter().filter(|_| cuda.has_runtime()) {
+        for (name, argument) in [("cuCtxSetCurrent", *context), ("cudaFree", 0)] {
+            // SAFETY: the context is alive, and null may be freed.
+            cuda.check(name, unsafe { cuda.call(name, &[argument]) })?;
+        }
+    }
+    Ok(shared)
 }
 
 type Job = Box<dyn FnOnce(&mut Session) -> String + Send>;
@@ -158,12 +172,10 @@ impl ProgramThread {
             _ if !is_blocked => HANG_TIMEOUT / 2,
             "" if step.call.group == Group::Allocation => ALLOCATION_TIMEOUT,
             "" => TIMEOUT,
-            expected if expected.starts_with(BLOCKED) || expected == "NOT_READY" => {
-                TIMEOUT_IF_BLOCKED
-            }
+            _ if step.met_blocked_stream() => TIMEOUT_IF_BLOCKED,
             _ => TIMEOUT_IF_FREE,
         };
-        let polls = step.call.name.ends_with("Query") || step.call.name == "cuEventElapsedTime";
+        let polls = step.call.name.ends_with("Query") || step.call.like == "cuEventElapsedTime";
         let meant_to_block = step.answer.starts_with(BLOCKED);
         self.start(move |session| session.take(&step, timeout));
         if !is_blocked {
@@ -190,8 +202,8 @@ impl ProgramThread {
 }
 
 /// Says each answer, and returns whether the process can take another program.
-fn run(cuda: &'static Libcuda, shared: Option<SharedHandles>, program: Vec<Step>) -> bool {
-    let session = Arc::new(Mutex::new(Session::new(cuda, shared)));
+fn run(cuda: &'static Cuda, shared: Option<SharedHandles>, program: Vec<Step>) -> bool {
+    let session = Arc::new(Mutex::new(Session::new(cuda, shared, &program)));
     let threads: Vec<_> = (0..=THREADS)
         .map(|_| ProgramThread::new(Arc::clone(&session)))
         .collect();

@@ -1,23 +1,17 @@
-//! Takes the steps of one program, and tidies up after it.
+//! Takes the steps of one program.
 
 use std::time::{Duration, Instant};
 
-use super::gate;
+use super::arguments::{self, Operand, Results, UNTOUCHED};
 use super::guard::span;
-use super::library::{Libcuda, NOT_READY, SUCCESS, out};
+use super::library::{Cuda, NOT_READY, SUCCESS};
 use super::resources::{Queue, Resources};
-use crate::conform::calls::{BUFFER, Constant, Group, Object, Param, Space};
-use crate::conform::step::{Argument, SKIPPED, Step};
+use super::{gate, registration};
+use crate::conform::calls::{BUFFER, Group, Object, Param, Space};
+use crate::conform::step::{Argument, SKIPPED, Step, may_trap};
 
 /// The contexts and the pool that the programs of one process share.
 pub(super) type SharedHandles = [(&'static str, Object, u64); 3];
-
-/// An argument, ready to be passed.
-pub(super) struct Operand {
-    pub param: Param,
-    pub value: u64,
-    pub resource: Option<usize>,
-}
 
 /// Long enough for a GPU that two contexts share to finish what no host function blocks.
 const SETTLING: Duration = Duration::from_millis(5);
@@ -28,9 +22,23 @@ pub(super) const PAGE: usize = 4096;
 #[repr(align(4096))]
 struct Page([u8; PAGE]);
 
+/// How far a program has come with the kernel that fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trap {
+    /// It has none.
+    Never,
+    ToCome,
+    /// By this thread. Until a wait has reported it, any call might.
+    Launched(usize, Queue),
+    Reported,
+}
+
 pub(super) struct Session {
-    pub cuda: &'static Libcuda,
+    pub cuda: &'static Cuda,
+    pub trap: Trap,
     pub own_process: bool,
+    /// Whether any step has reached CUDA.
+    pub has_called: bool,
     pub resources: Resources,
     pub primary: Option<u64>,
     /// Every capture that was begun, with its thread.
@@ -39,18 +47,15 @@ pub(super) struct Session {
     pageable: Vec<Box<Page>>,
 }
 
-/// A `CUmemPoolProps` for pinned memory on device 0.
-static POOL_PROPERTIES: [u32; 22] = {
-    let mut words = [0; 22];
-    (words[0], words[2]) = (1, 1);
-    words
-};
-
 impl Session {
     pub(super) const LEGACY: usize = 0;
     const PER_THREAD: usize = 1;
 
-    pub(super) fn new(cuda: &'static Libcuda, shared: Option<SharedHandles>) -> Self {
+    pub(super) fn new(
+        cuda: &'static Cuda,
+        shared: Option<SharedHandles>,
+        program: &[Step],
+    ) -> Self {
         let mut resources = Resources::default();
         let defaults = [
             ("legacy", Object::Stream, 1),
@@ -59,10 +64,21 @@ impl Session {
         for (name, object, value) in defaults.into_iter().chain(shared.into_iter().flatten()) {
             resources.add(name, object, value, 0).is_shared = true;
         }
+        for (name, object, value) in registration::symbols() {
+            resources
+                .add(&name.to_string_lossy(), object, value, 0)
+                .is_shared = shared.is_some();
+        }
         let primary = shared.map(|shared| shared[0].2);
         Self {
             cuda,
+            trap: if may_trap(program) {
+                Trap::ToCome
+            } else {
+                Trap::Never
+            },
             own_process: shared.is_none(),
+            has_called: false,
             resources,
             primary,
             captures: Vec::new(),
@@ -73,19 +89,20 @@ impl Session {
     /// Takes a step on the calling thread. A query is repeated for up to `timeout`, so that
     /// not-ready means blocked, and not merely slow.
     pub(super) fn take(&mut self, step: &Step, timeout: Duration) -> String {
-        let mut slots = [0_u64; 11];
-        let Some(operands) = self.operands(step, &mut slots) else {
+        let mut results = Results::EMPTY;
+        let Some(operands) = arguments::operands(step, &self.resources, &mut results) else {
             return SKIPPED.into();
         };
-        let queue = self.queue(step, &operands);
+        let mut queue = self.queue(step, &operands);
         if !self.allows(step, &operands, queue) {
             return SKIPPED.into();
         }
-        if !step.call.is_drivers() {
+        if step.call.api().is_none() {
             return self.take_own(step, &operands);
         }
+        self.has_called = true;
         // The driver treats a wait for a finished event otherwise, so let it finish if it can.
-        if step.call.name.starts_with("cuStreamWaitEvent") && gate::is_closed() {
+        if step.call.like == "cuStreamWaitEvent" && gate::is_closed() {
             std::thread::sleep(SETTLING);
         }
         let start = Instant::now();
@@ -95,53 +112,59 @@ impl Session {
             status = self.call(step, &operands);
         }
         // The driver sets these flags by itself: one that keeps local memory, and "portable".
-        slots[0] &= match step.call.name {
+        results.slots[0] &= match step.call.like {
             "cuCtxGetFlags" => !16,
             "cuMemHostGetFlags" => !1,
             _ => !0,
         };
-        let mut answer = self.cuda.status_name(status);
-        if status == SUCCESS {
-            for ((operand, argument), slot) in operands.iter().zip(&step.arguments).zip(slots) {
-                let shown = match (operand.param, argument) {
-                    (Param::Out, Argument::Slot) | (Param::Swapped(..), _) => {
-                        Some(self.resources.show(slot))
-                    }
-                    (Param::Makes(object), Argument::Name(name, _)) => {
-                        self.adopt(name, object, slot, &operands, queue)
-                    }
-                    _ => None,
-                };
-                answer.extend(shown.map(|shown| format!(" {shown}")));
+        if step.call.is_runtimes() {
+            // The runtime may have bound a context for it.
+            self.find_primary();
+            // It may also have loaded code, whose variable takes an address.
+            if self.own_process || matches!(step.call.group, Group::Code | Group::Launch) {
+                self.resources.just_freed = None;
             }
+            queue = queue.map(|queue| match queue.context {
+                0 => Queue {
+                    context: self.cuda.current(),
+                    ..queue
+                },
+                _ => queue,
+            });
+        }
+        let mut answer = self.cuda.status_name(step.call.name, status);
+        for ((operand, argument), slot) in operands.iter().zip(&step.arguments).zip(results.slots) {
+            let shown = match (operand.param, argument) {
+                (Param::Makes(Object::Memory(_)), Argument::Name(..)) if status != SUCCESS => {
+                    (step.call.is_runtimes() && slot == 0).then(|| "null".into())
+                }
+                _ if status != SUCCESS => None,
+                (Param::Out, Argument::Slot) | (Param::Swapped(..), _) => {
+                    Some(self.resources.show(slot))
+                }
+                (Param::Fields(fields @ [_, ..]), Argument::Slot) => {
+                    let show = |&(offset, size)| self.resources.show(results.field(offset, size));
+                    Some(Vec::from_iter(fields.iter().map(show)).join(" "))
+                }
+                (Param::Makes(_), _) if slot == UNTOUCHED => Some("untouched".into()),
+                (Param::Makes(object), Argument::Name(name, _)) => {
+                    self.adopt(name, object, slot, &operands, queue)
+                }
+                _ => None,
+            };
+            answer.extend(shown.map(|shown| format!(" {shown}")));
+        }
+        if let Trap::Launched(..) = self.trap {
+            self.trap = Trap::Reported;
+        }
+        // After a kernel has failed, an error need not mean that the object is still there.
+        if status == SUCCESS || self.trap == Trap::Reported {
+            self.note_ends(step, &operands, queue);
+        }
+        if status == SUCCESS {
             self.note_success(step, &operands, queue);
         }
         answer
-    }
-
-    /// None if the step names something that was never made.
-    fn operands(&self, step: &Step, slots: &mut [u64]) -> Option<Vec<Operand>> {
-        let resolve = |((param, argument), slot): ((Param, &Argument), &mut u64)| {
-            let (value, resource) = match (param, argument) {
-                (_, Argument::Null) => (0, None),
-                (Param::Makes(_), _) | (_, Argument::Slot) => (out(slot), None),
-                (Param::Swapped(..), Argument::Number(number)) => {
-                    *slot = *number as u32 as u64;
-                    (out(slot), None)
-                }
-                (_, Argument::Number(number)) => (*number as u64, None),
-                (_, Argument::Name(name, offset)) => {
-                    let index = self.resources.find(name)?;
-                    (self.resources.all[index].value + offset, Some(index))
-                }
-            };
-            Some(Operand {
-                param,
-                value,
-                resource,
-            })
-        };
-        step.pairs().zip(slots).map(resolve).collect()
     }
 
     /// Where the step's work would go.
@@ -181,39 +204,9 @@ impl Session {
     }
 
     fn call(&self, step: &Step, operands: &[Operand]) -> u32 {
-        let mut written = operands.iter().map(|operand| operand.value);
-        let value = |param: &Param| match param {
-            Param::Implied(Constant::Value(value)) => *value,
-            Param::Implied(Constant::Bytes(bytes)) => bytes.as_ptr() as u64,
-            Param::Implied(Constant::PoolProperties) => POOL_PROPERTIES.as_ptr() as u64,
-            Param::Implied(Constant::HostFunction) => gate::host_function as *const () as u64,
-            Param::Implied(Constant::Callback) => gate::callback as *const () as u64,
-            Param::Implied(Constant::GateTicket) => gate::ticket(),
-            _ => written.next().expect("a step has all its arguments"),
-        };
-        let mut values: Vec<_> = step.call.params.iter().map(value).collect();
-        let mut packed = [0_u64; 16];
-        match (step.call.name, &values[..]) {
-            // A `CUDA_MEMCPY2D` between unified addresses.
-            (
-                "cuMemcpy2D_v2" | "cuMemcpy2DAsync_v2",
-                &[to, from, pitch, width, rows, ref stream @ ..],
-            ) => {
-                const UNIFIED: u64 = 4;
-                packed = [
-                    0, 0, UNIFIED, 0, from, 0, pitch, 0, 0, UNIFIED, 0, to, 0, pitch, width, rows,
-                ];
-                values = [&[out(&mut packed)], stream].concat();
-            }
-            // A list of one attribute, and a list of one place for it.
-            ("cuPointerGetAttributes", &[slot, attribute, address]) => {
-                packed[..2].copy_from_slice(&[attribute, slot]);
-                let places = if slot == 0 { 0 } else { out(&mut packed[1]) };
-                values = vec![1, out(&mut packed[0]), places, address];
-            }
-            _ => {}
-        }
-        // SAFETY: the guard has allowed the step, and slots and `packed` outlive the call.
+        let mut packed = [0; _];
+        let values = arguments::for_c(step, operands, &mut packed);
+        // SAFETY: the guard has allowed the step, and its results and `packed` outlive the call.
         unsafe { self.cuda.call(step.call.name, &values) }
     }
 
@@ -254,7 +247,12 @@ impl Session {
                     |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
                 return format!("ok {:08x}", bytes.iter().fold(0x811c_9dc5, fnv));
             }
-            _ => gate::release(),
+            ("visible_devices", Some(Argument::Text(list)), _) => {
+                // SAFETY: the guard saw that CUDA has not started, and our other threads are waiting.
+                unsafe { std::env::set_var("CUDA_VISIBLE_DEVICES", &*list.to_string_lossy()) };
+            }
+            ("release", ..) => gate::release(),
+            _ => {}
         }
         "ok".into()
     }
@@ -308,6 +306,46 @@ impl Session {
         None
     }
 
+    /// The runtime starts the primary context unasked. It is the one that no step has made.
+    fn find_primary(&mut self) {
+        if !self.own_process || !self.cuda.primary_is_active() {
+            return;
+        }
+        let (current, all) = (self.cuda.current(), &mut self.resources.all);
+        let index_of = |value| {
+            all.iter()
+                .rposition(|it| it.object == Object::Context && it.value == value)
+        };
+        match self.primary.and_then(index_of) {
+            Some(index) => all[index].alive = true,
+            None if current != 0 && index_of(current).is_none() => {
+                self.resources.add("primary", Object::Context, current, 0);
+                self.primary = Some(current);
+            }
+            None => {}
+        }
+    }
+
+    fn note_ends(&mut self, step: &Step, operands: &[Operand], queue: Option<Queue>) {
+        let ends = |it: &&Operand| matches!(it.param, Param::Ends(_) | Param::Frees(_));
+        if let Some(index) = operands.iter().find(ends).and_then(|it| it.resource) {
+            self.resources.end(index);
+            if self.resources.all[index].space().is_some() {
+                self.resources.just_freed = queue.is_none().then_some(index);
+            }
+        }
+        let may_end_primary = matches!(
+            step.call.like,
+            "cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxReset_v2"
+        );
+        if may_end_primary && (self.trap == Trap::Reported || !self.cuda.primary_is_active()) {
+            let mut all = self.resources.all.iter();
+            if let Some(index) = all.rposition(|it| Some(it.value) == self.primary) {
+                self.resources.end(index);
+            }
+        }
+    }
+
     fn note_success(&mut self, step: &Step, operands: &[Operand], queue: Option<Queue>) {
         let resource = |wanted: fn(Param) -> bool| {
             operands
@@ -315,20 +353,20 @@ impl Session {
                 .find(|o| wanted(o.param))
                 .and_then(|o| o.resource)
         };
-        if let Some(index) = resource(|p| matches!(p, Param::Ends(_) | Param::Frees(_))) {
-            self.resources.end(index);
-            if self.resources.all[index].space().is_some() {
-                self.resources.just_freed = queue.is_none().then_some(index);
-            }
-        }
         if let (Some(queue), Some(to)) = (queue, resource(|p| matches!(p, Param::Writes(_)))) {
             let from = resource(|p| matches!(p, Param::Reads(_)));
             let from_start = operands[0].value == self.resources.all[to].value;
-            let whole =
-                from_start && span(operands) == BUFFER && !step.call.params.contains(&Param::Rows);
+            let whole = from_start && span(operands) == BUFFER && !step.call.params.contains(&Param::Rows)
+                // Each context has its own copy of a variable.
+                && self.resources.all[to].space().is_some();
             self.resources.note_write(queue, to, from, whole);
         }
-        match (step.call.name, queue) {
+        match (step.call.like, queue) {
+            (_, Some(queue)) if step.names_trap() => self.trap = Trap::Launched(step.thread, queue),
+            (_, Some(queue)) if step.call.group == Group::Managed => {
+                self.resources
+                    .note_use(queue, resource(|p| p == Param::About).as_slice());
+            }
             ("cuCtxSynchronize", _) => {
                 let context = self.cuda.current();
                 self.resources.note_wait(|queue| queue.context == context);
@@ -356,79 +394,7 @@ impl Session {
                     .map(|index| self.resources.all[index].value)
                     .or(self.primary);
             }
-            ("cuDevicePrimaryCtxRelease_v2" | "cuDevicePrimaryCtxReset_v2", _)
-                if !self.cuda.primary_is_active() =>
-            {
-                if let Some(index) = self
-                    .resources
-                    .all
-                    .iter()
-                    .rposition(|t| Some(t.value) == self.primary)
-                {
-                    self.resources.end(index);
-                }
-            }
             _ => {}
         }
-    }
-
-    /// Ends the captures that the calling thread began.
-    pub(super) fn end_captures(&mut self, thread: usize) {
-        for (_, queue) in self.captures.iter().filter(|(owner, _)| *owner == thread) {
-            let (stream, mut graph) = (&self.resources.all[queue.stream], 0_u64);
-            // SAFETY: the context is shared, the stream is alive, and the graph is just made.
-            unsafe {
-                self.cuda.call("cuCtxSetCurrent", &[queue.context]);
-                if stream.alive
-                    && self
-                        .cuda
-                        .call("cuStreamEndCapture", &[stream.value, out(&mut graph)])
-                        == SUCCESS
-                {
-                    self.cuda.call("cuGraphDestroy", &[graph]);
-                }
-            }
-        }
-    }
-
-    /// Frees all that is left. Says whether the shared contexts can serve another program.
-    pub(super) fn clean_up(&mut self, shared: SharedHandles) -> bool {
-        // SAFETY: every handle is shared or alive, and all work has finished before any is destroyed.
-        let call = |name, arguments: &[u64]| unsafe { self.cuda.call(name, arguments) } == SUCCESS;
-        let settle = || {
-            shared[..2]
-                .iter()
-                .all(|c| call("cuCtxSetCurrent", &[c.2]) && call("cuCtxSynchronize", &[]))
-        };
-        if !settle() {
-            return false;
-        }
-        for resource in self
-            .resources
-            .all
-            .iter()
-            .rev()
-            .filter(|resource| resource.alive && !resource.is_shared)
-        {
-            let name = match resource.object {
-                Object::Context | Object::Function | Object::Kernel => continue,
-                Object::Stream => "cuStreamDestroy_v2",
-                Object::Event => "cuEventDestroy_v2",
-                Object::Module => "cuModuleUnload",
-                Object::Library => "cuLibraryUnload",
-                Object::Graph => "cuGraphDestroy",
-                Object::Executable => "cuGraphExecDestroy",
-                Object::Pool => "cuMemPoolDestroy",
-                Object::Memory(Space::Pinned) => "cuMemFreeHost",
-                Object::Memory(Space::Pageable) => "cuMemHostUnregister",
-                Object::Memory(_) => "cuMemFree_v2",
-            };
-            if resource.context != 0 {
-                call("cuCtxSetCurrent", &[resource.context]);
-            }
-            call(name, &[resource.value]);
-        }
-        let probe = self.cuda.get("cuMemAlloc_v2", &[BUFFER]);
-        probe.is_ok_and(|address| call("cuMemFree_v2", &[address])) && settle()
     }
 }

@@ -4,13 +4,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 
-#include "calls.h"
-
-#define SHOW(label, value) printf("  %s: %ld\n", label, (long)(value))
-#define TRY(call) SHOW(#call, call)
-/* The status, then the value if there is one. */
-#define READ(call, value) do { int status = (call); \
-    printf(status ? "  %s: %d\n" : "  %s: %d, %ld\n", #call, status, (long)(value)); } while (0)
+#include "rules.h"
 
 static const Dim3 one = {1, 1, 1};
 static P stream, event, memory, pinned, pool, kernel, out;
@@ -339,13 +333,6 @@ static void graph_in_the_making(void) {
     for (int tries = 0; tries < 500 && !destroyed; tries++) usleep(10000);
     TRY(destroyed);
 }
-
-#define CASE(name) do { \
-    int status; \
-    puts(#name); \
-    if (fork() == 0) { name(); exit(0); } \
-    wait(&status); \
-    if (status) SHOW("ended with", status); } while (0)
 
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 0);
