@@ -10,14 +10,12 @@ fn cases() -> Cases {
 #[test]
 fn launches_answer_as_on_a_gpu() {
     /// The start of a line that the GPU printed, and what the mock answers in its place.
-    const DIFFERENCES: [(&str, &str); 4] = [
+    const DIFFERENCES: [(&str, &str); 3] = [
         // A GPU's output also comes by itself, after a while.
         ("LAUNCH(\"prints\"", "2, 2"),
         // A function that nothing defines fails only the kernels that call it.
         ("cuLinkComplete(link, &image, &size): 300", "0"),
         ("cuModuleLoadData(&out, caller)", "0"),
-        // After a reset too, the error is the kernel's.
-        ("cudaMalloc(&out, 4): 46", "719"),
     ];
     let recorded = include_str!("programs/kernel_rules.txt").lines().skip(1);
     let expected = Vec::from_iter(recorded.map(|line| {

@@ -34,6 +34,14 @@ pub enum NullOutput {
     PointerAttribute,
 }
 
+/// For `cuGetProcAddress`. Measured: a caller cannot be newer than the driver.
+pub fn permit_entry_points_of(version: u32) -> Result<()> {
+    crate::require(
+        version <= Model::DRIVER_VERSION as u32,
+        Status::INVALID_VALUE,
+    )
+}
+
 /// Measured: a host function may query, and little else. The rest here need no driver.
 pub fn permit_in_host_function(call: &str) -> Result<()> {
     const HARMLESS: [&str; 6] = [

@@ -29,13 +29,16 @@ pub(super) struct LiveContext {
 #[rustfmt::skip]
 const LIMITS: [Option<u64>; 10] = [
     Some(1024), Some(8_650_752), Some(8 << 20), None, Some(2048),
-    Some(64), Some(11_796_480), Some(232_448), Some(0), None,
+    Some(64), Some(9_830_400), Some(232_448), Some(0), None,
 ];
+const STACK_LIMIT: usize = 0;
+/// Docs: the most local memory that a thread can have.
+const MAX_STACK: u64 = 512 << 10;
 const SCHEDULING_FLAGS: u32 = 0x07;
 pub(crate) const MAP_HOST: u32 = 0x08;
 const ALL_FLAGS: u32 = 0xff;
 
-fn check_flags(flags: u32) -> Result<()> {
+pub(crate) fn check_flags(flags: u32) -> Result<()> {
     let one_policy = (flags & SCHEDULING_FLAGS).count_ones() <= 1;
     require(flags & !ALL_FLAGS == 0 && one_policy, Status::INVALID_VALUE)
 }
@@ -44,14 +47,18 @@ impl Model {
     /// The top of the stack, which must be alive. Measured: nearly every call needs this.
     pub fn context_in_use(&self, thread: ThreadId) -> Result<Context> {
         let top = self.context_current(thread)?;
-        let context = top.ok_or(Status::INVALID_CONTEXT)?;
-        self.live(context).map(|_| context)
+        self.usable(top.ok_or(Status::INVALID_CONTEXT)?)
+    }
+
+    fn usable(&self, context: Context) -> Result<Context> {
+        self.live(context)?;
+        self.permit_after_failure().map(|()| context)
     }
 
     /// Measured: copies and frees need no current context, but fail under a destroyed one.
     pub(super) fn refuse_destroyed_top(&self, thread: ThreadId) -> Result<()> {
         self.context_current(thread)?
-            .map_or(Ok(()), |top| self.live(top).map(drop))
+            .map_or(Ok(()), |top| self.usable(top).map(drop))
     }
 
     fn context(&self, context: Context) -> Result<&ContextState> {
@@ -137,6 +144,7 @@ impl Model {
     ) -> Result<Context> {
         self.device(device)?;
         check_flags(flags)?;
+        self.permit_after_failure()?;
         let context = self.contexts.insert(ContextState {
             device,
             primary: false,
@@ -244,7 +252,7 @@ impl Model {
     fn live_or_current(&self, thread: ThreadId, context: Context) -> Result<Context> {
         match context {
             Context::NULL => self.context_in_use(thread),
-            named => self.live(named).map(|_| named),
+            named => self.usable(named),
         }
     }
 
@@ -254,13 +262,20 @@ impl Model {
             Err(Status::CONTEXT_IS_DESTROYED) if context != Context::NULL => {
                 Err(Status::INVALID_CONTEXT)
             }
-            found => found.map(|_| 3020),
+            Err(status) if Some(status) != self.failure() => Err(status),
+            _ => Ok(3020),
         }
     }
 
-    /// `cuProfilerStart` and `cuProfilerStop`. Docs: with no profiler attached, they only need a context.
-    pub fn profiler_mark(&self, thread: ThreadId) -> Result<()> {
-        self.context_in_use(thread).map(drop)
+    /// `cuProfilerStart` and `cuProfilerStop`. With no profiler attached, they do nothing.
+    pub fn profiler_mark(&mut self, thread: ThreadId) -> Result<()> {
+        self.context_to_change(thread).map(drop)
+    }
+
+    /// Measured: changing a context's settings is unsafe during a capture.
+    fn context_to_change(&mut self, thread: ThreadId) -> Result<Context> {
+        let context = self.context_in_use(thread)?;
+        self.refuse_unsafe_call(thread).map(|()| context)
     }
 
     /// `cuCtxGetId`. [`Context::NULL`] means the current one.
@@ -292,10 +307,16 @@ impl Model {
         known.ok_or(Status::UNSUPPORTED_LIMIT)
     }
 
-    /// `cuCtxSetLimit`. Measured: the heap's size is fixed once a kernel has used it.
+    /// `cuCtxSetLimit`. Measured: the heap's size is fixed once a kernel has used it, and the
+    /// stack's is rounded up.
     pub fn context_set_limit(&mut self, thread: ThreadId, limit: u32, value: u64) -> Result<()> {
+        let context = self.context_to_change(thread)?;
         self.context_limit(thread, limit)?;
-        let context = self.context_in_use(thread)?;
+        let value = match limit as usize {
+            STACK_LIMIT if value > MAX_STACK => return Err(Status::INVALID_VALUE),
+            STACK_LIMIT => value.next_multiple_of(16),
+            _ => value,
+        };
         let live = self.live_mut(context);
         require(
             limit as usize != HEAP_LIMIT || live.heap_used.is_none(),
@@ -312,7 +333,7 @@ impl Model {
 
     /// `cuCtxSetCacheConfig`. The value is kept, and changes nothing.
     pub fn context_set_cache_preference(&mut self, thread: ThreadId, value: u32) -> Result<()> {
-        let context = self.context_in_use(thread)?;
+        let context = self.context_to_change(thread)?;
         require(value <= 3, Status::INVALID_VALUE)?;
         self.live_mut(context).cache_preference = value;
         Ok(())
@@ -350,9 +371,14 @@ impl Model {
     }
 
     /// `cuDevicePrimaryCtxRetain`. Measured: it leaves the stack alone, and revives a released or
-    /// reset context under the same handle.
+    /// reset context under the same handle, unless a kernel has failed.
     pub fn primary_retain(&mut self, device: Device) -> Result<Context> {
         let known = self.device(device)?.primary;
+        let is_alive = known.is_some_and(|it| self.context_is_alive(it));
+        require(
+            is_alive || self.permit_after_failure().is_ok(),
+            Status::DEVICE_UNAVAILABLE,
+        )?;
         let fresh = ContextState {
             device,
             primary: true,

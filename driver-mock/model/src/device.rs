@@ -115,13 +115,16 @@ impl DeviceState {
     }
 
     /// Whether an entry of `CUDA_VISIBLE_DEVICES`, an index or the start of a UUID, names it.
+    /// Measured: an index is read as `strtol` would.
     fn answers_to(&self, entry: &str) -> bool {
         let Some(prefix) = entry.strip_prefix("GPU-") else {
-            let digits = entry.split(|c: char| !c.is_ascii_digit()).next();
-            return digits.and_then(|digits| digits.parse().ok()) == Some(self.slot);
+            let rest = entry
+                .trim_start_matches(['+', '-'])
+                .trim_start_matches(|c: char| c.is_ascii_digit());
+            return entry[..entry.len() - rest.len()].parse() == Ok(self.slot as i64);
         };
         let uuid = format!("{:032x}", u128::from_be_bytes(self.uuid()));
-        uuid.starts_with(&prefix.replace('-', "").to_ascii_lowercase())
+        !prefix.is_empty() && uuid.starts_with(&prefix.replace('-', "").to_ascii_lowercase())
     }
 }
 

@@ -47,6 +47,7 @@ impl Model {
         // Measured: this comes even before the check for `cuInit`.
         require(event != Event::NULL, Status::INVALID_HANDLE)?;
         self.ready()?;
+        self.permit_after_failure()?;
         self.events.get(event).ok_or_else(|| {
             // Measured for a wait. The docs leave it undefined.
             let status = match self.orphaned_events.contains(&event) {

@@ -1,5 +1,6 @@
 //! What a kernel leaves for the host: its output, its failure, or the news that it could not run.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ptx::{BadAccess, Fault, FaultKind, Space};
@@ -38,6 +39,8 @@ pub(crate) struct Failures {
     sticky: Option<Status>,
     /// Whether a call has returned it.
     is_noticed: bool,
+    /// The threads that have begun a call since.
+    refused: BTreeSet<u64>,
     refusal: Option<Refusal>,
     /// The thread that launched that kernel, until a call has said that it could not run.
     untold: Option<u64>,
@@ -47,16 +50,6 @@ pub(crate) struct Failures {
 
 fn is_among(call: &str, parts: &[&str]) -> bool {
     parts.iter().any(|part| call.contains(part))
-}
-
-/// Measured: these work after a kernel has failed, and all other calls return its error.
-#[rustfmt::skip]
-fn survives_failure(call: &str) -> bool {
-    is_among(call, &[
-        "Error", "Init", "Version", "ProcAddress", "EntryPoint", "__cudaP", "__cudaRegister",
-        "__cudaUnregister", "nvml", "cuDevice", "cudaGetDevice", "cudaSetDevice", "cudaDeviceGetAttribute",
-        "cudaDeviceReset", "Current", "cuCtxGetDevice", "cuCtxDestroy", "PointerGetAttribute",
-    ])
 }
 
 /// Measured: no call fails for a kernel's sake until one has looked at the device's progress.
@@ -72,20 +65,27 @@ impl Model {
         self.failures.sticky
     }
 
-    /// The check that each call makes before it does anything.
+    /// Measured: once a call has returned that error, so does each use of a context, or of a
+    /// stream, an event or code in one.
     pub fn permit_after_failure(&self) -> Result<()> {
-        let call = &self.checker.ledger.call.name;
         let noticed = self.failure().filter(|_| self.failures.is_noticed);
-        noticed
-            .filter(|_| !survives_failure(call))
-            .map_or(Ok(()), Err)
+        noticed.map_or(Ok(()), Err)
+    }
+
+    /// The current call begins. If that check can refuse it, it is not failed again at its end.
+    pub fn call_begins(&mut self) {
+        if self.failures.is_noticed {
+            self.failures
+                .refused
+                .insert(self.checker.ledger.call.thread);
+        }
     }
 
     /// The error that the current call returns for a kernel's sake, once its own part is over.
     pub fn error_from_kernels(&mut self) -> Option<Status> {
         let (call, failures) = (&self.checker.ledger.call, &mut self.failures);
         let looks = looks_at_progress(&call.name);
-        if looks && failures.sticky.is_some() {
+        if looks && failures.sticky.is_some() && !failures.refused.contains(&call.thread) {
             failures.is_noticed = true;
             return failures.sticky;
         }

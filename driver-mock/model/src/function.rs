@@ -14,8 +14,10 @@ const CARVEOUT_PERCENT: u32 = 9;
 const NEEDS_CLUSTER_SIZE: u32 = 10;
 pub(crate) const CLUSTER_WIDTH: u32 = 11;
 const CLUSTER_DEPTH: u32 = 13;
-const NON_PORTABLE_CLUSTERS: u32 = 14;
+pub(crate) const NON_PORTABLE_CLUSTERS: u32 = 14;
 const CLUSTER_POLICY: u32 = 15;
+pub(crate) const SETTABLE: std::ops::RangeInclusive<u32> =
+    MAX_DYNAMIC_SHARED_BYTES..=CLUSTER_POLICY;
 /// Each `CUfunction_attribute` of a small kernel. Measured.
 const SMALL_KERNEL: [i32; 16] = [1024, 0, 0, 0, 4, 90, 90, 0, 49152, -1, 0, 0, 0, 0, 0, 0];
 

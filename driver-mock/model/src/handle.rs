@@ -118,6 +118,10 @@ impl<H: Handle, T> Table<H, T> {
         self.live.iter().map(|(handle, value)| (*handle, value))
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.live.values_mut()
+    }
+
     /// Whether `value` was a handle of this kind once, and is not now.
     pub fn is_stale(&self, value: u64) -> bool {
         let offset = value.wrapping_sub(H::FIRST);

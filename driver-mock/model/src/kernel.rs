@@ -89,7 +89,15 @@ impl Model {
 
     /// `cuLibraryLoadData`. It needs no context.
     pub fn library_load(&mut self, image: impl Into<Image>) -> Result<Module> {
-        let ptx = image.into().into_ptx()?;
+        // Measured with eager loading, which puts it into each context.
+        if !self.live_contexts().is_empty() {
+            self.permit_after_failure()?;
+        }
+        self.load_registered(image.into())
+    }
+
+    pub(crate) fn load_registered(&mut self, image: Image) -> Result<Module> {
+        let ptx = image.into_ptx()?;
         self.ready()?;
         Ok(self.load(None, ptx))
     }
@@ -108,9 +116,11 @@ impl Model {
 
     pub(super) fn module(&self, module: Module) -> Result<&ModuleState> {
         self.ready()?;
-        self.modules
-            .get(module)
-            .ok_or_else(|| self.unknown_handle(module.0, Status::INVALID_HANDLE))
+        let known = self.modules.get(module);
+        if known.is_none_or(|it| it.context.is_some()) {
+            self.permit_after_failure()?;
+        }
+        known.ok_or_else(|| self.unknown_handle(module.0, Status::INVALID_HANDLE))
     }
 
     /// Measured: unloading code waits for all the work of each context that has it.
@@ -215,9 +225,11 @@ impl Model {
 
     pub(super) fn function(&self, function: Function) -> Result<&FunctionState> {
         self.ready()?;
-        self.functions
-            .get(function)
-            .ok_or_else(|| self.unknown_handle(function.0, Status::INVALID_HANDLE))
+        let known = self.functions.get(function);
+        if known.is_none_or(|it| it.kernel.context.is_some()) {
+            self.permit_after_failure()?;
+        }
+        known.ok_or_else(|| self.unknown_handle(function.0, Status::INVALID_HANDLE))
     }
 
     /// What is known of a function or kernel.

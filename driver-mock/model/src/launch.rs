@@ -6,12 +6,17 @@ use crate::attributes::{MAX_BLOCK_DIM_X, MAX_GRID_DIM_X};
 use crate::check::{Action, CallSite, MemoryAccess};
 use crate::checking::{Knowledge, Launched};
 use crate::execution::KernelLaunch;
-use crate::function::{CLUSTER_WIDTH, MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS};
+use crate::function::{
+    CLUSTER_WIDTH, MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, NON_PORTABLE_CLUSTERS,
+};
 use crate::operator::Effect;
 use crate::queue::Work;
 use crate::{
     Context, Function, InCapture, Kernel, Model, Result, Status, Stream, ThreadId, require,
 };
+
+/// The most blocks in a cluster, and the most once a kernel has given up being portable. Measured.
+const CLUSTER_LIMITS: [u64; 2] = [8, 16];
 
 /// One launch of a kernel.
 #[derive(Clone, Debug)]
@@ -115,21 +120,30 @@ impl Model {
         };
         let valid = fits(launch.grid, MAX_GRID_DIM_X)
             && fits(launch.block, MAX_BLOCK_DIM_X)
-            && launch.block.iter().product::<u32>() <= own(MAX_THREADS)?
-            && launch.shared_bytes <= own(MAX_DYNAMIC_SHARED_BYTES)?;
+            && launch.block.iter().product::<u32>() <= own(MAX_THREADS)?;
         require(valid, Status::INVALID_VALUE)?;
         if launch.cluster.is_none() && own(CLUSTER_WIDTH)? > 0 {
             launch.cluster = Some([0, 1, 2].map(|axis| own(CLUSTER_WIDTH + axis).unwrap_or(1)));
         }
-        let mut axes = launch.grid.iter().zip(launch.cluster.unwrap_or([1; 3]));
+        let cluster = launch.cluster.unwrap_or_default().map(|it| it.max(1));
+        let in_cluster = cluster
+            .map(u64::from)
+            .into_iter()
+            .fold(1, u64::saturating_mul);
+        let mut axes = launch.grid.iter().zip(cluster);
         require(
-            axes.all(|(blocks, each)| blocks.is_multiple_of(each.max(1))),
+            axes.all(|(blocks, each)| blocks.is_multiple_of(each))
+                && in_cluster <= CLUSTER_LIMITS[usize::from(own(NON_PORTABLE_CLUSTERS)? != 0)],
             Status::INVALID_CLUSTER_SIZE,
         )?;
         let blocks: u64 = launch.grid.iter().map(|it| u64::from(*it)).product();
         let is_too_large =
             launch.is_cooperative && blocks > self.resident_blocks(context, launch)?.into();
-        require(!is_too_large, Status::COOPERATIVE_LAUNCH_TOO_LARGE)
+        require(!is_too_large, Status::COOPERATIVE_LAUNCH_TOO_LARGE)?;
+        require(
+            launch.shared_bytes <= own(MAX_DYNAMIC_SHARED_BYTES)?,
+            Status::INVALID_VALUE,
+        )
     }
 
     fn resident_blocks(&self, context: Context, launch: &Launch) -> Result<u32> {

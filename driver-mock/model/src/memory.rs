@@ -499,11 +499,6 @@ impl Model {
             return;
         }
         self.devices[allocation.device.0 as usize].memory_used += allocation.size;
-        if let MemoryKind::Pooled(pool) = allocation.kind
-            && let Some(pool) = self.pools.get_mut(pool)
-        {
-            pool.used += allocation.size;
-        }
         self.note_allocated(allocation);
         let bytes = self.backing.device(allocation.base, allocation.size);
         self.memory.blocks.insert(
@@ -532,7 +527,10 @@ impl Model {
     pub(super) fn release(&mut self, address: u64) {
         self.note_freed(address);
         let Some(Block {
-            allocation, bytes, ..
+            allocation,
+            bytes,
+            of_graph,
+            ..
         }) = self.memory.blocks.remove(&address)
         else {
             return;
@@ -550,7 +548,7 @@ impl Model {
             }
         }
         if let MemoryKind::Pooled(pool) = allocation.kind
-            && let Some(pool) = self.pools.get_mut(pool)
+            && let Some(pool) = self.pools.get_mut(pool).filter(|_| !of_graph)
         {
             pool.used -= allocation.size;
         }

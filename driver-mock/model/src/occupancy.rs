@@ -17,20 +17,19 @@ const PREFER_L1: u32 = 2;
 const SHARES_IN_KIB: [u64; 8] = [8, 16, 32, 64, 100, 132, 164, 196];
 
 impl Model {
-    /// `cuOccupancyMaxActiveBlocksPerMultiprocessor`, for a kernel that needs few registers.
+    /// `cuOccupancyMaxActiveBlocksPerMultiprocessor`, for a kernel that needs few registers. Its
+    /// only flag changes nothing for such a kernel.
     pub fn active_blocks(
         &self,
         thread: ThreadId,
         function: Function,
         threads: i32,
         shared_bytes: u64,
+        flags: u32,
     ) -> Result<u32> {
-        self.blocks_on_one(
-            self.context_in_use(thread)?,
-            function,
-            threads,
-            shared_bytes,
-        )
+        let context = self.context_in_use(thread)?;
+        require(flags <= 1, Status::INVALID_VALUE)?;
+        self.blocks_on_one(context, function, threads, shared_bytes)
     }
 
     fn blocks_on_one(

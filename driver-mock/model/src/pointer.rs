@@ -1,9 +1,6 @@
-//! What is known of an address, and the hints that a program may give about managed memory.
+//! What is known of an address.
 
-use crate::queue::Work;
-use crate::{
-    Allocation, Context, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require,
-};
+use crate::{Allocation, Context, MemoryKind, Model, Pool, Result, Status, ThreadId, require};
 
 /// The ordinal reported for memory that CUDA does not know. Measured.
 pub(crate) const NO_DEVICE: i32 = -2;
@@ -27,6 +24,18 @@ impl Model {
     pub fn pointer_attributes(&self, address: u64) -> Result<Allocation> {
         self.ready()?;
         self.allocation_at(address).ok_or(Status::INVALID_VALUE)
+    }
+
+    /// Measured: an address on the device is one in the current context. Without that, it is null.
+    pub(crate) fn address_on_device(&self, thread: ThreadId, address: u64) -> u64 {
+        let top = self.context_current(thread).ok().flatten();
+        let found = self
+            .allocation_at(address)
+            .filter(|it| self.is_in_reach(thread, it));
+        match top.is_some_and(|it| self.context_is_alive(it)) && found.is_some() {
+            true => address,
+            false => 0,
+        }
     }
 
     /// `cuPointerGetAttribute`.
@@ -64,15 +73,7 @@ impl Model {
         Ok(match attribute {
             1 => wide(&|it| it.context.unwrap_or(Context::NULL).0),
             2 => narrow(|it| if it.kind.is_pinned() { 1 } else { 2 }),
-            // Measured: an address on the device is one in the current context.
-            DEVICE_POINTER if self.context_in_use(thread).is_err() => Wide(0),
-            DEVICE_POINTER => wide(&|it| {
-                if self.is_in_reach(thread, &it) {
-                    address
-                } else {
-                    0
-                }
-            }),
+            DEVICE_POINTER => Wide(self.address_on_device(thread, address)),
             HOST_POINTER => Wide(match found {
                 Some(it) if !it.kind.is_on_host() => 0,
                 _ => address,
@@ -132,51 +133,5 @@ impl Model {
             found if found.context == Some(context) => Ok(found.flags | MAPPED),
             found => Ok(found.flags & !PORTABLE | MAPPED),
         }
-    }
-
-    /// Managed bytes never move here, so a hint about where they belong is only checked.
-    fn check_managed(&self, address: u64, size: u64) -> Result<()> {
-        let found = self.pointer_attributes(address)?;
-        let fits = size <= found.base + found.size - address;
-        require(
-            found.kind == MemoryKind::Managed && fits,
-            Status::INVALID_VALUE,
-        )
-    }
-
-    /// `cuMemAdvise`.
-    pub fn managed_advise(&self, address: u64, size: u64, advice: u32) -> Result<()> {
-        self.check_managed(address, size)?;
-        require((1..=6).contains(&advice), Status::INVALID_VALUE)
-    }
-
-    /// `cuStreamAttachMemAsync`.
-    pub fn managed_attach(
-        &mut self,
-        thread: ThreadId,
-        address: u64,
-        size: u64,
-        stream: Stream,
-    ) -> Result<()> {
-        let stream = self.find_stream(thread, stream)?;
-        self.check_managed(address, size)?;
-        // Docs: it is work in its stream, so on the legacy stream it is a barrier.
-        if self.streams[stream].capture.is_none() {
-            self.enqueue(thread, stream, Work::Marker, None)?;
-        }
-        Ok(())
-    }
-
-    /// `cuMemPrefetchAsync`. Docs: it has no flags yet.
-    pub fn managed_prefetch(
-        &mut self,
-        thread: ThreadId,
-        address: u64,
-        size: u64,
-        flags: u32,
-        stream: Stream,
-    ) -> Result<()> {
-        require(flags == 0, Status::INVALID_VALUE)?;
-        self.managed_attach(thread, address, size, stream)
     }
 }

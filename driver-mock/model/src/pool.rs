@@ -3,12 +3,27 @@
 use super::device::DeviceState;
 use super::memory::{Owner, Purpose};
 use super::queue::Work;
-use super::{Device, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require};
+use super::{Device, Location, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require};
+
+/// What a pool on a device is made with.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PoolProperties {
+    /// Where its memory is.
+    pub device: Device,
+    /// The `CUmemAllocationHandleType`s that it can be exported as.
+    pub handle_types: u32,
+    /// The most bytes that it may reserve, or 0 for no limit.
+    pub max_size: u64,
+}
 
 pub(super) struct PoolState {
     pub device: Device,
+    max_size: u64,
+    /// Measured: what graphs allocate does not count.
     pub used: u64,
     most_used: u64,
+    reserved: u64,
+    most_reserved: u64,
     /// The `CUmemPool_attribute`s from 1 on that are only kept: three reuse policies and the
     /// release threshold.
     settings: [u64; 4],
@@ -16,35 +31,82 @@ pub(super) struct PoolState {
     access: Vec<(Device, u32)>,
 }
 
+/// Measured: a pool takes memory from its device in pieces of this size.
+const CHUNK: u64 = 32 << 20;
+/// Docs: a file descriptor and a fabric handle. The others are for Windows.
+const LINUX_HANDLE_TYPES: u32 = 1 | 8;
+
+const READ: u32 = 1;
 const READ_WRITE: u32 = 3;
+const RELEASE_THRESHOLD: u32 = 4;
 const RESERVED_NOW: u32 = 5;
 const RESERVED_MOST: u32 = 6;
 const USED_NOW: u32 = 7;
 const USED_MOST: u32 = 8;
 
+fn whole_chunks(bytes: u64) -> u64 {
+    bytes.div_ceil(CHUNK).saturating_mul(CHUNK)
+}
+
+impl PoolState {
+    fn has_room_for(&self, size: u64) -> bool {
+        self.max_size == 0 || self.used.saturating_add(size) <= whole_chunks(self.max_size)
+    }
+
+    fn take(&mut self, size: u64) {
+        self.used += size;
+        self.most_used = self.most_used.max(self.used);
+        self.reserved = self.reserved.max(whole_chunks(self.used));
+        self.most_reserved = self.most_reserved.max(self.reserved);
+    }
+
+    fn trim(&mut self, kept: u64) {
+        self.reserved = self.reserved.min(whole_chunks(self.used.max(kept)));
+    }
+}
+
 impl Model {
+    /// Measured: at a synchronization, each pool gives back what is over its release threshold.
+    pub(super) fn shrink_pools(&mut self) {
+        for pool in self.pools.values_mut() {
+            pool.trim(pool.settings[RELEASE_THRESHOLD as usize - 1] / CHUNK * CHUNK);
+        }
+    }
+
     fn pool(&self, pool: Pool) -> Result<&PoolState> {
         self.ready()?;
         self.pools.get(pool).ok_or(Status::INVALID_VALUE)
     }
 
-    /// Measured: to the calls that get and set a device's pool, a bad ordinal is a bad value.
+    /// Measured: to most calls on pools, a bad ordinal is a bad value.
     fn device_with_pool(&self, device: Device) -> Result<&DeviceState> {
         self.ready()?;
         self.device(device).or(Err(Status::INVALID_VALUE))
     }
 
-    /// `cuMemPoolCreate`. `device` is what could be read of its arguments. Measured: this and most
+    /// `cuMemPoolCreate`. `given` is what could be read of its arguments. Measured: this and most
     /// calls on pools are unsafe during a capture, which comes before any bad argument.
-    pub fn pool_create(&mut self, thread: ThreadId, device: Result<Device>) -> Result<Pool> {
+    pub fn pool_create(&mut self, thread: ThreadId, given: Result<PoolProperties>) -> Result<Pool> {
         self.refuse_unsafe_call(thread)?;
-        self.new_pool(device?)
+        require(
+            given?.handle_types & !LINUX_HANDLE_TYPES == 0,
+            Status::INVALID_VALUE,
+        )?;
+        self.new_pool(given?)
     }
 
-    fn new_pool(&mut self, device: Device) -> Result<Pool> {
-        self.device(device)?;
+    fn new_pool(
+        &mut self,
+        PoolProperties {
+            device, max_size, ..
+        }: PoolProperties,
+    ) -> Result<Pool> {
+        self.device_with_pool(device)?;
         Ok(self.pools.insert(PoolState {
             device,
+            max_size,
+            reserved: 0,
+            most_reserved: 0,
             used: 0,
             most_used: 0,
             settings: [1, 1, 1, 0],
@@ -67,7 +129,10 @@ impl Model {
         if let Some(pool) = self.device(device)?.default_pool {
             return Ok(pool);
         }
-        let pool = self.new_pool(device)?;
+        let pool = self.new_pool(PoolProperties {
+            device,
+            ..PoolProperties::default()
+        })?;
         self.device_mut(device)?.default_pool = Some(pool);
         Ok(pool)
     }
@@ -87,19 +152,21 @@ impl Model {
         Ok(())
     }
 
-    /// `cuMemPoolGetAttribute`. A pool reserves only what is in use.
+    /// `cuMemPoolGetAttribute`.
     pub fn pool_attribute(&mut self, thread: ThreadId, pool: Pool, attribute: u32) -> Result<u64> {
         self.refuse_unsafe_call(thread)?;
         let state = self.pool(pool)?;
         match attribute {
             1..=4 => Ok(state.settings[attribute as usize - 1]),
-            RESERVED_NOW | USED_NOW => Ok(state.used),
-            RESERVED_MOST | USED_MOST => Ok(state.most_used),
+            RESERVED_NOW => Ok(state.reserved),
+            RESERVED_MOST => Ok(state.most_reserved),
+            USED_NOW => Ok(state.used),
+            USED_MOST => Ok(state.most_used),
             _ => Err(Status::INVALID_VALUE),
         }
     }
 
-    /// `cuMemPoolSetAttribute`. Docs: a high-water mark can only be reset.
+    /// `cuMemPoolSetAttribute`. Measured: a high-water mark can only be reset.
     pub fn pool_set_attribute(
         &mut self,
         thread: ThreadId,
@@ -113,22 +180,25 @@ impl Model {
         let state = &mut self.pools[pool];
         match attribute {
             1..=4 => state.settings[attribute as usize - 1] = value,
-            RESERVED_MOST | USED_MOST if value == 0 => state.most_used = state.used,
+            RESERVED_MOST if value == 0 => state.most_reserved = state.reserved,
+            USED_MOST if value == 0 => state.most_used = state.used,
             _ => return Err(Status::INVALID_VALUE),
         }
         Ok(())
     }
 
-    /// `cuMemPoolTrimTo`. There is never anything to give back.
-    pub fn pool_trim(&mut self, thread: ThreadId, pool: Pool) -> Result<()> {
+    /// `cuMemPoolTrimTo`.
+    pub fn pool_trim(&mut self, thread: ThreadId, pool: Pool, kept: u64) -> Result<()> {
         self.refuse_unsafe_call(thread)?;
-        self.pool(pool).map(drop)
+        self.pool(pool)?;
+        self.pools[pool].trim(kept);
+        Ok(())
     }
 
-    /// `cuMemPoolGetAccess`. Docs: peer access does not cover pools.
-    pub fn pool_access(&self, pool: Pool, device: Device) -> Result<u32> {
+    /// A device's `CUmemAccess_flags` for a pool. Docs: peer access does not cover pools.
+    pub(crate) fn pool_access(&self, pool: Pool, device: Device) -> Result<u32> {
         let state = self.pool(pool)?;
-        self.device(device)?;
+        self.device_with_pool(device)?;
         let granted = state.access.iter().find(|(other, _)| *other == device);
         let own = if device == state.device {
             READ_WRITE
@@ -138,13 +208,37 @@ impl Model {
         Ok(granted.map_or(own, |(_, flags)| *flags))
     }
 
-    /// `cuMemPoolSetAccess`, for one device. Docs: a pool's own device always has full access.
-    pub fn pool_set_access(&mut self, pool: Pool, device: Device, flags: u32) -> Result<()> {
+    /// `cuMemPoolGetAccess`.
+    pub fn pool_get_access(
+        &mut self,
+        thread: ThreadId,
+        pool: Pool,
+        from: Result<Location>,
+    ) -> Result<u32> {
+        self.refuse_unsafe_call(thread)?;
+        match from? {
+            Location::Device(device) => self.pool_access(pool, device),
+            Location::Host => self.pool(pool).map(|_| 0),
+        }
+    }
+
+    /// `cuMemPoolSetAccess`, for one place. Measured: access is all or nothing, and a pool's own
+    /// device always has it.
+    pub fn pool_set_access(
+        &mut self,
+        thread: ThreadId,
+        pool: Pool,
+        from: Result<Location>,
+        flags: u32,
+    ) -> Result<()> {
+        self.refuse_unsafe_call(thread)?;
         let owner = self.pool(pool)?.device;
-        require(matches!(flags, 0 | 1 | READ_WRITE), Status::INVALID_VALUE)?;
-        let possible =
-            self.device_can_access_peer(device, owner)? || (device == owner && flags == READ_WRITE);
-        require(possible, Status::INVALID_DEVICE)?;
+        let (Ok(Location::Device(device)), false) = (from, flags == READ) else {
+            return Err(Status::NOT_SUPPORTED);
+        };
+        let is_peer = self.device_can_access_peer(device, owner)?;
+        require(matches!(flags, 0 | READ_WRITE), Status::INVALID_VALUE)?;
+        require(is_peer || flags == READ_WRITE, Status::INVALID_DEVICE)?;
         let access = &mut self.pools[pool].access;
         access.retain(|(other, _)| *other != device);
         access.push((device, flags));
@@ -175,12 +269,17 @@ impl Model {
             device,
             purpose: Purpose::Program,
         };
+        let of_graph = self.streams[stream].capture.is_some();
+        require(
+            of_graph || self.pools[pool].has_room_for(size),
+            Status::OUT_OF_MEMORY,
+        )?;
         let address = self.allocate_on_device(owner, MemoryKind::Pooled(pool), size)?;
-        let state = &mut self.pools[pool];
-        state.used += size;
-        state.most_used = state.most_used.max(state.used);
+        if !of_graph {
+            self.pools[pool].take(size);
+        }
         let block = self.memory.block_mut(address).expect("it was just made");
-        block.of_graph = self.streams[stream].capture.is_some();
+        block.of_graph = of_graph;
         self.checker.ledger.set_must_free(address, !block.of_graph);
         let work = Work::Allocate(block.allocation);
         self.enqueue(thread, stream, work, None).map(|_| address)

@@ -285,6 +285,7 @@ impl Model {
             };
             self.streams.settle_free(stream, until);
         }
+        self.shrink_pools();
         self.host_wait(awaited)
     }
 

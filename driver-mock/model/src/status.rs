@@ -1,8 +1,9 @@
 //! The driver's status codes and their names.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::fmt;
-use std::sync::LazyLock;
+
+use crate::error_texts::runtime_name_and_text;
 
 /// A `CUresult`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,16 +71,11 @@ impl Status {
         CStr::from_bytes_with_nul(name.as_bytes()).ok()
     }
 
-    /// For `cuGetErrorString`: the name as plain words.
+    /// For `cuGetErrorString`, likewise.
     pub fn c_text(self) -> Option<&'static CStr> {
-        static TEXTS: LazyLock<Vec<Option<CString>>> = LazyLock::new(|| {
-            let words = |name: &str| CString::new(name.to_lowercase().replace('_', " ")).ok();
-            let codes = 0..=Status::UNKNOWN.0;
-            codes
-                .map(|code| words(Status(code).short_name()?))
-                .collect()
-        });
-        TEXTS.get(self.0 as usize)?.as_deref()
+        self.c_name()
+            .and(runtime_name_and_text(self))
+            .map(|it| it.1)
     }
 
     /// The name, such as `CUDA_ERROR_INVALID_VALUE`, or none for a code that CUDA does not have.

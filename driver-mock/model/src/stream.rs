@@ -189,8 +189,7 @@ impl Model {
                 Ok(self.live(self.context_in_use(thread)?)?.streams.legacy)
             }
             Stream::PER_THREAD => Ok(self.per_thread_stream(thread, self.context_in_use(thread)?)),
-            _ => self
-                .stream_handles
+            _ => (self.permit_after_failure().map(|()| &self.stream_handles)?)
                 .get(stream)
                 .copied()
                 .ok_or_else(|| self.unknown_handle(stream.0, Status::INVALID_HANDLE)),
@@ -260,8 +259,14 @@ impl Model {
         stream
     }
 
-    /// `cuStreamGetDevice`, which answers whatever the stream is capturing.
+    /// `cuStreamGetDevice`.
     pub fn stream_device(&mut self, thread: ThreadId, stream: Stream) -> Result<Device> {
+        self.resolve_stream(thread, stream, InCapture::Refused)?;
+        self.device_of_stream(thread, stream)
+    }
+
+    /// The same, whatever the stream is capturing.
+    pub(crate) fn device_of_stream(&mut self, thread: ThreadId, stream: Stream) -> Result<Device> {
         let stream = self.find_stream(thread, stream)?;
         Ok(self.contexts[self.streams[stream].context].device)
     }

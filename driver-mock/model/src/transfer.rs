@@ -313,8 +313,14 @@ impl Model {
         }
 
         let blocking = Blocking::of(&copy, from, to, synchronous);
-        // Docs: pageable bytes are taken before the call returns.
-        let deferred = blocking == Blocking::Never && self.may_defer() && !captured;
+        // Docs: pageable bytes are taken before the call returns. Measured: a synchronous copy
+        // waits for its stream before that, and so not for the legacy stream that it will follow.
+        let stalls_first = blocking == Blocking::Usually
+            && synchronous
+            && self.streams[stream].kind != StreamKind::Legacy;
+        let stalled = stalls_first.then(|| self.stall(&[After::Stream(stream)]));
+        let deferred =
+            (blocking == Blocking::Never || stalls_first) && self.may_defer() && !captured;
         let (staged, staging) = (from.is_none() && deferred)
             .then(|| self.copy_to_staging(copy))
             .unzip();
@@ -358,7 +364,9 @@ impl Model {
         }
         Ok(match (queued, blocking) {
             (Some(_), Blocking::Always) => self.host_wait(&[After::Stream(stream)]),
-            (Some(_), Blocking::Usually) => self.stall(&[After::Stream(stream)]),
+            (Some(_), Blocking::Usually) => {
+                stalled.unwrap_or_else(|| self.stall(&[After::Stream(stream)]))
+            }
             _ => earlier.unwrap_or(Wait::NONE),
         })
     }

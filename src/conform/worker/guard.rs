@@ -93,6 +93,13 @@ impl Session {
             "cudaMemPoolGetAttribute" if (5..=8).contains(&operands[1].value) => {
                 !names_shared() && !gate::is_closed()
             }
+            // These are not held to the variable's size.
+            "cudaMemcpyToSymbolAsync" | "cudaMemcpyFromSymbolAsync"
+                if operands[2].value > 0
+                    && operands[2].value.saturating_add(operands[3].value) > BUFFER =>
+            {
+                false
+            }
             // Some machines take pageable memory here.
             _ if step.call.group == Group::Managed => {
                 let is_valid = step.call.name != "cudaStreamAttachMemAsync"
@@ -233,6 +240,15 @@ impl Session {
                     // Past its end, an address of no stated side is taken for the host's.
                     && (side == Side::Device || space == Space::Pageable || offset < BUFFER)
                     && (space != Space::Pooled || resource.is_only_busy_in(queue))
+            }
+            // The driver refuses this, and then hangs in a later call that maps or unmaps a pool.
+            Param::Frees(_)
+                if queue.is_some()
+                    && space.is_on_host()
+                    && space != Space::Managed
+                    && self.cuda.has_runtime() =>
+            {
+                false
             }
             Param::Frees(_) if queue.is_some_and(|queue| queue.capture.is_some()) => {
                 idle && !in_graph

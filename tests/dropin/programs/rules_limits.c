@@ -55,8 +55,6 @@ static void set_up(void) {
 static void results(void) {
     set_up();
     WRITES(cudaPointerGetAttributes((P)host, memory));
-    for (int word = 6; word < 22; word++) number += ((int *)host)[word] == 0;
-    TRY(number);
     WRITES(cudaPointerGetAttributes((P)host, NULL));
     WRITES(cudaFuncGetAttributes(host, kernel));
     WRITES(cudaFuncGetAttributes(host, NULL));

@@ -1,14 +1,10 @@
 //! The runtime's current device, and its hold on primary contexts.
 
-use crate::context::MAP_HOST;
-use crate::{Context, Device, Model, Result, Status, ThreadId, Wait, require};
+use super::errors;
+use crate::context::{MAP_HOST, check_flags};
+use crate::{Context, Device, Model, Result, Stream, ThreadId, Wait, require};
 
 impl Model {
-    /// `cudaGetDeviceCount`.
-    pub fn runtime_device_count(&mut self) -> Result<i32> {
-        self.init(0).and_then(|()| self.device_count())
-    }
-
     /// `cudaGetDevice`.
     pub fn runtime_device(&self, thread: ThreadId) -> Device {
         let chosen = || self.threads.get(&thread).map(|state| state.runtime.device);
@@ -42,7 +38,7 @@ impl Model {
     }
 
     /// Measured: the runtime works in whatever context is current, and binds one only if there is none.
-    pub(super) fn runtime_bind(&mut self, thread: ThreadId) -> Result<()> {
+    pub fn runtime_bind(&mut self, thread: ThreadId) -> Result<()> {
         let device = self.runtime_device(thread);
         match self.context_current(thread)? {
             None => {
@@ -51,6 +47,14 @@ impl Model {
             }
             top if top == self.primary_of(device) => self.runtime_context(device).map(drop),
             Some(_) => Ok(()),
+        }
+    }
+
+    /// Measured: a few calls bind a context only if their stream needs one.
+    pub fn runtime_bind_for(&mut self, thread: ThreadId, stream: Stream) -> Result<()> {
+        match stream {
+            Stream::NULL | Stream::LEGACY | Stream::PER_THREAD => self.runtime_bind(thread),
+            _ => Ok(()),
         }
     }
 
@@ -63,15 +67,14 @@ impl Model {
         Ok(())
     }
 
-    /// `cudaInitDevice`. The only flag says that `device_flags` are to be used.
+    /// `cudaInitDevice`. The only flag says that `device_flags` are to be used. Measured: others are ignored.
     pub fn runtime_init_device(
         &mut self,
         device: Device,
         device_flags: u32,
         flags: u32,
     ) -> Result<()> {
-        require(flags <= 1, Status::INVALID_VALUE)?;
-        if flags == 1 {
+        if flags & 1 != 0 {
             self.primary_set_flags(device, device_flags & !MAP_HOST)?;
         }
         self.runtime_context(device).map(drop)
@@ -85,25 +88,28 @@ impl Model {
         self.runtime_release(device).map(|()| wait)
     }
 
-    /// `cudaGetDeviceFlags`. Measured: mapping host memory is always on.
+    /// `cudaGetDeviceFlags`. Measured: they are the current context's, or those that the primary
+    /// one would start with.
     pub fn runtime_flags(&self, thread: ThreadId) -> Result<u32> {
-        let of_primary = || {
-            self.primary_state(self.runtime_device(thread))
-                .map(|state| state.0)
-        };
-        Ok(self.context_flags(thread).or_else(|_| of_primary())? | MAP_HOST)
+        let of_primary = || Ok(self.primary_state(self.runtime_device(thread))?.0 | MAP_HOST);
+        self.context_flags(thread).or_else(|_| of_primary())
+    }
+
+    /// Measured: calls that concern a whole device refuse a context that is not its primary one.
+    fn device_of_current_primary(&self, thread: ThreadId) -> Result<Device> {
+        let device = self.runtime_device(thread);
+        let is_primary = self.context_current(thread)? == self.primary_of(device);
+        require(is_primary, errors::INCOMPATIBLE_CONTEXT).map(|()| device)
     }
 
     /// `cudaSetDeviceFlags`.
     pub fn runtime_set_flags(&mut self, thread: ThreadId, flags: u32) -> Result<()> {
-        self.primary_set_flags(self.runtime_device(thread), flags & !MAP_HOST)
+        check_flags(flags)?;
+        self.primary_set_flags(self.device_of_current_primary(thread)?, flags & !MAP_HOST)
     }
 
     fn runtime_peer(&mut self, thread: ThreadId, peer: Device) -> Result<Context> {
-        require(
-            peer != self.runtime_device(thread),
-            Status::PEER_ACCESS_UNSUPPORTED,
-        )?;
+        self.device_of_current_primary(thread)?;
         self.runtime_context(peer)
     }
 
@@ -122,5 +128,13 @@ impl Model {
     pub fn runtime_peer_disable(&mut self, thread: ThreadId, peer: Device) -> Result<()> {
         let peer = self.runtime_peer(thread, peer)?;
         self.peer_disable(thread, peer)
+    }
+
+    /// `cudaProfilerStop`. Measured: with no live context there is nothing to stop.
+    pub fn runtime_stop_profiler(&mut self, thread: ThreadId) -> Result<()> {
+        match self.context_current(thread)? {
+            Some(context) if self.context_is_alive(context) => self.profiler_mark(thread),
+            _ => Ok(()),
+        }
     }
 }

@@ -2,7 +2,8 @@
 
 use super::{Release, errors};
 use crate::check::MisuseKind;
-use crate::{Launch, Model, Result, Status, Stream, ThreadId};
+use crate::function::SETTABLE;
+use crate::{Function, Launch, Model, Result, Status, Stream, ThreadId, require};
 
 /// What stands between `<<<` and `>>>`.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,24 @@ impl Model {
         top.ok_or(errors::MISSING_CONFIGURATION)
     }
 
+    /// `cudaFuncSetAttribute`. Measured: a bad attribute comes before a bad kernel.
+    pub fn runtime_set_attribute(
+        &mut self,
+        thread: ThreadId,
+        named: Function,
+        attribute: u32,
+        value: i32,
+    ) -> Result<()> {
+        require(SETTABLE.contains(&attribute), Status::INVALID_VALUE)?;
+        let kernel = self.runtime_function(named)?;
+        self.function_set_attribute(
+            kernel,
+            self.function_device(thread, kernel),
+            attribute,
+            value,
+        )
+    }
+
     /// `cudaLaunchKernel`. Measured: release 12 has an error of its own for a grid or block that
     /// does not fit.
     pub fn runtime_launch(
@@ -50,7 +69,7 @@ impl Model {
         // Docs: the guide says that this fails, and the header that it runs on the stream's device.
         let (current, own) = (
             self.runtime_device(thread),
-            self.stream_device(thread, stream)?,
+            self.device_of_stream(thread, stream)?,
         );
         if current != own {
             let (kernel, ledger) = (&self.kernel(function)?.name, &self.checker.ledger);

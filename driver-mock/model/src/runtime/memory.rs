@@ -1,8 +1,7 @@
-//! The runtime's memory calls, where they differ from the driver's.
+//! The runtime's allocations, where they differ from the driver's.
 
-use super::errors;
 use crate::pointer::NO_DEVICE;
-use crate::{MemoryKind, Model, Place, Result, Stream, ThreadId, Transfer};
+use crate::{MemoryKind, Model, Result, ThreadId};
 
 /// The fields that `cudaPointerAttributes` has in every release.
 #[derive(Clone, Copy, Debug)]
@@ -23,33 +22,6 @@ fn unless_empty<T: Default>(size: u64, allocate: impl FnOnce() -> Result<T>) -> 
     }
 }
 
-impl Transfer {
-    /// One run of bytes, in the direction that a `cudaMemcpyKind` gives.
-    pub fn directed(to: u64, from: u64, size: u64, direction: u32) -> Result<Self> {
-        let (to, from) = match direction {
-            0 | 4 => (Place::any(to), Place::any(from)),
-            1 => (Place::device(to), Place::host(from)),
-            2 => (Place::host(to), Place::device(from)),
-            3 => (Place::device(to), Place::device(from)),
-            _ => return Err(errors::INVALID_DIRECTION),
-        };
-        Ok(Self::new(to, from, size))
-    }
-
-    /// For `cudaMemcpy2D`: the same on `height` rows.
-    pub fn with_rows(self, to_pitch: u64, from_pitch: u64, height: u64) -> Result<Self> {
-        if height > 1 && self.width > to_pitch.min(from_pitch) {
-            return Err(errors::INVALID_PITCH);
-        }
-        Ok(Self {
-            to: self.to.with_pitch(to_pitch),
-            from: self.from.with_pitch(from_pitch),
-            height,
-            ..self
-        })
-    }
-}
-
 impl Model {
     /// `cudaMalloc`.
     pub fn runtime_alloc(&mut self, thread: ThreadId, size: u64) -> Result<u64> {
@@ -66,6 +38,11 @@ impl Model {
         unless_empty(size, || self.alloc_managed(thread, size, flags))
     }
 
+    /// `cudaHostAlloc` and `cudaMallocHost`.
+    pub fn runtime_alloc_pinned(&mut self, thread: ThreadId, size: u64, flags: u32) -> Result<u64> {
+        unless_empty(size, || self.alloc_pinned(thread, size, flags))
+    }
+
     /// `cudaMallocPitch`: the address and the pitch.
     pub fn runtime_alloc_pitched(
         &mut self,
@@ -78,25 +55,17 @@ impl Model {
         })
     }
 
-    /// What `cudaMallocAsync` and `cudaFreeAsync` do first. Measured: they bind no context for a
-    /// created stream.
-    pub fn runtime_bind_for(&mut self, thread: ThreadId, stream: Stream) -> Result<()> {
-        match stream {
-            Stream::NULL | Stream::LEGACY | Stream::PER_THREAD => self.runtime_bind(thread),
-            _ => Ok(()),
-        }
-    }
-
-    /// `cudaPointerGetAttributes`.
+    /// `cudaPointerGetAttributes`. Measured: it binds no context, and without one nothing has a
+    /// device pointer.
     pub fn runtime_pointer_attributes(&self, thread: ThreadId, address: u64) -> PointerAttributes {
         let found = self.allocation_at(address);
-        let (kind, on_device, on_host) = match found.map(|allocation| allocation.kind) {
-            None => (0, 0, address),
-            Some(MemoryKind::Pinned | MemoryKind::Registered) => (1, address, address),
-            Some(MemoryKind::Managed) => (3, address, address),
-            Some(_) if found.is_some_and(|it| self.is_in_reach(thread, &it)) => (2, address, 0),
-            Some(_) => (2, 0, 0),
+        let (kind, on_host) = match found.map(|allocation| allocation.kind) {
+            None => (0, address),
+            Some(MemoryKind::Pinned | MemoryKind::Registered) => (1, address),
+            Some(MemoryKind::Managed) => (3, address),
+            Some(_) => (2, 0),
         };
+        let on_device = self.address_on_device(thread, address);
         PointerAttributes {
             kind,
             device: found.map_or(NO_DEVICE, |allocation| allocation.device.0),

@@ -1,6 +1,6 @@
 //! The runtime API: the driver's, with contexts that it retains and binds for itself.
 //!
-//! tests/dropin/programs/rules-*.txt hold the measurements behind the rules here.
+//! The recordings in tests/conform and tests/dropin/programs hold the measurements behind its rules.
 
 mod device;
 mod errors;
@@ -8,6 +8,7 @@ mod launch;
 mod memory;
 mod registry;
 mod setup;
+mod transfer;
 
 use std::collections::BTreeSet;
 
@@ -16,6 +17,7 @@ pub use launch::Configuration;
 pub use memory::PointerAttributes;
 pub use registry::Lazy;
 pub use setup::Setup;
+pub use transfer::SymbolCopy;
 
 use crate::{Device, Status};
 
@@ -41,6 +43,8 @@ impl Release {
 /// What the runtime keeps for the process.
 #[derive(Default)]
 pub(crate) struct State {
+    /// Why it could not start.
+    start_error: Option<Status>,
     /// The devices whose primary context it has retained, once each.
     retained: BTreeSet<Device>,
     registry: registry::Registry,

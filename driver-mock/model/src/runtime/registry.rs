@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::errors;
 use crate::memory::Purpose;
 use crate::variable::Registered;
-use crate::{Allocation, Function, Image, Model, Module, Result, Status, ThreadId, require};
+use crate::{Allocation, Function, Image, Model, Module, Result, Status, ThreadId};
 
 /// Reads something that the program keeps for as long as its image is registered.
 pub type Lazy<T> = Box<dyn Fn() -> T + Send>;
@@ -132,7 +132,7 @@ impl Model {
         let (handle, name) = (symbols[&host].image, (symbols[&host].name)()?);
         let library = match images[&handle].library {
             Some(library) => library,
-            None => self.library_load((images[&handle].read)())?,
+            None => self.load_registered((images[&handle].read)())?,
         };
         self.runtime
             .registry
@@ -146,8 +146,14 @@ impl Model {
         Some(self.runtime.registry.symbols.get(&host)?.kind)
     }
 
-    /// The kernel that an argument names. The runtime takes a host function or a driver's handle.
+    /// The kernel that a call is to use in the current context.
     pub fn runtime_function(&mut self, named: Function) -> Result<Function> {
+        let kernel = self.runtime_kernel(named)?;
+        self.permit_after_failure().map(|()| kernel)
+    }
+
+    /// `cudaGetKernel`. The runtime takes a host function or a driver's handle.
+    pub fn runtime_kernel(&mut self, named: Function) -> Result<Function> {
         match self.kind_of(named.0) {
             None if named != Function::NULL => Ok(named),
             None | Some(Kind::Variable(_)) => Err(errors::INVALID_FUNCTION),
@@ -172,19 +178,5 @@ impl Model {
         };
         let (library, name) = self.load_symbol(host)?;
         self.find_variable(thread, library, &name, Some(registered))
-    }
-
-    /// For `cudaMemcpyToSymbol` and its kin: the address of `size` bytes at `offset` in a variable.
-    pub fn runtime_variable_part(
-        &mut self,
-        thread: ThreadId,
-        host: u64,
-        offset: u64,
-        size: u64,
-    ) -> Result<u64> {
-        let Allocation {
-            base, size: whole, ..
-        } = self.runtime_variable(thread, host)?;
-        require(offset.saturating_add(size) <= whole, Status::INVALID_VALUE).map(|()| base + offset)
     }
 }

@@ -25,24 +25,29 @@ impl Setup {
             | "__cudaRegisterFunction" | "__cudaRegisterHostVar" | "__cudaRegisterManagedVar"
             | "__cudaRegisterVar"
             | "__cudaUnregisterFatBinary" | "cudaCreateChannelDesc" | "cudaDriverGetVersion"
-            | "cudaGetDeviceCount" | "cudaGetErrorName" | "cudaGetErrorString"
-            | "cudaGetLastError" | "cudaPeekAtLastError" | "cudaRuntimeGetVersion" => Self::Nothing,
+            | "cudaGetErrorName" | "cudaGetErrorString" | "cudaGetLastError"
+            | "cudaPeekAtLastError" | "cudaRuntimeGetVersion" => Self::Nothing,
 
             "__cudaGetKernel" | "cudaDeviceCanAccessPeer" | "cudaDeviceGetAttribute"
             | "cudaDeviceGetByPCIBusId" | "cudaDeviceGetDefaultMemPool"
             | "cudaDeviceGetMemPool" | "cudaDeviceGetPCIBusId" | "cudaDeviceReset"
             | "cudaDeviceSetMemPool" | "cudaEventQuery" | "cudaEventSynchronize"
-            | "cudaFreeAsync" | "cudaGetDevice" | "cudaGetDeviceFlags"
+            | "cudaGetDevice" | "cudaGetDeviceCount" | "cudaGetDeviceFlags"
             | "cudaGetDeviceProperties" | "cudaGetDriverEntryPoint"
             | "cudaGetDriverEntryPointByVersion" | "cudaGetKernel"
             | "cudaGraphReleaseUserObject" | "cudaGraphRetainUserObject" | "cudaInitDevice"
             | "cudaLibraryGetKernel" | "cudaLibraryLoadData" | "cudaLibraryLoadFromFile"
-            | "cudaLibraryUnload" | "cudaMallocAsync" | "cudaMallocFromPoolAsync"
-            | "cudaMemGetMemPool" | "cudaMemPoolCreate" | "cudaMemPoolDestroy"
+            | "cudaLibraryUnload" | "cudaMemGetMemPool" | "cudaMemPoolCreate" | "cudaMemPoolDestroy"
             | "cudaMemPoolGetAccess" | "cudaMemPoolGetAttribute" | "cudaMemPoolSetAccess"
             | "cudaMemPoolSetAttribute" | "cudaMemPoolTrimTo" | "cudaPointerGetAttributes"
-            | "cudaSetDevice" | "cudaThreadExit" | "cudaUserObjectCreate"
+            | "cudaProfilerStop" | "cudaSetDevice" | "cudaThreadExit" | "cudaUserObjectCreate"
             | "cudaUserObjectRelease" | "cudaUserObjectRetain" => Self::Init,
+
+            // These look at their arguments first, and may then bind a context.
+            "cudaFreeAsync" | "cudaHostGetDevicePointer" | "cudaMallocAsync"
+            | "cudaMallocFromPoolAsync" | "cudaMallocManaged" | "cudaMemcpyFromSymbol"
+            | "cudaMemcpyFromSymbolAsync" | "cudaMemcpyToSymbol" | "cudaMemcpyToSymbolAsync"
+            | "cudaStreamGetCaptureInfo" | "cudaStreamGetDevice" | "cudaStreamIsCapturing" => Self::Init,
 
             "cudaEventElapsedTime" if release == Release::V13 => Self::Init,
             _ => Self::Context,
@@ -51,12 +56,21 @@ impl Setup {
 }
 
 impl Model {
+    /// Measured: it tries once, though `cuInit` itself may succeed later.
+    pub(super) fn runtime_start(&mut self) -> Result<()> {
+        let started = self.runtime.start_error.map_or_else(|| self.init(0), Err);
+        self.runtime.start_error = started.err();
+        started
+    }
+
     /// An error here is the call's answer.
     pub fn runtime_set_up(&mut self, thread: ThreadId, setup: Setup) -> Result<()> {
         match setup {
             Setup::Nothing => Ok(()),
-            Setup::Init => self.init(0),
-            Setup::Context => self.init(0).and_then(|()| self.runtime_bind(thread)),
+            Setup::Init => self.runtime_start(),
+            Setup::Context => self
+                .runtime_start()
+                .and_then(|()| self.runtime_bind(thread)),
         }
     }
 }

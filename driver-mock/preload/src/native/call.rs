@@ -129,10 +129,10 @@ impl Call {
             model::permit_in_host_function(self.symbol.call())?;
         }
         if *EXECUTES {
-            let (permitted, messages) =
-                self.model(|m, _| (m.permit_after_failure(), m.take_messages(false)));
-            messages::deliver(messages);
-            permitted?;
+            messages::deliver(self.model(|m, _| {
+                m.call_begins();
+                m.take_messages(false)
+            }));
         }
         match (self.fault, self.symbol.setup()) {
             (Some(fault), _) => Err(fault),

@@ -37,11 +37,14 @@ pub fn capability(call: &Call, major: Out<i32>, minor: Out<i32>, device: Device)
 }
 
 pub fn pci_bus_id(call: &Call, out: Out<u8>, room: i32, device: Device) -> Result {
-    out.set_text(&call.model(|m, _| m.device_pci_bus_id(device))?, room)
+    valid(!out.is_null())?;
+    let id = call.model(|m, _| m.device_pci_bus_id(device))?;
+    out.set_text(&id, room)?;
+    valid(id.len() < room as usize)
 }
 
 pub fn by_pci_bus_id(call: &Call, out: Out<Device>, id: In<u8>) -> Result {
-    out.set(call.model(|m, _| m.device_by_pci_bus_id(id.text()?))?)
+    out.fill(|| call.model(|m, _| m.device_by_pci_bus_id(id.text()?)))
 }
 
 pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device) -> Result {

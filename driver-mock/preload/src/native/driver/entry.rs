@@ -11,6 +11,8 @@ use crate::native::{Result, recorder, system, valid};
 use crate::records::Record;
 
 pub const PER_THREAD_FORMS: u64 = 2;
+/// The version of CUDA that brought them.
+const PER_THREAD_SINCE: u32 = 7000;
 const NO_SUCH_SYMBOL: u32 = 1;
 const VERSION_TOO_OLD: u32 = 2;
 
@@ -30,10 +32,12 @@ fn look_up(name: &str, version: u32, per_thread: bool) -> std::result::Result<us
     let forms = SYMBOLS.iter().filter(|symbol| {
         symbol.api == Api::Driver && symbol.name.starts_with(name) && symbol.call() == name
     });
-    let mut forms = forms.filter(|it| per_thread || !it.per_thread).peekable();
+    let per_thread = per_thread && forms.clone().any(|it| it.per_thread);
+    let mut forms = forms.filter(|it| it.per_thread == per_thread).peekable();
     forms.peek().ok_or(NO_SUCH_SYMBOL)?;
-    let known = forms.filter(|symbol| symbol.since <= version);
-    let newest = known.max_by_key(|symbol| (symbol.since, symbol.per_thread));
+    let known = forms
+        .filter(|symbol| symbol.since <= version && (!per_thread || PER_THREAD_SINCE <= version));
+    let newest = known.max_by_key(|symbol| symbol.since);
     system::driver_stub(newest.ok_or(VERSION_TOO_OLD)?.name).ok_or(NO_SUCH_SYMBOL)
 }
 
@@ -46,6 +50,7 @@ pub fn address(
     detail: Out<u32>,
 ) -> Result {
     valid(flags <= PER_THREAD_FORMS)?;
+    model::permit_entry_points_of(version)?;
     let found = look_up(name.text()?, version, flags == PER_THREAD_FORMS);
     detail.offer(found.err().unwrap_or(0));
     out.set(found.unwrap_or(0))

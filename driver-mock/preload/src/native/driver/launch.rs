@@ -159,9 +159,20 @@ pub fn active_blocks(
     threads: i32,
     shared_bytes: u64,
 ) -> Result {
+    active_blocks_with_flags(call, out, function, threads, shared_bytes, 0)
+}
+
+pub fn active_blocks_with_flags(
+    call: &Call,
+    out: Out<u32>,
+    function: Function,
+    threads: i32,
+    shared_bytes: u64,
+    flags: u32,
+) -> Result {
     call.model(|m, t| {
         let function = call.function(m, function)?;
-        out.set(m.active_blocks(t, function, threads, shared_bytes)?)
+        out.set(m.active_blocks(t, function, threads, shared_bytes, flags)?)
     })
 }
 

@@ -62,25 +62,32 @@ pub fn free_pinned(call: &Call, address: u64) -> Result {
     call.wait(|m, t| m.free_pinned(t, address))
 }
 
-pub fn advise(call: &Call, address: u64, size: u64, advice: u32) -> Result {
-    call.model(|m, _| m.managed_advise(address, size, advice))
+pub fn advise(call: &Call, address: u64, size: u64, advice: u32, ordinal: i32) -> Result {
+    let location = model::Location::of_ordinal(ordinal);
+    call.model(|m, t| m.managed_advise(t, (address, size), advice, location))
 }
 
-pub fn attach(call: &Call, stream: Stream, address: u64, size: u64) -> Result {
-    call.model(|m, t| m.managed_attach(t, address, size, call.stream(stream)))
+pub fn advise_v2(call: &Call, address: u64, size: u64, advice: u32, location: Location) -> Result {
+    call.model(|m, t| m.managed_advise_v2(t, (address, size), advice, location.decode()?))
 }
 
-pub fn prefetch(call: &Call, address: u64, size: u64, _device: i32, stream: Stream) -> Result {
-    call.model(|m, t| m.managed_prefetch(t, address, size, 0, call.stream(stream)))
+pub fn attach(call: &Call, stream: Stream, address: u64, size: u64, flags: u32) -> Result {
+    call.model(|m, t| m.managed_attach(t, (address, size), flags, call.stream(stream)))
+}
+
+pub fn prefetch(call: &Call, address: u64, size: u64, ordinal: i32, stream: Stream) -> Result {
+    let to = model::Location::of_ordinal(ordinal);
+    call.model(|m, t| m.managed_prefetch(t, (address, size), (to, 0), call.stream(stream)))
 }
 
 pub fn prefetch_v2(
     call: &Call,
     address: u64,
     size: u64,
-    _to: Location,
+    to: Location,
     flags: u32,
     stream: Stream,
 ) -> Result {
-    call.model(|m, t| m.managed_prefetch(t, address, size, flags, call.stream(stream)))
+    let to = to.decode()?;
+    call.model(|m, t| m.managed_prefetch(t, (address, size), (to, flags), call.stream(stream)))
 }

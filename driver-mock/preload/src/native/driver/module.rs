@@ -194,7 +194,6 @@ pub fn kernel_attribute(
 
 pub fn set_attribute(call: &Call, function: Function, attribute: u32, value: i32) -> Result {
     call.model(|m, t| {
-        let function = call.function(m, function)?;
         m.function_set_attribute(function, m.function_device(t, function), attribute, value)
     })
 }

@@ -1,6 +1,6 @@
 //! Memory pools and stream-ordered allocation.
 
-use model::{Device, NullOutput, Pool, Status, Stream};
+use model::{Device, NullOutput, Pool, PoolProperties, Status, Stream};
 
 use crate::native::argument::Location;
 use crate::native::call::Call;
@@ -10,12 +10,15 @@ use crate::native::{Result, valid};
 const PINNED: u32 = 1;
 
 impl Location {
+    pub fn decode(self) -> Result<model::Location> {
+        model::Location::new(self.kind, self.id)
+    }
+
     /// Only pools on devices are modelled.
     fn device(self, call: &Call) -> Result<Device> {
-        match self.kind {
-            0 => Err(Status::INVALID_VALUE),
-            1 => Ok(Device(self.id)),
-            _ => Err(call.not_supported()),
+        match self.decode()? {
+            model::Location::Device(device) => Ok(device),
+            model::Location::Host => Err(call.not_supported()),
         }
     }
 }
@@ -27,6 +30,8 @@ pub struct Properties {
     kind: u32,
     handle_types: u32,
     location: Location,
+    security: usize,
+    max_size: u64,
 }
 
 /// `CUmemAccessDesc`.
@@ -43,15 +48,20 @@ fn is_narrow(attribute: u32) -> bool {
 }
 
 pub fn create(call: &Call, out: Out<Pool>, properties: In<Properties>) -> Result {
-    let device = properties
-        .get()
-        .and_then(|properties| match properties.kind {
+    let given = properties.get().and_then(|given| {
+        let device = match given.kind {
             0 => Err(Status::INVALID_VALUE),
-            PINNED => properties.location.device(call),
+            PINNED => given.location.device(call),
             _ => Err(call.not_supported()),
-        });
-    let device = device.and_then(|device| valid(!out.is_null()).map(|()| device));
-    out.set(call.model(|m, t| m.pool_create(t, device))?)
+        }?;
+        valid(!out.is_null())?;
+        Ok(PoolProperties {
+            device,
+            handle_types: given.handle_types,
+            max_size: given.max_size,
+        })
+    });
+    out.set(call.model(|m, t| m.pool_create(t, given))?)
 }
 
 pub fn destroy(call: &Call, pool: Pool) -> Result {
@@ -94,20 +104,19 @@ pub fn set_attribute(call: &Call, pool: Pool, attribute: u32, value: In<u64>) ->
     call.model(|m, t| m.pool_set_attribute(t, pool, attribute, value))
 }
 
-pub fn trim(call: &Call, pool: Pool) -> Result {
-    call.model(|m, t| m.pool_trim(t, pool))
+pub fn trim(call: &Call, pool: Pool, kept: u64) -> Result {
+    call.model(|m, t| m.pool_trim(t, pool, kept))
 }
 
 pub fn access(call: &Call, out: Out<u32>, pool: Pool, location: In<Location>) -> Result {
-    let device = location.get()?.device(call)?;
-    out.fill(|| call.model(|m, _| m.pool_access(pool, device)))
+    let from = location.get().and_then(Location::decode);
+    out.set(call.model(|m, t| m.pool_get_access(t, pool, from))?)
 }
 
 pub fn set_access(call: &Call, pool: Pool, accesses: In<Access>, count: usize) -> Result {
     (0..count).try_for_each(|index| {
         let Access { location, flags } = accesses.at(index)?;
-        let device = location.device(call)?;
-        call.model(|m, _| m.pool_set_access(pool, device, flags))
+        call.model(|m, t| m.pool_set_access(t, pool, location.decode(), flags))
     })
 }
 

@@ -61,7 +61,7 @@ pub fn copy(call: &Call, transfer: Transfer, stream: Option<Stream>) -> Result {
     }))
 }
 
-fn fill(call: &Call, fill: Fill, stream: Option<Stream>) -> Result {
+pub fn fill(call: &Call, fill: Fill, stream: Option<Stream>) -> Result {
     match stream {
         None => call.wait(call.queueing(Stream::NULL, |m, t, s| m.fill(t, fill, s))),
         Some(stream) => call.queue(stream, |m, t, s| m.fill_async(t, fill, s)),

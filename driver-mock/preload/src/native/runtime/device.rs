@@ -6,11 +6,6 @@ use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::pointers::Out;
 
-pub fn count(call: &Call, out: Out<i32>) -> Result {
-    out.set(0)?;
-    out.set(call.model(|m, _| m.runtime_device_count())?)
-}
-
 pub fn get(call: &Call, out: Out<Device>) -> Result {
     out.set(call.model(|m, t| m.runtime_device(t)))
 }
@@ -33,6 +28,17 @@ pub fn flags(call: &Call, out: Out<u32>) -> Result {
 
 pub fn set_flags(call: &Call, flags: u32) -> Result {
     call.model(|m, t| m.runtime_set_flags(t, flags))
+}
+
+pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device) -> Result {
+    out.set(
+        call.model(|m, _| m.device_can_access_peer(device, peer))?
+            .into(),
+    )
+}
+
+pub fn stop_profiler(call: &Call) -> Result {
+    call.model(|m, t| m.runtime_stop_profiler(t))
 }
 
 pub fn enable_peer(call: &Call, device: Device, flags: u32) -> Result {

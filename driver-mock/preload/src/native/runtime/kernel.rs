@@ -6,6 +6,7 @@ use crate::native::Result;
 use crate::native::argument::Dimensions;
 use crate::native::call::Call;
 use crate::native::driver::launch::{self, Arguments, Configuration};
+use crate::native::driver::module;
 use crate::native::pointers::{In, Out};
 
 /// `cudaLaunchConfig_t`.
@@ -19,15 +20,27 @@ pub struct WideConfiguration {
     attributes: launch::Attributes,
 }
 
-/// The fields that `cudaFuncAttributes` has in every release.
-#[repr(C)]
+/// The fields of `cudaFuncAttributes` that releases 12 and 13 fill.
+#[repr(C, packed(4))]
 pub struct Attributes {
     sizes: [i64; 3],
-    rest: [i32; 7],
+    rest: [i32; 13],
 }
 
 pub fn get(call: &Call, out: Out<Function>, host: Function) -> Result {
-    out.fill(|| call.model(|m, _| m.runtime_function(host)))
+    out.fill(|| call.model(|m, _| m.runtime_kernel(host)))
+}
+
+/// With nowhere to put it, nothing is looked up.
+pub fn function(call: &Call, out: Out<Function>, host: Function) -> Result {
+    match out.is_null() {
+        true => call.model(|m, _| m.runtime_kernel(host)).map(drop),
+        false => module::function_of_kernel(call, out, host),
+    }
+}
+
+pub fn set_attribute(call: &Call, function: Function, attribute: u32, value: i32) -> Result {
+    call.model(|m, t| m.runtime_set_attribute(t, function, attribute, value))
 }
 
 pub fn attributes(call: &Call, out: Out<Attributes>, function: Function) -> Result {
@@ -41,7 +54,7 @@ pub fn attributes(call: &Call, out: Out<Attributes>, function: Function) -> Resu
         };
         out.set(Attributes {
             sizes: [1, 2, 3].map(get).map(i64::from),
-            rest: [0, 4, 5, 6, 7, 8, 9].map(get),
+            rest: [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 14].map(get),
         })
     })
 }

@@ -9,13 +9,24 @@ pub mod kernel;
 pub mod memory;
 pub mod properties;
 pub mod registry;
+pub mod stream;
+pub mod transfer;
 
+use model::Stream;
 use model::runtime::Release;
 
 use super::Result;
 use super::call::Call;
 use super::driver::entry;
 use super::pointers::{In, Out};
+
+fn bind(call: &Call) -> Result {
+    call.model(|m, t| m.runtime_bind(t))
+}
+
+fn bind_for(call: &Call, stream: Stream) -> Result {
+    call.model(|m, t| m.runtime_bind_for(t, stream))
+}
 
 fn release_version(call: &Call) -> u32 {
     call.symbol.release.map_or(0, Release::version)

@@ -1,8 +1,8 @@
 //! `cudaDeviceProp`, which is device attributes laid end to end. Its layout differs by release.
 
-use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::pointers::Out;
+use crate::native::{Result, valid};
 use model::Device;
 
 use Fields::{Int, Only12, Only13, Size};
@@ -37,6 +37,7 @@ const LAYOUT: &[Fields] = &[
 ];
 
 fn fill(call: &Call, out: Out<u8>, device: Device, release: u32, size: usize) -> Result {
+    valid(!out.is_null())?;
     call.model(|m, _| {
         let spec = m.device_spec(device)?;
         let mut bytes: Vec<u8> = spec.name.bytes().take(NAME_BYTES - 1).collect();
