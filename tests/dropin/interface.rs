@@ -9,14 +9,32 @@ use super::Program;
 
 #[test]
 fn the_runtime_behaves_as_it_did_on_a_gpu() {
-    compare_rules(12, include_str!("programs/rules-12.txt"));
-    compare_rules(13, include_str!("programs/rules-13.txt"));
+    compare("rules", 12, include_str!("programs/rules-12.txt"));
+    compare("rules", 13, include_str!("programs/rules-13.txt"));
 }
 
-fn compare_rules(release: u32, recorded: &str) {
+#[test]
+fn sizes_and_limits_are_those_of_a_gpu() {
+    let name = "rules_limits";
+    compare(name, 12, include_str!("programs/rules_limits-12.txt"));
+    compare(name, 13, include_str!("programs/rules_limits-13.txt"));
+}
+
+#[test]
+fn every_error_has_its_real_name_and_text() {
+    for release in [12, 13] {
+        compare(
+            "rules_errors",
+            release,
+            include_str!("programs/rules_errors.txt"),
+        );
+    }
+}
+
+fn compare(program: &str, release: u32, recorded: &str) {
     let recorded = recorded.lines();
     let recorded: Vec<_> = recorded.filter(|line| !line.starts_with('#')).collect();
-    let seen = Program::build("rules", release).prints(&[]);
+    let seen = Program::build(program, release).prints(&[]);
     let pairs = seen.lines().zip(&recorded);
     let differing: Vec<_> = pairs.filter(|(seen, recorded)| seen != *recorded).collect();
     assert!(differing.is_empty(), "(mock, GPU): {differing:#?}");

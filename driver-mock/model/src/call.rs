@@ -30,6 +30,7 @@ pub enum NullOutput {
     GraphExec { flags: u64 },
     DeviceMemory,
     PinnedMemory { flags: u32 },
+    RuntimePinnedMemory { size: u64, flags: u32 },
     PoolMemory(Option<Pool>, Stream),
     PointerAttribute,
 }
@@ -71,7 +72,10 @@ impl Model {
                 .graph_instantiate_with_flags(thread, Graph::NULL, flags)
                 .err(),
             NullOutput::DeviceMemory => self.alloc(thread, 0).err(),
-            NullOutput::PinnedMemory { flags } => self.alloc_pinned(thread, 0, flags).err(),
+            NullOutput::RuntimePinnedMemory { size: 0, .. } => None,
+            NullOutput::PinnedMemory { flags } | NullOutput::RuntimePinnedMemory { flags, .. } => {
+                self.alloc_pinned(thread, 0, flags).err()
+            }
             NullOutput::PoolMemory(pool, stream) => self.alloc_async(thread, 0, pool, stream).err(),
         };
         earlier.unwrap_or(Status::INVALID_VALUE)

@@ -308,13 +308,13 @@ impl Model {
     }
 
     /// `cuCtxSetLimit`. Measured: the heap's size is fixed once a kernel has used it, and the
-    /// stack's is rounded up.
+    /// stack's is rounded up, unless that would leave it as it is.
     pub fn context_set_limit(&mut self, thread: ThreadId, limit: u32, value: u64) -> Result<()> {
         let context = self.context_to_change(thread)?;
-        self.context_limit(thread, limit)?;
+        let old = self.context_limit(thread, limit)?;
         let value = match limit as usize {
             STACK_LIMIT if value > MAX_STACK => return Err(Status::INVALID_VALUE),
-            STACK_LIMIT => value.next_multiple_of(16),
+            STACK_LIMIT if value.div_ceil(16) != old.div_ceil(16) => value.next_multiple_of(16),
             _ => value,
         };
         let live = self.live_mut(context);

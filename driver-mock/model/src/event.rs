@@ -14,6 +14,8 @@ impl Event {
     pub const DISABLE_TIMING: u32 = 2;
     /// The flag of an event that other processes may open.
     pub const INTERPROCESS: u32 = 4;
+    pub(crate) const ALL_FLAGS: u32 =
+        Self::BLOCKING_SYNC | Self::DISABLE_TIMING | Self::INTERPROCESS;
 }
 
 pub(super) struct EventState {
@@ -81,12 +83,11 @@ impl Model {
     /// `cuEventCreate`.
     pub fn event_create(&mut self, thread: ThreadId, flags: u32) -> Result<Event> {
         let context = self.context_in_use(thread)?;
-        let known = Event::BLOCKING_SYNC | Event::DISABLE_TIMING | Event::INTERPROCESS;
         // Measured: an event for other processes cannot keep time.
         let shared_and_timed =
             flags & (Event::INTERPROCESS | Event::DISABLE_TIMING) == Event::INTERPROCESS;
         require(
-            flags & !known == 0 && !shared_and_timed,
+            flags & !Event::ALL_FLAGS == 0 && !shared_and_timed,
             Status::INVALID_VALUE,
         )?;
         let event = self.events.insert(EventState {

@@ -111,13 +111,17 @@ impl Model {
         graph: Graph,
         flags: u64,
     ) -> Result<GraphExec> {
-        // Docs: a graph that is launched from the device cannot free on launch.
         let clash = AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH;
-        let valid = flags & !(clash | NODE_PRIORITY) == 0 && flags & clash != clash;
-        require(valid, Status::INVALID_VALUE)?;
+        require(flags & !(clash | NODE_PRIORITY) == 0, Status::INVALID_VALUE)?;
         self.context_in_use(thread)?;
         self.refuse_unsafe_call(thread)?;
         let body = Arc::clone(self.graph(graph)?);
+        // Measured: a graph that is launched from the device has a node, and cannot free on launch.
+        let suits_device = flags & clash != clash && !body.nodes.is_empty();
+        require(
+            flags & DEVICE_LAUNCH == 0 || suits_device,
+            Status::INVALID_VALUE,
+        )?;
         let taken = self
             .executables
             .iter()

@@ -173,7 +173,7 @@ impl Model {
             .remove_where(|function| function.kernel.context == Some(context));
     }
 
-    fn function_in(
+    pub(crate) fn function_in(
         &mut self,
         module: Module,
         name: Arc<str>,

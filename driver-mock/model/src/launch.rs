@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::attributes::{MAX_BLOCK_DIM_X, MAX_GRID_DIM_X};
+use crate::attributes::{MAX_BLOCK_DIM_X, MAX_GRID_DIM_X, MAX_THREADS_PER_BLOCK};
 use crate::check::{Action, CallSite, MemoryAccess};
 use crate::checking::{Knowledge, Launched};
 use crate::execution::KernelLaunch;
@@ -12,7 +12,7 @@ use crate::function::{
 use crate::operator::Effect;
 use crate::queue::Work;
 use crate::{
-    Context, Function, InCapture, Kernel, Model, Result, Status, Stream, ThreadId, require,
+    Context, Device, Function, InCapture, Kernel, Model, Result, Status, Stream, ThreadId, require,
 };
 
 /// The most blocks in a cluster, and the most once a kernel has given up being portable. Measured.
@@ -70,7 +70,8 @@ impl Model {
             return Err(Status::INVALID_HANDLE);
         }
         // Measured: a bad shape invalidates a capture, though a bad function does not.
-        self.settle_shape(context, &kernel, &mut launch)
+        let is_captured = self.streams[stream].capture.is_some();
+        self.settle_shape(context, &kernel, &mut launch, is_captured)
             .map_err(|status| self.invalidate_capture_on(stream, status))?;
         let (accesses, knowledge, effect) = if self.executes {
             let launch = Arc::new(self.prepare_execution(context, &kernel, launch)?);
@@ -98,7 +99,13 @@ impl Model {
     }
 
     /// Checks the sizes of a launch, and fills in those that the kernel fixes. Measured.
-    fn settle_shape(&self, context: Context, kernel: &Kernel, launch: &mut Launch) -> Result<()> {
+    fn settle_shape(
+        &self,
+        context: Context,
+        kernel: &Kernel,
+        launch: &mut Launch,
+        is_captured: bool,
+    ) -> Result<()> {
         if let Some(required) = kernel.code.as_ref().ok().and_then(|it| it.required_threads) {
             require(
                 [required, [1; 3]].contains(&launch.block),
@@ -107,19 +114,11 @@ impl Model {
             launch.block = required;
         }
         let device = self.contexts[context].device;
-        let spec = self.device_spec(device)?;
-        let limit = |attribute| spec.attribute(attribute).unwrap_or(0) as u32;
         let own = |attribute| {
             self.function_attribute(launch.function, device, attribute)
                 .map(|it| it as u32)
         };
-        let fits = |sizes: [u32; 3], x: u32| {
-            (x..)
-                .zip(sizes)
-                .all(|(axis, n)| (1..=limit(axis)).contains(&n))
-        };
-        let valid = fits(launch.grid, MAX_GRID_DIM_X)
-            && fits(launch.block, MAX_BLOCK_DIM_X)
+        let valid = self.device_takes_shape(device, launch)?
             && launch.block.iter().product::<u32>() <= own(MAX_THREADS)?;
         require(valid, Status::INVALID_VALUE)?;
         if launch.cluster.is_none() && own(CLUSTER_WIDTH)? > 0 {
@@ -136,14 +135,31 @@ impl Model {
                 && in_cluster <= CLUSTER_LIMITS[usize::from(own(NON_PORTABLE_CLUSTERS)? != 0)],
             Status::INVALID_CLUSTER_SIZE,
         )?;
+        let shared_fits = require(
+            launch.shared_bytes <= own(MAX_DYNAMIC_SHARED_BYTES)?,
+            Status::INVALID_VALUE,
+        );
+        if is_captured {
+            shared_fits?;
+        }
         let blocks: u64 = launch.grid.iter().map(|it| u64::from(*it)).product();
         let is_too_large =
             launch.is_cooperative && blocks > self.resident_blocks(context, launch)?.into();
-        require(!is_too_large, Status::COOPERATIVE_LAUNCH_TOO_LARGE)?;
-        require(
-            launch.shared_bytes <= own(MAX_DYNAMIC_SHARED_BYTES)?,
-            Status::INVALID_VALUE,
-        )
+        require(!is_too_large, Status::COOPERATIVE_LAUNCH_TOO_LARGE).and(shared_fits)
+    }
+
+    /// Whether the grid and the block are within the device's limits, whatever the kernel.
+    pub(crate) fn device_takes_shape(&self, device: Device, launch: &Launch) -> Result<bool> {
+        let spec = self.device_spec(device)?;
+        let limit = |attribute| spec.attribute(attribute).unwrap_or(0) as u32;
+        let fits = |sizes: [u32; 3], x: u32| {
+            (x..)
+                .zip(sizes)
+                .all(|(axis, n)| (1..=limit(axis)).contains(&n))
+        };
+        Ok(fits(launch.grid, MAX_GRID_DIM_X)
+            && fits(launch.block, MAX_BLOCK_DIM_X)
+            && launch.block.iter().product::<u32>() <= limit(MAX_THREADS_PER_BLOCK))
     }
 
     fn resident_blocks(&self, context: Context, launch: &Launch) -> Result<u32> {

@@ -61,6 +61,13 @@ impl Model {
         }
     }
 
+    fn check_advised_location(&self, advice: u32, location: Location) -> Result<()> {
+        match advice {
+            PREFERRED_LOCATION | ACCESSED_BY | UNSET_ACCESSED_BY => self.check_location(location),
+            _ => Ok(()),
+        }
+    }
+
     /// `cuMemAdvise`.
     pub fn managed_advise(
         &mut self,
@@ -76,10 +83,7 @@ impl Model {
         self.refuse_destroyed_top(thread)?;
         self.refuse_unsafe_call(thread)?;
         self.managed_range(address, size)?;
-        match advice {
-            PREFERRED_LOCATION | ACCESSED_BY | UNSET_ACCESSED_BY => self.check_location(location),
-            _ => Ok(()),
-        }
+        self.check_advised_location(advice, location)
     }
 
     /// `cuMemAdvise_v2`, to which a device that does not exist is an invalid value.
@@ -90,10 +94,9 @@ impl Model {
         advice: u32,
         location: Location,
     ) -> Result<()> {
-        match self.managed_advise(thread, range, advice, location) {
-            Err(Status::INVALID_DEVICE) => Err(Status::INVALID_VALUE),
-            other => other,
-        }
+        self.ready()?;
+        (self.check_advised_location(advice, location)).or(Err(Status::INVALID_VALUE))?;
+        self.managed_advise(thread, range, advice, location)
     }
 
     /// `cuStreamAttachMemAsync`. It takes a whole allocation, whose size may be given as 0.
@@ -125,6 +128,7 @@ impl Model {
     ) -> Result<()> {
         require(flags == 0, Status::INVALID_VALUE)?;
         let stream = self.resolve_stream(thread, stream, InCapture::Refused)?;
+        require(address != 0 && size != 0, Status::INVALID_VALUE)?;
         self.check_location(location)?;
         self.managed_range(address, size)?;
         self.enqueue(thread, stream, Work::Marker, None).map(drop)

@@ -103,7 +103,7 @@ pub(crate) struct Block {
 pub(super) const DEVICE_ADDRESSES: Range<u64> = 0x4000_0000_0000..0x5000_0000_0000;
 const ALIGNMENT: u64 = 512;
 /// Measured: an allocation of over half of this starts a page of its own. Taichi relies on that.
-const LARGE_PAGE: u64 = 2 << 20;
+pub(super) const LARGE_PAGE: u64 = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct AddressSpace {

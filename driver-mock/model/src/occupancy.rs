@@ -3,7 +3,9 @@
 use super::attributes::{
     MAX_THREADS_PER_BLOCK, MAX_THREADS_PER_MULTIPROCESSOR, MULTIPROCESSOR_COUNT,
 };
-use super::function::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, STATIC_SHARED_BYTES};
+use super::function::{
+    CARVEOUT_PERCENT, MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, STATIC_SHARED_BYTES,
+};
 use super::{Context, Function, Model, Result, Status, ThreadId, require};
 
 const WARP_SIZE: u32 = 10;
@@ -13,6 +15,7 @@ const RESERVED_SHARED_MEMORY_PER_BLOCK: u32 = 111;
 
 const SHARED_MEMORY_GRANULE: u64 = 128;
 const PREFER_L1: u32 = 2;
+const PREFER_EQUAL: u32 = 3;
 /// Docs: how much of an H100's cache can be shared memory, short of all that it can spare.
 const SHARES_IN_KIB: [u64; 8] = [8, 16, 32, 64, 100, 132, 164, 196];
 
@@ -58,11 +61,20 @@ impl Model {
             shared_bytes + own(STATIC_SHARED_BYTES)? + limit(RESERVED_SHARED_MEMORY_PER_BLOCK)?;
         let shared_bytes = shared_bytes.next_multiple_of(SHARED_MEMORY_GRANULE);
         let mut room = limit(SHARED_MEMORY_PER_MULTIPROCESSOR)?;
-        // Measured: a context that prefers L1 gets the least shared memory that holds one block.
-        if self.live(context)?.cache_preference == PREFER_L1 {
-            let mut shares = SHARES_IN_KIB.iter().map(|share| share << 10);
-            room = shares.find(|share| *share >= shared_bytes).unwrap_or(room);
-        }
+        // Measured: it gets the least shared memory that is what it prefers, and holds one block.
+        let carveout = self.function_attribute(function, device, CARVEOUT_PERCENT)?;
+        let percent = match (
+            u64::try_from(carveout),
+            self.live(context)?.cache_preference,
+        ) {
+            (Ok(percent), _) => percent,
+            (_, PREFER_L1) => 0,
+            (_, PREFER_EQUAL) => 50,
+            _ => 100,
+        };
+        let wanted = shared_bytes.max(room * percent / 100);
+        let mut shares = SHARES_IN_KIB.iter().map(|share| share << 10);
+        room = shares.find(|share| *share >= wanted).unwrap_or(room);
         let blocks = limit(MAX_BLOCKS_PER_MULTIPROCESSOR)?
             .min(limit(MAX_THREADS_PER_MULTIPROCESSOR)? / threads)
             .min(room / shared_bytes.max(1));

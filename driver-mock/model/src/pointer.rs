@@ -1,5 +1,6 @@
 //! What is known of an address.
 
+use crate::memory::LARGE_PAGE;
 use crate::{Allocation, Context, MemoryKind, Model, Pool, Result, Status, ThreadId, require};
 
 /// The ordinal reported for memory that CUDA does not know. Measured.
@@ -126,12 +127,34 @@ impl Model {
     pub fn pinned_flags(&self, thread: ThreadId, address: u64) -> Result<u32> {
         const PORTABLE: u32 = 1;
         const MAPPED: u32 = 2;
+        const READ_ONLY: u32 = 8;
         let context = self.context_in_use(thread)?;
         match self.pointer_attributes(address)? {
             found if found.kind == MemoryKind::Managed => Ok(MAPPED),
             found if !found.kind.is_pinned() => Err(Status::INVALID_VALUE),
-            found if found.context == Some(context) => Ok(found.flags | MAPPED),
-            found => Ok(found.flags & !PORTABLE | MAPPED),
+            found => {
+                let hidden = READ_ONLY
+                    | if found.context == Some(context) {
+                        0
+                    } else {
+                        PORTABLE
+                    };
+                Ok(self.first_on_page(found).flags & !hidden | MAPPED)
+            }
         }
+    }
+
+    /// Measured: small pinned allocations share a page, which has the flags of its first. The
+    /// oldest that is left stands in for that one.
+    fn first_on_page(&self, of: Allocation) -> Allocation {
+        const WRITE_COMBINED: u32 = 4;
+        let page = |it: &Allocation| {
+            let is_small = it.kind == MemoryKind::Pinned && it.size <= LARGE_PAGE / 2;
+            is_small.then_some((it.context, it.flags & WRITE_COMBINED))
+        };
+        let live = self.memory.blocks.values().filter(|it| !it.freed);
+        let sharing =
+            (live.map(|it| it.allocation)).filter(|it| page(it).is_some() && page(it) == page(&of));
+        sharing.min_by_key(|it| it.id).unwrap_or(of)
     }
 }

@@ -166,7 +166,8 @@ impl Model {
         }
     }
 
-    /// `cuMemPoolSetAttribute`. Measured: a high-water mark can only be reset.
+    /// `cuMemPoolSetAttribute`. Measured: a policy is on or off, and a high-water mark can only
+    /// be reset.
     pub fn pool_set_attribute(
         &mut self,
         thread: ThreadId,
@@ -179,7 +180,8 @@ impl Model {
         self.pool(pool)?;
         let state = &mut self.pools[pool];
         match attribute {
-            1..=4 => state.settings[attribute as usize - 1] = value,
+            1..RELEASE_THRESHOLD => state.settings[attribute as usize - 1] = (value != 0).into(),
+            RELEASE_THRESHOLD => state.settings[attribute as usize - 1] = value,
             RESERVED_MOST if value == 0 => state.most_reserved = state.reserved,
             USED_MOST if value == 0 => state.most_used = state.used,
             _ => return Err(Status::INVALID_VALUE),

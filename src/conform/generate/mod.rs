@@ -12,6 +12,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use super::calls::{Api, BUFFER, CallSpec, Group, Object, Param, Side, Space};
 use super::step::{Argument, Program, Step, THREADS};
+use runtime::CRASH_ON_NULL;
 
 /// What a program dwells on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -253,7 +254,9 @@ impl Writer {
                     .unwrap_or(Argument::Null)
             }
             Param::Makes(_) | Param::Out | Param::Unseen | Param::Fields(_)
-                if self.makes_mistake() && self.chance(25) =>
+                if self.makes_mistake()
+                    && self.chance(25)
+                    && !CRASH_ON_NULL.contains(&call.name) =>
             {
                 Argument::Null
             }

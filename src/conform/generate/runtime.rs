@@ -11,6 +11,16 @@ use crate::conform::step::Argument;
 /// The most times that one program sets out to make or end a context.
 const MAX_RESETS: usize = 3;
 
+/// These write their result without looking where.
+pub(super) const CRASH_ON_NULL: [&str; 6] = [
+    "cudaGetDriverEntryPointByVersion",
+    "cudaGetFuncBySymbol",
+    "cudaGetSymbolAddress",
+    "cudaGetSymbolSize",
+    "cudaMemPoolGetAccess",
+    "cudaStreamGetDevice",
+];
+
 impl Theme {
     pub(super) fn starts_runtime(self) -> bool {
         matches!(

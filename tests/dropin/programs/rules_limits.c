@@ -104,6 +104,26 @@ static void host_memory(void) {
     READ(cudaMallocManaged(&out, 3, 1), (uintptr_t)out % 256);
 }
 
+#define FLAGS_OF(call) READ(call, (cudaHostGetFlags(&flags, out), flags))
+
+static void portable_memory(void) {
+    P first;
+    FLAGS_OF(cudaHostAlloc(&out, 8, 1));
+    first = out;
+    FLAGS_OF(cudaHostAlloc(&out, 8, 0));
+    MUST(cudaFreeHost(first));
+    MUST(cudaFreeHost(out));
+    FLAGS_OF(cudaHostAlloc(&out, 8, 0));
+    FLAGS_OF(cudaHostAlloc(&out, 8, 1));
+    FLAGS_OF(cudaHostAlloc(&out, 8, 5));
+    FLAGS_OF(cudaHostAlloc(&out, 8, 4));
+    FLAGS_OF(cudaHostAlloc(&out, 65536, 1));
+    FLAGS_OF(cudaHostAlloc(&out, MIB, 1));
+    FLAGS_OF(cudaHostAlloc(&out, MIB + 1, 1));
+    FLAGS_OF(cudaHostAlloc(&out, 4 * MIB, 1));
+    FLAGS_OF(cudaHostAlloc(&out, 4 * MIB, 0));
+}
+
 static void pitches(void) {
     set_up();
     TRY(cudaMemcpy2D(memory, (size_t)1 << 33, host, 16, 16, 1, TO_DEVICE));
@@ -239,6 +259,7 @@ int main(void) {
     CASE(with_no_device);
     CASE(the_device);
     CASE(host_memory);
+    CASE(portable_memory);
     CASE(pitches);
     CASE(what_a_pool_reserves);
     CASE(kernels);

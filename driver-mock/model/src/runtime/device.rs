@@ -2,7 +2,7 @@
 
 use super::errors;
 use crate::context::{MAP_HOST, check_flags};
-use crate::{Context, Device, Model, Result, Stream, ThreadId, Wait, require};
+use crate::{Context, Device, Event, Model, Result, Status, Stream, ThreadId, Wait, require};
 
 impl Model {
     /// `cudaGetDevice`.
@@ -67,17 +67,32 @@ impl Model {
         Ok(())
     }
 
-    /// `cudaInitDevice`. The only flag says that `device_flags` are to be used. Measured: others are ignored.
+    /// `cudaInitDevice`. The only flag says that `device_flags` are to be used. Measured: others
+    /// are ignored, and bad `device_flags` leave the primary context pushed.
     pub fn runtime_init_device(
         &mut self,
+        thread: ThreadId,
         device: Device,
         device_flags: u32,
         flags: u32,
     ) -> Result<()> {
-        if flags & 1 != 0 {
-            self.primary_set_flags(device, device_flags & !MAP_HOST)?;
+        let context = self.runtime_context(device)?;
+        if flags & 1 == 0 {
+            return Ok(());
         }
-        self.runtime_context(device).map(drop)
+        self.primary_set_flags(device, device_flags & !MAP_HOST)
+            .inspect_err(|_| self.thread_mut(thread).stack.push(context))
+    }
+
+    /// `cudaDriverGetVersion`. Measured: it starts the driver, and answers even if that fails.
+    pub fn runtime_driver_version(&mut self) -> i32 {
+        let _ = self.runtime_start();
+        Self::DRIVER_VERSION
+    }
+
+    /// `cudaEventCreateWithFlags`. Measured: it refuses unknown flags before the driver sees them.
+    pub fn runtime_check_event_flags(flags: u32) -> Result<()> {
+        require(flags & !Event::ALL_FLAGS == 0, Status::INVALID_VALUE)
     }
 
     /// `cudaDeviceReset`. Measured: it gives up the runtime's retain too. The context stays

@@ -33,26 +33,26 @@ impl Model {
         top.ok_or(errors::MISSING_CONFIGURATION)
     }
 
-    /// `cudaFuncSetAttribute`. Measured: a bad attribute comes before a bad kernel.
+    /// `cudaFuncSetAttribute`. Measured: a bad attribute comes before all else, and a success clears
+    /// the last error.
     pub fn runtime_set_attribute(
         &mut self,
         thread: ThreadId,
+        release: Release,
         named: Function,
-        attribute: u32,
-        value: i32,
+        (attribute, value): (u32, i32),
     ) -> Result<()> {
         require(SETTABLE.contains(&attribute), Status::INVALID_VALUE)?;
-        let kernel = self.runtime_function(named)?;
-        self.function_set_attribute(
-            kernel,
-            self.function_device(thread, kernel),
-            attribute,
-            value,
-        )
+        self.runtime_bind(thread)?;
+        let kernel = self.runtime_function(thread, release, named)?;
+        let device = self.function_device(thread, kernel);
+        self.function_set_attribute(kernel, device, attribute, value)?;
+        self.thread_mut(thread).runtime.last_error = None;
+        Ok(())
     }
 
-    /// `cudaLaunchKernel`. Measured: release 12 has an error of its own for a grid or block that
-    /// does not fit.
+    /// `cudaLaunchKernel`. Measured: release 12 holds the grid and the block to the device's limits
+    /// itself, with an error of its own.
     pub fn runtime_launch(
         &mut self,
         thread: ThreadId,
@@ -60,17 +60,12 @@ impl Model {
         stream: Stream,
         launch: Launch,
     ) -> Result<()> {
-        let function = launch.function;
-        self.launch(thread, stream, launch)
-            .map_err(|status| match (status, release) {
-                (Status::INVALID_VALUE, Release::V12) => errors::INVALID_CONFIGURATION,
-                _ => status,
-            })?;
+        let (function, current) = (launch.function, self.runtime_device(thread));
+        let is_passed_on = release == Release::V13 || self.device_takes_shape(current, &launch)?;
+        require(is_passed_on, errors::INVALID_CONFIGURATION)?;
+        self.launch(thread, stream, launch)?;
         // Docs: the guide says that this fails, and the header that it runs on the stream's device.
-        let (current, own) = (
-            self.runtime_device(thread),
-            self.device_of_stream(thread, stream)?,
-        );
+        let own = self.device_of_stream(thread, stream)?;
         if current != own {
             let (kernel, ledger) = (&self.kernel(function)?.name, &self.checker.ledger);
             let does = format!(

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use super::errors;
+use super::{Release, errors};
 use crate::memory::Purpose;
 use crate::variable::Registered;
-use crate::{Allocation, Function, Image, Model, Module, Result, Status, ThreadId};
+use crate::{Allocation, Function, Image, Model, Module, Result, Status, ThreadId, require};
 
 /// Reads something that the program keeps for as long as its image is registered.
 pub type Lazy<T> = Box<dyn Fn() -> T + Send>;
@@ -146,10 +146,53 @@ impl Model {
         Some(self.runtime.registry.symbols.get(&host)?.kind)
     }
 
-    /// The kernel that a call is to use in the current context.
-    pub fn runtime_function(&mut self, named: Function) -> Result<Function> {
+    /// What a call is to use for a kernel. Measured: release 13 gives the driver the kernel, and
+    /// release 12 its function in the current context, which streams of other contexts refuse.
+    pub fn runtime_function(
+        &mut self,
+        thread: ThreadId,
+        release: Release,
+        named: Function,
+    ) -> Result<Function> {
         let kernel = self.runtime_kernel(named)?;
-        self.permit_after_failure().map(|()| kernel)
+        let of_library = (self.functions.get(kernel)).filter(|it| it.kernel.context.is_none());
+        let (Release::V12, Some(state)) = (release, of_library) else {
+            return self.permit_after_failure().map(|()| kernel);
+        };
+        let (library, name) = (state.kernel.module, state.kernel.name.clone());
+        let context = self
+            .context_current(thread)?
+            .ok_or(Status::INVALID_CONTEXT)?;
+        self.live(context)?;
+        Ok(self.function_in(library, name, Some(context)))
+    }
+
+    /// `cudaGetFuncBySymbol`.
+    pub fn runtime_function_by_symbol(
+        &mut self,
+        thread: ThreadId,
+        release: Release,
+        named: Function,
+    ) -> Result<Function> {
+        let found = self.runtime_function(thread, release, named)?;
+        match release {
+            Release::V12 => Ok(found),
+            Release::V13 => self.kernel_function(thread, found),
+        }
+    }
+
+    /// `cudaFuncSetCacheConfig`. Measured: release 12 takes only a kernel that is registered.
+    pub fn runtime_set_cache_preference(
+        &mut self,
+        thread: ThreadId,
+        release: Release,
+        named: Function,
+        preference: u32,
+    ) -> Result<()> {
+        let is_taken = release == Release::V13 || self.kind_of(named.0).is_some();
+        require(is_taken, errors::INVALID_FUNCTION)?;
+        let function = self.runtime_function(thread, release, named)?;
+        self.function_set_cache_preference(function, preference)
     }
 
     /// `cudaGetKernel`. The runtime takes a host function or a driver's handle.

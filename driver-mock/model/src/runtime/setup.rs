@@ -44,8 +44,9 @@ impl Setup {
             | "cudaUserObjectRelease" | "cudaUserObjectRetain" => Self::Init,
 
             // These look at their arguments first, and may then bind a context.
-            "cudaFreeAsync" | "cudaHostGetDevicePointer" | "cudaMallocAsync"
-            | "cudaMallocFromPoolAsync" | "cudaMallocManaged" | "cudaMemcpyFromSymbol"
+            "cudaFreeAsync" | "cudaFuncGetAttributes" | "cudaFuncSetAttribute"
+            | "cudaHostGetDevicePointer" | "cudaHostGetFlags" | "cudaMalloc" | "cudaMallocAsync"
+            | "cudaMallocFromPoolAsync" | "cudaMallocManaged" | "cudaMallocPitch" | "cudaMemcpyFromSymbol"
             | "cudaMemcpyFromSymbolAsync" | "cudaMemcpyToSymbol" | "cudaMemcpyToSymbolAsync"
             | "cudaStreamGetCaptureInfo" | "cudaStreamGetDevice" | "cudaStreamIsCapturing" => Self::Init,
 

@@ -35,7 +35,8 @@ impl Transfer {
     pub fn directed(to: u64, from: u64, size: u64, direction: u32) -> Result<Option<Self>> {
         let (to, from) = match direction {
             _ if size == 0 => return Ok(None),
-            ON_HOST | INFERRED => (Place::any(to), Place::any(from)),
+            INFERRED => (Place::any(to), Place::any(from)),
+            ON_HOST => (Place::host(to), Place::host(from)),
             TO_DEVICE => (Place::device(to), Place::host(from)),
             TO_HOST => (Place::host(to), Place::device(from)),
             ON_DEVICE => (Place::device(to), Place::device(from)),

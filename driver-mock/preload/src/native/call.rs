@@ -197,10 +197,15 @@ impl Call {
     }
 
     /// What a function handle means in this call's interface.
-    pub fn function(&self, model: &mut Model, function: Function) -> Result<Function> {
-        match self.symbol.api {
-            Api::Runtime => model.runtime_function(function),
-            _ => Ok(function),
+    pub fn function(
+        &self,
+        model: &mut Model,
+        thread: ThreadId,
+        function: Function,
+    ) -> Result<Function> {
+        match self.symbol.release {
+            Some(release) => model.runtime_function(thread, release, function),
+            None => Ok(function),
         }
     }
 

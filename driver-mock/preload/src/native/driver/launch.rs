@@ -86,7 +86,7 @@ impl Arguments {
 pub fn run(call: &Call, function: Function, how: Configuration, arguments: Arguments) -> Result {
     valid(arguments.each.is_null() || arguments.extra.is_null())?;
     call.queue(how.stream, |m, t, stream| {
-        let function = call.function(m, function)?;
+        let function = call.function(m, t, function)?;
         // A bad function is the launch's to refuse.
         let signature = m.signature_of(function);
         let launch = Launch {
@@ -171,7 +171,7 @@ pub fn active_blocks_with_flags(
     flags: u32,
 ) -> Result {
     call.model(|m, t| {
-        let function = call.function(m, function)?;
+        let function = call.function(m, t, function)?;
         out.set(m.active_blocks(t, function, threads, shared_bytes, flags)?)
     })
 }

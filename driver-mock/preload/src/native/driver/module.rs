@@ -142,8 +142,8 @@ fn offer(variable: Allocation, address: Out<u64>, size: Out<u64>) -> Result {
 
 pub fn name(call: &Call, out: Out<*const c_char>, function: Function) -> Result {
     out.fill(|| {
-        call.model(|m, _| {
-            let function = call.function(m, function)?;
+        call.model(|m, t| {
+            let function = call.function(m, t, function)?;
             Ok(m.function_name(function)?.as_ptr())
         })
     })
@@ -156,8 +156,8 @@ pub fn parameter(
     offset: Out<usize>,
     size: Out<usize>,
 ) -> Result {
-    let found = call.model(|m, _| {
-        let function = call.function(m, function)?;
+    let found = call.model(|m, t| {
+        let function = call.function(m, t, function)?;
         m.function_parameter(function, index)
     })?;
     size.offer(found.1);
@@ -165,12 +165,7 @@ pub fn parameter(
 }
 
 pub fn function_of_kernel(call: &Call, out: Out<Function>, kernel: Function) -> Result {
-    out.fill(|| {
-        call.model(|m, t| {
-            call.function(m, kernel)
-                .and_then(|it| m.kernel_function(t, it))
-        })
-    })
+    out.fill(|| call.model(|m, t| m.kernel_function(t, kernel)))
 }
 
 pub fn of_function(call: &Call, out: Out<Module>, function: Function) -> Result {
@@ -209,8 +204,5 @@ pub fn set_kernel_attribute(
 }
 
 pub fn set_cache_preference(call: &Call, function: Function, preference: u32) -> Result {
-    call.model(|m, _| {
-        let function = call.function(m, function)?;
-        m.function_set_cache_preference(function, preference)
-    })
+    call.model(|m, _| m.function_set_cache_preference(function, preference))
 }

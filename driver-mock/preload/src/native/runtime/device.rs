@@ -15,7 +15,7 @@ pub fn set(call: &Call, device: Device) -> Result {
 }
 
 pub fn init(call: &Call, device: Device, device_flags: u32, flags: u32) -> Result {
-    call.model(|m, _| m.runtime_init_device(device, device_flags, flags))
+    call.model(|m, t| m.runtime_init_device(t, device, device_flags, flags))
 }
 
 pub fn reset(call: &Call) -> Result {
@@ -28,6 +28,10 @@ pub fn flags(call: &Call, out: Out<u32>) -> Result {
 
 pub fn set_flags(call: &Call, flags: u32) -> Result {
     call.model(|m, t| m.runtime_set_flags(t, flags))
+}
+
+pub fn limit(call: &Call, out: Out<u64>, limit: u32) -> Result {
+    out.fill(|| call.model(|m, t| m.context_limit(t, limit)))
 }
 
 pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device) -> Result {

@@ -2,11 +2,11 @@
 
 use model::{Function, Stream, runtime};
 
+use super::{bind_to_fill, release};
 use crate::native::Result;
 use crate::native::argument::Dimensions;
 use crate::native::call::Call;
 use crate::native::driver::launch::{self, Arguments, Configuration};
-use crate::native::driver::module;
 use crate::native::pointers::{In, Out};
 
 /// `cudaLaunchConfig_t`.
@@ -35,17 +35,22 @@ pub fn get(call: &Call, out: Out<Function>, host: Function) -> Result {
 pub fn function(call: &Call, out: Out<Function>, host: Function) -> Result {
     match out.is_null() {
         true => call.model(|m, _| m.runtime_kernel(host)).map(drop),
-        false => module::function_of_kernel(call, out, host),
+        false => out.set(call.model(|m, t| m.runtime_function_by_symbol(t, release(call), host))?),
     }
 }
 
 pub fn set_attribute(call: &Call, function: Function, attribute: u32, value: i32) -> Result {
-    call.model(|m, t| m.runtime_set_attribute(t, function, attribute, value))
+    call.model(|m, t| m.runtime_set_attribute(t, release(call), function, (attribute, value)))
+}
+
+pub fn set_cache_preference(call: &Call, function: Function, preference: u32) -> Result {
+    call.model(|m, t| m.runtime_set_cache_preference(t, release(call), function, preference))
 }
 
 pub fn attributes(call: &Call, out: Out<Attributes>, function: Function) -> Result {
+    bind_to_fill(call, &out)?;
     call.model(|m, t| {
-        let function = m.runtime_function(function)?;
+        let function = call.function(m, t, function)?;
         m.kernel(function)?;
         let device = m.function_device(t, function);
         let get = |attribute| {

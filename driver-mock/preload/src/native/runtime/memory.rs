@@ -1,9 +1,9 @@
 //! The runtime's allocations and its questions about memory, where they differ from the driver's.
 
 use model::runtime::{PointerAttributes, Release};
-use model::{Pool, Stream};
+use model::{NullOutput, Pool, Stream};
 
-use super::{bind, bind_for};
+use super::{bind, bind_for, bind_to_fill};
 use crate::native::call::{Call, Plain};
 use crate::native::driver::{pointer, pool};
 use crate::native::pointers::{AnyOut, Out};
@@ -24,13 +24,13 @@ fn clear(out: &Out<u64>) -> Result {
 }
 
 pub fn alloc(call: &Call, out: Out<u64>, size: u64) -> Result {
+    bind_to_fill(call, &out)?;
     clear(&out)?;
     out.set(call.model(|m, t| m.runtime_alloc(t, size))?)
 }
 
 pub fn alloc_managed(call: &Call, out: Out<u64>, size: u64, flags: u32) -> Result {
-    valid(!out.is_null())?;
-    bind(call)?;
+    bind_to_fill(call, &out)?;
     clear(&out)?;
     out.set(call.model(|m, t| m.runtime_alloc_managed(t, size, flags))?)
 }
@@ -40,12 +40,14 @@ pub fn alloc_pinned(call: &Call, out: Out<u64>, size: u64) -> Result {
 }
 
 pub fn alloc_pinned_with_flags(call: &Call, out: Out<u64>, size: u64, flags: u32) -> Result {
-    clear(&out)?;
-    out.set(call.model(|m, t| m.runtime_alloc_pinned(t, size, flags))?)
+    out.offer(0);
+    let if_null = NullOutput::RuntimePinnedMemory { size, flags };
+    call.make(out, if_null, |m, t| m.runtime_alloc_pinned(t, size, flags))
 }
 
 pub fn alloc_pitched(call: &Call, out: Out<u64>, pitch: Out<u64>, width: u64, rows: u64) -> Result {
     valid(!pitch.is_null())?;
+    bind_to_fill(call, &out)?;
     clear(&out)?;
     let made = call.model(|m, t| m.runtime_alloc_pitched(t, width, rows))?;
     out.set(made.0)?;
@@ -73,6 +75,11 @@ pub fn on_device(call: &Call, out: Out<u64>, address: u64, flags: u32) -> Result
     valid(address != 0)?;
     bind(call)?;
     pointer::on_device(call, out, address, flags)
+}
+
+pub fn pinned_flags(call: &Call, out: Out<u32>, address: u64) -> Result {
+    bind_to_fill(call, &out)?;
+    pointer::pinned_flags(call, out, address)
 }
 
 pub fn variable_address(call: &Call, out: Out<u64>, host: u64) -> Result {

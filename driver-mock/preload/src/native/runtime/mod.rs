@@ -15,10 +15,10 @@ pub mod transfer;
 use model::Stream;
 use model::runtime::Release;
 
-use super::Result;
 use super::call::Call;
 use super::driver::entry;
 use super::pointers::{In, Out};
+use super::{Result, valid};
 
 fn bind(call: &Call) -> Result {
     call.model(|m, t| m.runtime_bind(t))
@@ -28,12 +28,22 @@ fn bind_for(call: &Call, stream: Stream) -> Result {
     call.model(|m, t| m.runtime_bind_for(t, stream))
 }
 
-fn release_version(call: &Call) -> u32 {
-    call.symbol.release.map_or(0, Release::version)
+/// Some calls refuse a null result before they bind a context.
+fn bind_to_fill<T>(call: &Call, out: &Out<T>) -> Result {
+    valid(!out.is_null())?;
+    bind(call)
+}
+
+fn release(call: &Call) -> Release {
+    call.symbol.release.unwrap_or(Release::V13)
+}
+
+pub fn driver_version(call: &Call, out: Out<i32>) -> Result {
+    out.set(call.model(|m, _| m.runtime_driver_version()))
 }
 
 pub fn version(call: &Call, out: Out<u32>) -> Result {
-    out.set(release_version(call))
+    out.set(release(call).version())
 }
 
 pub fn entry_point(
@@ -58,5 +68,5 @@ pub fn entry_point_of_release(
     flags: u64,
     detail: Out<u32>,
 ) -> Result {
-    entry_point(call, name, out, release_version(call), flags, detail)
+    entry_point(call, name, out, release(call).version(), flags, detail)
 }

@@ -1,9 +1,9 @@
 //! The runtime's calls on streams and events that refuse a null result sooner than the driver's, or
 //! that bind a context only once they need one.
 
-use model::{Device, Event, Graph, Stream};
+use model::{Device, Event, Graph, Model, Stream};
 
-use super::{bind, bind_for};
+use super::{bind_for, bind_to_fill};
 use crate::native::call::Call;
 use crate::native::driver::{event, graph, stream};
 use crate::native::pointers::Out;
@@ -19,9 +19,9 @@ pub fn elapsed(call: &Call, out: Out<f32>, start: Event, end: Event) -> Result {
     event::elapsed(call, out, start, end)
 }
 
-fn bind_to_fill(call: &Call, status: &Out<u32>) -> Result {
-    valid(!status.is_null())?;
-    bind(call)
+pub fn create_event(call: &Call, out: Out<Event>, flags: u32) -> Result {
+    Model::runtime_check_event_flags(flags)?;
+    event::create(call, out, flags)
 }
 
 pub fn is_capturing(call: &Call, stream: Stream, status: Out<u32>) -> Result {
