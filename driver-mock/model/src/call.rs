@@ -26,6 +26,7 @@ pub enum NullOutput {
     ApiVersion(Context),
     Event,
     ElapsedTime,
+    Limit,
     Module,
     GraphExec { flags: u64 },
     DeviceMemory,
@@ -33,6 +34,8 @@ pub enum NullOutput {
     RuntimePinnedMemory { size: u64, flags: u32 },
     PoolMemory(Option<Pool>, Stream),
     PointerAttribute,
+    DeviceProperty,
+    NodeCount,
 }
 
 /// For `cuGetProcAddress`. Measured: a caller cannot be newer than the driver.
@@ -62,10 +65,14 @@ impl Model {
     pub fn refuse_null(&mut self, thread: ThreadId, output: NullOutput) -> Status {
         let earlier = match output {
             NullOutput::Context(device) => self.device(device).err(),
-            NullOutput::Event | NullOutput::Module | NullOutput::ApiVersion(Context::NULL) => {
-                self.context_in_use(thread).err()
-            }
-            NullOutput::ApiVersion(_) | NullOutput::PointerAttribute => self.ready().err(),
+            NullOutput::Event
+            | NullOutput::Limit
+            | NullOutput::Module
+            | NullOutput::ApiVersion(Context::NULL) => self.context_in_use(thread).err(),
+            NullOutput::ApiVersion(_)
+            | NullOutput::PointerAttribute
+            | NullOutput::DeviceProperty
+            | NullOutput::NodeCount => self.ready().err(),
             NullOutput::ElapsedTime => Some(Status::INVALID_HANDLE),
             // These fail as they do when asked to make nothing.
             NullOutput::GraphExec { flags } => self

@@ -396,9 +396,11 @@ impl Model {
     }
 
     /// `cuThreadExchangeStreamCaptureMode`: sets the thread's mode and returns the old one.
-    /// Measured: it takes any number.
+    /// Measured: it takes any number, and works even if `cuInit` failed.
     pub fn capture_exchange_mode(&mut self, thread: ThreadId, mode: u32) -> Result<u32> {
-        self.ready()?;
+        if self.phase != crate::Phase::Failed {
+            self.ready()?;
+        }
         Ok(std::mem::replace(
             &mut self.thread_mut(thread).capture_mode,
             mode,

@@ -252,7 +252,7 @@ impl Model {
     fn live_or_current(&self, thread: ThreadId, context: Context) -> Result<Context> {
         match context {
             Context::NULL => self.context_in_use(thread),
-            named => self.usable(named),
+            named => self.live(named).map(|_| named),
         }
     }
 
@@ -262,8 +262,7 @@ impl Model {
             Err(Status::CONTEXT_IS_DESTROYED) if context != Context::NULL => {
                 Err(Status::INVALID_CONTEXT)
             }
-            Err(status) if Some(status) != self.failure() => Err(status),
-            _ => Ok(3020),
+            found => found.map(|_| 3020),
         }
     }
 

@@ -96,10 +96,16 @@ impl Model {
         each.max().unwrap_or(0) as u64
     }
 
-    /// `cuFuncSetCacheConfig`: a hint that nothing reads back, so it is only checked.
-    pub fn function_set_cache_preference(&self, function: Function, preference: u32) -> Result<()> {
+    /// `cuFuncSetCacheConfig`: a hint that shows only in occupancy.
+    pub fn function_set_cache_preference(
+        &mut self,
+        function: Function,
+        preference: u32,
+    ) -> Result<()> {
         self.function(function)?;
-        require(preference <= 3, Status::INVALID_VALUE)
+        require(preference <= 3, Status::INVALID_VALUE)?;
+        self.functions[function].cache_preference = preference;
+        Ok(())
     }
 
     /// `cuFuncSetAttribute` and `cuKernelSetAttribute`. Docs: it holds for one device.

@@ -59,6 +59,8 @@ pub(super) struct FunctionState {
     pub library_kernel: Option<Function>,
     /// The `CUfunction_attribute`s that have been set on each device.
     pub attributes: Vec<((Device, u32), i32)>,
+    /// A `CUfunc_cache`.
+    pub cache_preference: u32,
 }
 
 /// Measured: some calls refuse a null handle even before `cuInit`.
@@ -117,7 +119,7 @@ impl Model {
     pub(super) fn module(&self, module: Module) -> Result<&ModuleState> {
         self.ready()?;
         let known = self.modules.get(module);
-        if known.is_none_or(|it| it.context.is_some()) {
+        if known.is_some_and(|it| it.context.is_some()) {
             self.permit_after_failure()?;
         }
         known.ok_or_else(|| self.unknown_handle(module.0, Status::INVALID_HANDLE))
@@ -198,9 +200,24 @@ impl Model {
             library_kernel,
             kernel,
             attributes: Vec::new(),
+            cache_preference: 0,
         });
         state.functions.insert(key, function);
         function
+    }
+
+    /// Measured: where a library's kernel has a function, that is what runs, with its attributes.
+    pub(crate) fn as_run_in(&self, context: Context, function: Function) -> Function {
+        let own = self
+            .functions
+            .get(function)
+            .filter(|it| it.kernel.context.is_none())
+            .and_then(|it| {
+                let key = (Arc::clone(&it.kernel.name), Some(context));
+                self.modules[it.kernel.module].functions.get(&key).copied()
+            });
+        own.filter(|it| self.functions.get(*it).is_some())
+            .unwrap_or(function)
     }
 
     /// `cuModuleGetFunction`.
@@ -226,7 +243,7 @@ impl Model {
     pub(super) fn function(&self, function: Function) -> Result<&FunctionState> {
         self.ready()?;
         let known = self.functions.get(function);
-        if known.is_none_or(|it| it.kernel.context.is_some()) {
+        if known.is_some_and(|it| it.kernel.context.is_some()) {
             self.permit_after_failure()?;
         }
         known.ok_or_else(|| self.unknown_handle(function.0, Status::INVALID_HANDLE))

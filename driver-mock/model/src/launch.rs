@@ -114,8 +114,9 @@ impl Model {
             launch.block = required;
         }
         let device = self.contexts[context].device;
+        let function = self.as_run_in(context, launch.function);
         let own = |attribute| {
-            self.function_attribute(launch.function, device, attribute)
+            self.function_attribute(function, device, attribute)
                 .map(|it| it as u32)
         };
         let valid = self.device_takes_shape(device, launch)?

@@ -154,6 +154,8 @@ pub struct Model {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Fresh,
+    /// `cuInit` found no device to use, and may be tried again.
+    Failed,
     Initialized,
     ForkedAfterInit,
 }
@@ -219,7 +221,8 @@ impl Model {
     /// `cuInit`.
     pub fn init(&mut self, flags: u32) -> Result<()> {
         require(flags == 0, Status::INVALID_VALUE)?;
-        if self.phase == Phase::Fresh {
+        if matches!(self.phase, Phase::Fresh | Phase::Failed) {
+            self.phase = Phase::Failed;
             self.hide_devices()?;
             self.phase = Phase::Initialized;
             self.checker.ledger.started();

@@ -286,7 +286,6 @@ impl Model {
 
     /// `cuMemAllocManaged`. The flags say attach-global (1) or attach-host (2).
     pub fn alloc_managed(&mut self, thread: ThreadId, size: u64, flags: u32) -> Result<u64> {
-        self.ready()?;
         require(size > 0 && matches!(flags, 1 | 2), Status::INVALID_VALUE)?;
         let context = self.allocating_context(thread)?;
         self.allocate_on_host(self.owned_by(context), MemoryKind::Managed, size, flags)

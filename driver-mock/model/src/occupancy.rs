@@ -1,7 +1,8 @@
 //! How many blocks of a kernel fit on a multiprocessor.
 
 use super::attributes::{
-    MAX_THREADS_PER_BLOCK, MAX_THREADS_PER_MULTIPROCESSOR, MULTIPROCESSOR_COUNT,
+    MAX_SHARED_MEMORY_PER_BLOCK, MAX_THREADS_PER_BLOCK, MAX_THREADS_PER_MULTIPROCESSOR,
+    MULTIPROCESSOR_COUNT,
 };
 use super::function::{
     CARVEOUT_PERCENT, MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, STATIC_SHARED_BYTES,
@@ -45,14 +46,17 @@ impl Model {
         let device = self.contexts[context].device;
         self.kernel(function)?;
         require(threads > 0, Status::INVALID_VALUE)?;
+        let function = self.as_run_in(context, function);
         let limit = |attribute| self.device_attribute(device, attribute).map(|it| it as u64);
         let own = |attribute| {
             self.function_attribute(function, device, attribute)
                 .map(|it| it as u64)
         };
-        // Measured: too much shared memory for the kernel leaves no room, but `.maxntid` is ignored.
+        // Measured: too much shared memory for the kernel leaves no room, but `.maxntid` is ignored, and
+        // so is a limit that the program has lowered.
+        let usual = limit(MAX_SHARED_MEMORY_PER_BLOCK)?.saturating_sub(own(STATIC_SHARED_BYTES)?);
         if threads as u64 > limit(MAX_THREADS_PER_BLOCK)?
-            || shared_bytes > own(MAX_DYNAMIC_SHARED_BYTES)?
+            || shared_bytes > own(MAX_DYNAMIC_SHARED_BYTES)?.max(usual)
         {
             return Ok(0);
         }
@@ -62,23 +66,34 @@ impl Model {
         let shared_bytes = shared_bytes.next_multiple_of(SHARED_MEMORY_GRANULE);
         let mut room = limit(SHARED_MEMORY_PER_MULTIPROCESSOR)?;
         // Measured: it gets the least shared memory that is what it prefers, and holds one block.
-        let carveout = self.function_attribute(function, device, CARVEOUT_PERCENT)?;
-        let percent = match (
-            u64::try_from(carveout),
-            self.live(context)?.cache_preference,
-        ) {
-            (Ok(percent), _) => percent,
-            (_, PREFER_L1) => 0,
-            (_, PREFER_EQUAL) => 50,
-            _ => 100,
-        };
-        let wanted = shared_bytes.max(room * percent / 100);
+        let wanted = shared_bytes.max(room * self.percent_shared(context, function)? / 100);
         let mut shares = SHARES_IN_KIB.iter().map(|share| share << 10);
         room = shares.find(|share| *share >= wanted).unwrap_or(room);
         let blocks = limit(MAX_BLOCKS_PER_MULTIPROCESSOR)?
             .min(limit(MAX_THREADS_PER_MULTIPROCESSOR)? / threads)
             .min(room / shared_bytes.max(1));
         Ok(blocks as u32)
+    }
+
+    /// How much of the cache a function would have as shared memory. Measured: its carveout comes
+    /// first, then its own preference, then its context's.
+    fn percent_shared(&self, context: Context, function: Function) -> Result<u64> {
+        let device = self.contexts[context].device;
+        let carveout = self.function_attribute(function, device, CARVEOUT_PERCENT)?;
+        let state = self.function(function)?;
+        let inherited = state.library_kernel.and_then(|it| self.functions.get(it));
+        let preferences = [
+            state.cache_preference,
+            inherited.map_or(0, |it| it.cache_preference),
+            self.live(context)?.cache_preference,
+        ];
+        Ok(carveout
+            .try_into()
+            .unwrap_or(match preferences.into_iter().find(|it| *it != 0) {
+                Some(PREFER_L1) => 0,
+                Some(PREFER_EQUAL) => 50,
+                _ => 100,
+            }))
     }
 
     /// For `cuOccupancyMaxPotentialBlockSize`: the block size. A `limit` of 0 is none.

@@ -19,6 +19,7 @@ pub struct PoolProperties {
 pub(super) struct PoolState {
     pub device: Device,
     max_size: u64,
+    is_exportable: bool,
     /// Measured: what graphs allocate does not count.
     pub used: u64,
     most_used: u64,
@@ -98,13 +99,16 @@ impl Model {
     fn new_pool(
         &mut self,
         PoolProperties {
-            device, max_size, ..
+            device,
+            max_size,
+            handle_types,
         }: PoolProperties,
     ) -> Result<Pool> {
         self.device_with_pool(device)?;
         Ok(self.pools.insert(PoolState {
             device,
             max_size,
+            is_exportable: handle_types != 0,
             reserved: 0,
             most_reserved: 0,
             used: 0,
@@ -272,6 +276,11 @@ impl Model {
             purpose: Purpose::Program,
         };
         let of_graph = self.streams[stream].capture.is_some();
+        // Measured: a graph's memory cannot be shared with other processes.
+        require(
+            !(of_graph && self.pools[pool].is_exportable),
+            Status::NOT_SUPPORTED,
+        )?;
         require(
             of_graph || self.pools[pool].has_room_for(size),
             Status::OUT_OF_MEMORY,

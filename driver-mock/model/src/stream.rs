@@ -213,7 +213,6 @@ impl Model {
 
     /// `cuStreamCreateWithPriority`. Measured: the priority is clamped.
     pub fn stream_create(&mut self, thread: ThreadId, flags: u32, priority: i32) -> Result<Stream> {
-        self.ready()?;
         let kind = match flags {
             0 => StreamKind::Blocking,
             Stream::NON_BLOCKING => StreamKind::NonBlocking,

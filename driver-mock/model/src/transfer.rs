@@ -172,7 +172,8 @@ impl Blocking {
     ) -> Self {
         let managed = Some(MemoryKind::Managed);
         let host_only = |kind| !on_device(kind) && kind != managed;
-        if to.is_none() || host_only(from) && host_only(to) || to == managed && copy.to.on_host {
+        let from_host = host_only(from) || from == managed && copy.from.on_host;
+        if to.is_none() || from_host && host_only(to) || to == managed && copy.to.on_host {
             Self::Always
         } else if from == managed && copy.from.on_host && !synchronous {
             Self::ForEarlierWork

@@ -127,12 +127,11 @@ impl Model {
     /// The memory of a variable. Unless the runtime has registered it, the PTX must declare it.
     pub(crate) fn find_variable(
         &mut self,
-        thread: ThreadId,
+        current: Context,
         module: Module,
         name: &str,
         registered: Option<Registered>,
     ) -> Result<Allocation> {
-        let current = self.context_in_use(thread)?;
         let state = self.module(module)?;
         let (context, ptx) = (state.context.unwrap_or(current), state.ptx.as_deref());
         let index = ptx.and_then(|ptx| {
@@ -164,7 +163,7 @@ impl Model {
         module: Module,
         name: &str,
     ) -> Result<Allocation> {
-        self.find_variable(thread, module, name, None)
+        self.find_variable(self.context_in_use(thread)?, module, name, None)
     }
 
     /// `cuLibraryGetManaged`. Measured: it finds no other variable.

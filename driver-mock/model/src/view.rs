@@ -5,7 +5,7 @@ use super::{Context, Device, Model, Phase, Stream, ThreadId};
 impl Model {
     /// Whether `cuInit` has succeeded.
     pub fn is_initialized(&self) -> bool {
-        self.phase != Phase::Fresh
+        !matches!(self.phase, Phase::Fresh | Phase::Failed)
     }
 
     /// A thread's whole context stack, bottom first.

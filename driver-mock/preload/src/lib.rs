@@ -67,6 +67,6 @@ impl Symbol {
 
     fn setup(&self) -> Setup {
         let release = self.release.filter(|_| self.modelled);
-        release.map_or(Setup::Nothing, |release| Setup::of(self.call, release))
+        release.map_or(Setup::Nothing, |_| Setup::of(self.call))
     }
 }

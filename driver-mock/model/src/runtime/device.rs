@@ -2,7 +2,7 @@
 
 use super::errors;
 use crate::context::{MAP_HOST, check_flags};
-use crate::{Context, Device, Event, Model, Result, Status, Stream, ThreadId, Wait, require};
+use crate::{Context, Device, Model, Result, Stream, ThreadId, Wait, require};
 
 impl Model {
     /// `cudaGetDevice`.
@@ -59,16 +59,18 @@ impl Model {
     }
 
     /// `cudaSetDevice`. Measured: it starts the primary context at once, and replaces the top of
-    /// the stack.
+    /// the stack even if that fails.
     pub fn runtime_set_device(&mut self, thread: ThreadId, device: Device) -> Result<()> {
-        let context = self.runtime_context(device)?;
-        self.context_set(thread, context)?;
-        self.thread_mut(thread).runtime.device = device;
-        Ok(())
+        let started = self.runtime_context(device);
+        if let Some(context) = self.primary_of(device) {
+            self.context_set(thread, context)?;
+            self.thread_mut(thread).runtime.device = device;
+        }
+        started.map(drop)
     }
 
     /// `cudaInitDevice`. The only flag says that `device_flags` are to be used. Measured: others
-    /// are ignored, and bad `device_flags` leave the primary context pushed.
+    /// are ignored, and a failure leaves the primary context pushed.
     pub fn runtime_init_device(
         &mut self,
         thread: ThreadId,
@@ -76,12 +78,13 @@ impl Model {
         device_flags: u32,
         flags: u32,
     ) -> Result<()> {
-        let context = self.runtime_context(device)?;
-        if flags & 1 == 0 {
-            return Ok(());
-        }
-        self.primary_set_flags(device, device_flags & !MAP_HOST)
-            .inspect_err(|_| self.thread_mut(thread).stack.push(context))
+        let outcome = self.runtime_context(device).and_then(|_| match flags & 1 {
+            0 => Ok(()),
+            _ => self.primary_set_flags(device, device_flags & !MAP_HOST),
+        });
+        let left = self.primary_of(device).filter(|_| outcome.is_err());
+        self.thread_mut(thread).stack.extend(left);
+        outcome
     }
 
     /// `cudaDriverGetVersion`. Measured: it starts the driver, and answers even if that fails.
@@ -90,15 +93,16 @@ impl Model {
         Self::DRIVER_VERSION
     }
 
-    /// `cudaEventCreateWithFlags`. Measured: it refuses unknown flags before the driver sees them.
-    pub fn runtime_check_event_flags(flags: u32) -> Result<()> {
-        require(flags & !Event::ALL_FLAGS == 0, Status::INVALID_VALUE)
-    }
-
-    /// `cudaDeviceReset`. Measured: it gives up the runtime's retain too. The context stays
-    /// current, and the runtime's next call revives it.
+    /// `cudaDeviceReset`. Measured: it does nothing unless a live primary context is current. It
+    /// gives up the runtime's retain too. The context stays current, and the next call revives it.
     pub fn runtime_reset(&mut self, thread: ThreadId) -> Result<Wait> {
         let device = self.runtime_device(thread);
+        let current = self.context_current(thread)?;
+        if !current
+            .is_some_and(|it| Some(it) == self.primary_of(device) && self.context_is_alive(it))
+        {
+            return Ok(Wait::NONE);
+        }
         let wait = self.primary_reset(device)?;
         self.runtime_release(device).map(|()| wait)
     }
@@ -120,6 +124,7 @@ impl Model {
     /// `cudaSetDeviceFlags`.
     pub fn runtime_set_flags(&mut self, thread: ThreadId, flags: u32) -> Result<()> {
         check_flags(flags)?;
+        self.runtime_bind(thread)?;
         self.primary_set_flags(self.device_of_current_primary(thread)?, flags & !MAP_HOST)
     }
 

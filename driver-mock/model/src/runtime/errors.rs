@@ -15,7 +15,9 @@ pub const INVALID_FUNCTION: Status = Status(98);
 
 impl Model {
     /// Measured: each thread has its own, a success leaves it alone, and not-ready is no error.
+    /// Keeping one starts the driver.
     pub(crate) fn set_last_error(&mut self, thread: ThreadId, error: Status) {
+        let _ = self.runtime_start();
         if error != Status::NOT_READY {
             self.thread_mut(thread).runtime.last_error = Some(error);
         }

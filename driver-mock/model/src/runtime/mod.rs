@@ -19,7 +19,7 @@ pub use registry::Lazy;
 pub use setup::Setup;
 pub use transfer::SymbolCopy;
 
-use crate::{Device, Status};
+use crate::{Device, Event, Result, Status, require};
 
 /// A major release of libcudart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,11 @@ impl Release {
             Self::V13 => 13_000,
         }
     }
+}
+
+/// For `cudaEventCreateWithFlags`. Measured: unknown flags are refused before the driver sees them.
+pub fn check_event_flags(flags: u32) -> Result<()> {
+    require(flags & !Event::ALL_FLAGS == 0, Status::INVALID_VALUE)
 }
 
 /// What the runtime keeps for the process.

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use super::{Release, errors};
 use crate::memory::Purpose;
 use crate::variable::Registered;
-use crate::{Allocation, Function, Image, Model, Module, Result, Status, ThreadId, require};
+use crate::{
+    Allocation, Context, Function, Image, Model, Module, Result, Status, ThreadId, require,
+};
 
 /// Reads something that the program keeps for as long as its image is registered.
 pub type Lazy<T> = Box<dyn Fn() -> T + Send>;
@@ -160,10 +162,11 @@ impl Model {
             return self.permit_after_failure().map(|()| kernel);
         };
         let (library, name) = (state.kernel.module, state.kernel.name.clone());
-        let context = self
-            .context_current(thread)?
-            .ok_or(Status::INVALID_CONTEXT)?;
-        self.live(context)?;
+        // It remembers the functions of those that are registered, and asks the driver for others.
+        let context = match kernel == named {
+            true => self.context_in_use(thread)?,
+            false => self.live_top(thread)?,
+        };
         Ok(self.function_in(library, name, Some(context)))
     }
 
@@ -211,8 +214,34 @@ impl Model {
         }
     }
 
-    /// `cudaGetSymbolAddress` and `cudaGetSymbolSize`, in the current context.
+    /// `cudaGetSymbolSize`: a variable in the current context.
     pub fn runtime_variable(&mut self, thread: ThreadId, host: u64) -> Result<Allocation> {
+        let found = self.registered_variable(thread, host)?;
+        self.permit_after_failure().map(|()| found)
+    }
+
+    /// `cudaGetSymbolAddress`. Measured: release 12 remembers it, so a kernel's failure is no bar.
+    pub fn runtime_locate_variable(
+        &mut self,
+        thread: ThreadId,
+        release: Release,
+        host: u64,
+    ) -> Result<Allocation> {
+        match release {
+            Release::V12 => self.registered_variable(thread, host),
+            Release::V13 => self.runtime_variable(thread, host),
+        }
+    }
+
+    /// The current context, if it is alive, whether or not a kernel has failed.
+    fn live_top(&self, thread: ThreadId) -> Result<Context> {
+        let top = self
+            .context_current(thread)?
+            .ok_or(Status::INVALID_CONTEXT)?;
+        self.live(top).map(|_| top)
+    }
+
+    fn registered_variable(&mut self, thread: ThreadId, host: u64) -> Result<Allocation> {
         let Some(Kind::Variable(registered)) = self.kind_of(host) else {
             // The host names a managed variable by the address that it really has.
             let managed = self.allocation_at(host).filter(|it| it.kind.is_on_host());
@@ -220,6 +249,6 @@ impl Model {
             return managed.ok_or(errors::INVALID_SYMBOL);
         };
         let (library, name) = self.load_symbol(host)?;
-        self.find_variable(thread, library, &name, Some(registered))
+        self.find_variable(self.live_top(thread)?, library, &name, Some(registered))
     }
 }

@@ -1,6 +1,5 @@
 //! What the runtime does before it runs a call.
 
-use super::Release;
 use crate::{Model, Result, ThreadId};
 
 /// How much of the driver a runtime call starts.
@@ -18,7 +17,7 @@ impl Setup {
     /// For the runtime's call of this name, without its suffixes. Measured where
     /// docs/calls.md says so.
     #[rustfmt::skip]
-    pub fn of(call: &str, release: Release) -> Self {
+    pub fn of(call: &str) -> Self {
         match call {
             "__cudaPopCallConfiguration" | "__cudaPushCallConfiguration"
             | "__cudaRegisterFatBinary" | "__cudaRegisterFatBinaryEnd"
@@ -44,13 +43,13 @@ impl Setup {
             | "cudaUserObjectRelease" | "cudaUserObjectRetain" => Self::Init,
 
             // These look at their arguments first, and may then bind a context.
-            "cudaFreeAsync" | "cudaFuncGetAttributes" | "cudaFuncSetAttribute"
-            | "cudaHostGetDevicePointer" | "cudaHostGetFlags" | "cudaMalloc" | "cudaMallocAsync"
-            | "cudaMallocFromPoolAsync" | "cudaMallocManaged" | "cudaMallocPitch" | "cudaMemcpyFromSymbol"
-            | "cudaMemcpyFromSymbolAsync" | "cudaMemcpyToSymbol" | "cudaMemcpyToSymbolAsync"
+            "cudaEventElapsedTime" | "cudaFreeAsync" | "cudaFuncGetAttributes"
+            | "cudaFuncSetAttribute" | "cudaHostGetDevicePointer" | "cudaHostGetFlags"
+            | "cudaMalloc" | "cudaMallocAsync" | "cudaMallocFromPoolAsync" | "cudaMallocManaged"
+            | "cudaMallocPitch" | "cudaMemcpyFromSymbol" | "cudaMemcpyFromSymbolAsync"
+            | "cudaMemcpyToSymbol" | "cudaMemcpyToSymbolAsync" | "cudaSetDeviceFlags"
             | "cudaStreamGetCaptureInfo" | "cudaStreamGetDevice" | "cudaStreamIsCapturing" => Self::Init,
 
-            "cudaEventElapsedTime" if release == Release::V13 => Self::Init,
             _ => Self::Context,
         }
     }

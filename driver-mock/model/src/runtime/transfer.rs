@@ -1,7 +1,7 @@
 //! The runtime's copies and fills. Measured: one of no bytes succeeds before its other arguments or
 //! its stream are looked at, so it is `None` here.
 
-use super::errors;
+use super::{Release, errors};
 use crate::{Context, Device, Fill, Model, Place, Result, Status, ThreadId, Transfer, require};
 
 // Each `cudaMemcpyKind`.
@@ -97,6 +97,7 @@ impl Model {
     pub fn runtime_symbol_copy(
         &mut self,
         thread: ThreadId,
+        release: Release,
         copy: SymbolCopy,
     ) -> Result<Option<Transfer>> {
         let SymbolCopy {
@@ -110,7 +111,10 @@ impl Model {
             return Ok(None);
         }
         self.runtime_bind(thread)?;
-        let variable = self.runtime_variable(thread, copy.symbol)?;
+        let variable = match copy.is_async {
+            true => self.runtime_locate_variable(thread, release, copy.symbol)?,
+            false => self.runtime_variable(thread, copy.symbol)?,
+        };
         let fits = require(
             offset.saturating_add(size) <= variable.size,
             Status::INVALID_VALUE,

@@ -7,11 +7,13 @@ use crate::native::pointers::{In, Out};
 use crate::native::{Result, valid};
 
 pub fn count(call: &Call, out: Out<i32>) -> Result {
-    out.fill(|| call.model(|m, _| m.device_count()))
+    call.make(out, NullOutput::DeviceProperty, |m, _| m.device_count())
 }
 
 pub fn get(call: &Call, out: Out<Device>, ordinal: i32) -> Result {
-    out.fill(|| call.model(|m, _| m.device_get(ordinal)))
+    call.make(out, NullOutput::DeviceProperty, |m, _| {
+        m.device_get(ordinal)
+    })
 }
 
 pub fn name(call: &Call, out: Out<u8>, room: i32, device: Device) -> Result {
@@ -23,11 +25,15 @@ pub fn uuid(call: &Call, out: Out<[u8; 16]>, device: Device) -> Result {
 }
 
 pub fn total_memory(call: &Call, out: Out<u64>, device: Device) -> Result {
-    out.fill(|| call.model(|m, _| Ok(m.device_spec(device)?.memory)))
+    call.make(out, NullOutput::DeviceProperty, |m, _| {
+        Ok(m.device_spec(device)?.memory)
+    })
 }
 
 pub fn attribute(call: &Call, out: Out<i32>, attribute: u32, device: Device) -> Result {
-    out.fill(|| call.model(|m, _| m.device_attribute(device, attribute)))
+    call.make(out, NullOutput::DeviceProperty, |m, _| {
+        m.device_attribute(device, attribute)
+    })
 }
 
 pub fn capability(call: &Call, major: Out<i32>, minor: Out<i32>, device: Device) -> Result {
@@ -48,7 +54,9 @@ pub fn by_pci_bus_id(call: &Call, out: Out<Device>, id: In<u8>) -> Result {
 }
 
 pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device) -> Result {
-    out.fill(|| call.model(|m, _| m.device_can_access_peer(device, peer).map(i32::from)))
+    call.make(out, NullOutput::DeviceProperty, |m, _| {
+        m.device_can_access_peer(device, peer).map(i32::from)
+    })
 }
 
 pub fn retain(call: &Call, out: Out<Context>, device: Device) -> Result {

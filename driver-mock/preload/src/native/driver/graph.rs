@@ -85,7 +85,9 @@ pub fn nodes(call: &Call, graph: Graph, nodes: Out<usize>, count: Out<usize>) ->
     if !nodes.is_null() {
         return Err(call.not_supported());
     }
-    count.fill(|| call.model(|m, _| m.graph_node_count(graph)))
+    call.make(count, NullOutput::NodeCount, |m, _| {
+        m.graph_node_count(graph)
+    })
 }
 
 pub fn instantiate(call: &Call, out: Out<GraphExec>, graph: Graph, flags: u64) -> Result {

@@ -73,7 +73,9 @@ pub fn default(call: &Call, out: Out<Pool>, device: Device) -> Result {
 }
 
 pub fn current(call: &Call, out: Out<Pool>, device: Device) -> Result {
-    out.fill(|| call.model(|m, _| m.pool_current(device)))
+    call.make(out, NullOutput::DeviceProperty, |m, _| {
+        m.pool_current(device)
+    })
 }
 
 pub fn current_at(call: &Call, out: Out<Pool>, location: In<Location>, kind: u32) -> Result {

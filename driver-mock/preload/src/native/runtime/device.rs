@@ -1,6 +1,6 @@
 //! The runtime's current device.
 
-use model::Device;
+use model::{Device, NullOutput};
 
 use crate::native::Result;
 use crate::native::call::Call;
@@ -31,7 +31,7 @@ pub fn set_flags(call: &Call, flags: u32) -> Result {
 }
 
 pub fn limit(call: &Call, out: Out<u64>, limit: u32) -> Result {
-    out.fill(|| call.model(|m, t| m.context_limit(t, limit)))
+    call.make(out, NullOutput::Limit, |m, t| m.context_limit(t, limit))
 }
 
 pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device) -> Result {

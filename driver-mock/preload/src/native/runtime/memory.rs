@@ -3,7 +3,7 @@
 use model::runtime::{PointerAttributes, Release};
 use model::{NullOutput, Pool, Stream};
 
-use super::{bind, bind_for, bind_to_fill};
+use super::{bind, bind_for, bind_to_fill, release};
 use crate::native::call::{Call, Plain};
 use crate::native::driver::{pointer, pool};
 use crate::native::pointers::{AnyOut, Out};
@@ -83,7 +83,10 @@ pub fn pinned_flags(call: &Call, out: Out<u32>, address: u64) -> Result {
 }
 
 pub fn variable_address(call: &Call, out: Out<u64>, host: u64) -> Result {
-    out.set(call.model(|m, t| m.runtime_variable(t, host))?.base)
+    out.set(
+        call.model(|m, t| m.runtime_locate_variable(t, release(call), host))?
+            .base,
+    )
 }
 
 pub fn variable_size(call: &Call, out: Out<u64>, host: u64) -> Result {
@@ -92,9 +95,9 @@ pub fn variable_size(call: &Call, out: Out<u64>, host: u64) -> Result {
 
 pub fn pointer_attributes(call: &Call, out: AnyOut, address: u64) -> Result {
     let attributes = call.model(|m, t| m.runtime_pointer_attributes(t, address));
-    match call.symbol.release {
-        Some(Release::V13) => out.of().set(WithReserved(attributes, [0; _])),
-        _ => out.of().set(attributes),
+    match release(call) {
+        Release::V13 => out.of().set(WithReserved(attributes, [0; _])),
+        Release::V12 => out.of().set(attributes),
     }
 }
 

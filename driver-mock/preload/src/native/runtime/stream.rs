@@ -1,9 +1,9 @@
 //! The runtime's calls on streams and events that refuse a null result sooner than the driver's, or
 //! that bind a context only once they need one.
 
-use model::{Device, Event, Graph, Model, Stream};
+use model::{Device, Event, Graph, Stream, runtime};
 
-use super::{bind_for, bind_to_fill};
+use super::{bind, bind_for, bind_to_fill, release};
 use crate::native::call::Call;
 use crate::native::driver::{event, graph, stream};
 use crate::native::pointers::Out;
@@ -16,11 +16,14 @@ pub fn device(call: &Call, of: Stream, out: Out<Device>) -> Result {
 
 pub fn elapsed(call: &Call, out: Out<f32>, start: Event, end: Event) -> Result {
     valid(!out.is_null())?;
+    if release(call) == runtime::Release::V12 {
+        bind(call)?;
+    }
     event::elapsed(call, out, start, end)
 }
 
 pub fn create_event(call: &Call, out: Out<Event>, flags: u32) -> Result {
-    Model::runtime_check_event_flags(flags)?;
+    runtime::check_event_flags(flags)?;
     event::create(call, out, flags)
 }
 

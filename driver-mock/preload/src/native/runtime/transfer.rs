@@ -3,6 +3,7 @@
 use model::runtime::SymbolCopy;
 use model::{Context, Device, Fill, Stream, Transfer};
 
+use super::release;
 use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::driver::transfer::{self, both_forms};
@@ -36,7 +37,7 @@ fn copy_symbol<const WRITES_SYMBOL: bool>(
     };
     copy(
         call,
-        call.model(|m, t| m.runtime_symbol_copy(t, asked))?,
+        call.model(|m, t| m.runtime_symbol_copy(t, release(call), asked))?,
         stream,
     )
 }
