@@ -274,6 +274,7 @@ impl Model {
 
     /// A wait that the program asked for by name. Measured: only these settle the frees that they cover.
     pub(super) fn synchronize(&mut self, awaited: &[After]) -> Wait {
+        let mut is_real = false;
         for after in awaited {
             let (stream, until) = match *after {
                 After::Stream(stream) => (stream, self.latest_op()),
@@ -284,8 +285,12 @@ impl Model {
                 After::Launch(_) | After::Op(_) => continue,
             };
             self.streams.settle_free(stream, until);
+            is_real = true;
         }
-        self.shrink_pools();
+        // Measured: waiting for an event that was never recorded does nothing.
+        if is_real {
+            self.shrink_pools();
+        }
         self.host_wait(awaited)
     }
 

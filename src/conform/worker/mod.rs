@@ -40,7 +40,7 @@ pub(super) const FAILED: &str = "failed ";
 
 /// A call that takes longer than this while a stream is blocked is waiting for that stream.
 const TIMEOUT: Duration = Duration::from_millis(20);
-/// Pinning fresh pages can take that long without waiting for anything.
+/// Mapping, unmapping or counting pages can take that long without waiting for anything.
 const ALLOCATION_TIMEOUT: Duration = Duration::from_millis(200);
 /// With an expected answer, a busy machine must not pass for a blocked call, and a call that is
 /// meant to block need not be watched for long.
@@ -166,11 +166,15 @@ impl ProgramThread {
         self.results.recv_timeout(HANG_TIMEOUT).ok()
     }
 
-    fn take(&self, step: Step) -> Option<String> {
+    fn take(&self, step: Step, has_freed_async: bool) -> Option<String> {
         let is_blocked = gate::is_closed();
+        // A pool gives its memory back during a later synchronize.
+        let touches_pages = matches!(step.call.group, Group::Allocation | Group::Pool)
+            || step.call.name.contains("MemGetInfo")
+            || has_freed_async && step.call.name.contains("Synchronize");
         let timeout = match step.answer.as_str() {
             _ if !is_blocked => HANG_TIMEOUT / 2,
-            "" if step.call.group == Group::Allocation => ALLOCATION_TIMEOUT,
+            "" if touches_pages => ALLOCATION_TIMEOUT,
             "" => TIMEOUT,
             _ if step.met_blocked_stream() => TIMEOUT_IF_BLOCKED,
             _ => TIMEOUT_IF_FREE,
@@ -207,8 +211,10 @@ fn run(cuda: &'static Cuda, shared: Option<SharedHandles>, program: Vec<Step>) -
     let threads: Vec<_> = (0..=THREADS)
         .map(|_| ProgramThread::new(Arc::clone(&session)))
         .collect();
+    let mut has_freed_async = false;
     for step in program {
-        let Some(answer) = threads[step.thread].take(step) else {
+        has_freed_async |= step.call.like == "cuMemFreeAsync";
+        let Some(answer) = threads[step.thread].take(step, has_freed_async) else {
             return false;
         };
         say(&answer);
