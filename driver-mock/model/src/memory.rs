@@ -367,9 +367,13 @@ impl Model {
         if allocation.context.is_none() {
             self.check_free_by_host(allocation.base);
         }
+        let pool = self.counting_pool(allocation.base);
         match allocation.context.or(self.context_in_use(thread).ok()) {
             Some(context) => self.free_after_all(context, allocation.base),
             None => self.release(allocation.base),
+        }
+        if let Some(pool) = pool {
+            self.pools[pool].note_free_by_host(allocation.size);
         }
         allocation
             .context
@@ -440,7 +444,8 @@ impl Model {
             require(!is_repeat, Status::INVALID_VALUE)?;
             return self.capture_work(stream, Work::Free(address));
         }
-        let kind = self.starting_at(address)?.kind;
+        let Allocation { kind, size, .. } = self.starting_at(address)?;
+        let pool = self.counting_pool(address);
 
         // Measured: a graph can free only what a graph allocated.
         let may_free =
@@ -453,6 +458,9 @@ impl Model {
             Some(op) => {
                 if kind == MemoryKind::Device {
                     self.streams[stream].unsynchronized_free = Some(op);
+                }
+                if let Some(pool) = pool {
+                    self.pools[pool].note_free(size, stream, op);
                 }
                 self.note_freed(address);
             }

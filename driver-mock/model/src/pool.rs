@@ -1,9 +1,14 @@
 //! Memory pools and stream-ordered allocation.
 
+use std::collections::btree_map::{BTreeMap, Entry};
+
 use super::device::DeviceState;
 use super::memory::{Owner, Purpose};
-use super::queue::Work;
-use super::{Device, Location, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require};
+use super::queue::{OpId, Work};
+use super::stream::{StreamIndex, StreamKind};
+use super::{
+    Context, Device, Location, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require,
+};
 
 /// What a pool on a device is made with.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +27,11 @@ pub(super) struct PoolState {
     is_exportable: bool,
     /// Measured: what graphs allocate does not count.
     pub used: u64,
+    /// Bytes that the pool still reports as used.
+    freed_by_host: u64,
+    /// By stream: its latest free that the host has not synchronized with, and the bytes of all such.
+    unsettled: BTreeMap<usize, (OpId, u64)>,
+    unsettled_bytes: u64,
     most_used: u64,
     reserved: u64,
     most_reserved: u64,
@@ -54,23 +64,83 @@ impl PoolState {
         self.max_size == 0 || self.used.saturating_add(size) <= whole_chunks(self.max_size)
     }
 
+    /// Measured: it uses freed memory again before the host has synchronized with the free.
     fn take(&mut self, size: u64) {
+        let mut wanted = size;
+        while let Some(mut frees) = self.unsettled.first_entry().filter(|_| wanted > 0) {
+            let reused = wanted.min(frees.get().1);
+            frees.get_mut().1 -= reused;
+            self.unsettled_bytes -= reused;
+            wanted -= reused;
+            if frees.get().1 == 0 {
+                frees.remove();
+            }
+        }
         self.used += size;
-        self.most_used = self.most_used.max(self.used);
+        self.most_used = self.most_used.max(self.reported_use());
         self.reserved = self.reserved.max(whole_chunks(self.used));
         self.most_reserved = self.most_reserved.max(self.reserved);
     }
 
+    fn reported_use(&self) -> u64 {
+        self.used.saturating_add(self.freed_by_host)
+    }
+
     fn trim(&mut self, kept: u64) {
-        self.reserved = self.reserved.min(whole_chunks(self.used.max(kept)));
+        let held = self.used.saturating_add(self.unsettled_bytes);
+        self.reserved = self.reserved.min(whole_chunks(held.max(kept)));
+    }
+
+    /// `cuMemFreeAsync` has queued a free as `op`.
+    pub fn note_free(&mut self, size: u64, stream: StreamIndex, op: OpId) {
+        let frees = self.unsettled.entry(stream.0).or_insert((op, 0));
+        *frees = (op, frees.1 + size);
+        self.unsettled_bytes += size;
+    }
+
+    /// Measured: after `cuMemFree`, a pool gives the memory back, but goes on calling it used.
+    pub fn note_free_by_host(&mut self, size: u64) {
+        self.freed_by_host += size;
+        self.shrink();
+    }
+
+    /// Gives back what is over the release threshold.
+    fn shrink(&mut self) {
+        self.trim(self.settings[RELEASE_THRESHOLD as usize - 1] / CHUNK * CHUNK);
     }
 }
 
 impl Model {
-    /// Measured: at a synchronization, each pool gives back what is over its release threshold.
-    pub(super) fn shrink_pools(&mut self) {
+    /// The pool whose figures include a live allocation.
+    pub(super) fn counting_pool(&self, address: u64) -> Option<Pool> {
+        let block = self.memory.block(address).filter(|it| !it.of_graph)?;
+        match block.allocation.kind {
+            MemoryKind::Pooled(pool) => self.pools.get(pool).map(|_| pool),
+            _ => None,
+        }
+    }
+
+    /// Measured: a pool keeps what a stream has freed until the host synchronizes with that free, or
+    /// destroys the stream. A query is not enough. It then gives back what is over its threshold.
+    pub(super) fn settle_pool_frees(&mut self, stream: StreamIndex, until: OpId) {
         for pool in self.pools.values_mut() {
-            pool.trim(pool.settings[RELEASE_THRESHOLD as usize - 1] / CHUNK * CHUNK);
+            if let Entry::Occupied(frees) = pool.unsettled.entry(stream.0)
+                && frees.get().0 <= until
+            {
+                pool.unsettled_bytes -= frees.remove().1;
+                pool.shrink();
+            }
+        }
+    }
+
+    /// The same for each blocking stream, as synchronizing with their legacy stream covers them.
+    pub(super) fn settle_blocking_pool_frees(&mut self, context: Context) {
+        let all = self.pools.iter().flat_map(|(_, it)| it.unsettled.keys());
+        let blocks = |it: &StreamIndex| {
+            self.streams[*it].context == context && self.streams[*it].kind == StreamKind::Blocking
+        };
+        for stream in Vec::from_iter(all.copied().map(StreamIndex).filter(blocks)) {
+            self.settle_pool_frees(stream, self.latest_op());
         }
     }
 
@@ -112,6 +182,9 @@ impl Model {
             reserved: 0,
             most_reserved: 0,
             used: 0,
+            freed_by_host: 0,
+            unsettled: BTreeMap::new(),
+            unsettled_bytes: 0,
             most_used: 0,
             settings: [1, 1, 1, 0],
             access: Vec::new(),
@@ -164,7 +237,7 @@ impl Model {
             1..=4 => Ok(state.settings[attribute as usize - 1]),
             RESERVED_NOW => Ok(state.reserved),
             RESERVED_MOST => Ok(state.most_reserved),
-            USED_NOW => Ok(state.used),
+            USED_NOW => Ok(state.reported_use()),
             USED_MOST => Ok(state.most_used),
             _ => Err(Status::INVALID_VALUE),
         }
@@ -187,7 +260,7 @@ impl Model {
             1..RELEASE_THRESHOLD => state.settings[attribute as usize - 1] = (value != 0).into(),
             RELEASE_THRESHOLD => state.settings[attribute as usize - 1] = value,
             RESERVED_MOST if value == 0 => state.most_reserved = state.reserved,
-            USED_MOST if value == 0 => state.most_used = state.used,
+            USED_MOST if value == 0 => state.most_used = state.reported_use(),
             _ => return Err(Status::INVALID_VALUE),
         }
         Ok(())

@@ -274,7 +274,6 @@ impl Model {
 
     /// A wait that the program asked for by name. Measured: only these settle the frees that they cover.
     pub(super) fn synchronize(&mut self, awaited: &[After]) -> Wait {
-        let mut is_real = false;
         for after in awaited {
             let (stream, until) = match *after {
                 After::Stream(stream) => (stream, self.latest_op()),
@@ -285,11 +284,7 @@ impl Model {
                 After::Launch(_) | After::Op(_) => continue,
             };
             self.streams.settle_free(stream, until);
-            is_real = true;
-        }
-        // Measured: waiting for an event that was never recorded does nothing.
-        if is_real {
-            self.shrink_pools();
+            self.settle_pool_frees(stream, until);
         }
         self.host_wait(awaited)
     }

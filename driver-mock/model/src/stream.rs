@@ -144,6 +144,7 @@ impl Model {
             self.checker.ledger.destroyed(handle.0);
         }
         self.checker.close_stream(stream.0);
+        self.settle_pool_frees(stream, self.latest_op());
         let context = self.streams[stream].context;
         self.streams.by_context.remove(&(context, stream.0));
         self.streams.slots[stream.0] = None;
@@ -317,6 +318,10 @@ impl Model {
     /// `cuStreamSynchronize`.
     pub fn stream_synchronize(&mut self, thread: ThreadId, stream: Stream) -> Result<Wait> {
         let awaited = self.outstanding(thread, stream)?;
+        let state = self.stream_state(thread, stream, InCapture::Ignored)?;
+        if let (StreamKind::Legacy, context) = (state.kind, state.context) {
+            self.settle_blocking_pool_frees(context);
+        }
         Ok(self.synchronize(&awaited))
     }
 
