@@ -59,4 +59,4 @@ jobs:
       - name: Hold the model to this GPU
         if: ${{ !cancelled() }}
         # These programs agree on an H200. A fresh seed finds a known gap in one of a thousand.
-        run: ctxcheck conform --seed 901 --cases 2000
+        run: ctxcheck conform --api driver --seed 901 --cases 2000

@@ -18,6 +18,12 @@ fn the_first_format_is_read_and_written_unchanged() {
 }
 
 #[test]
+fn the_second_format_is_read_and_written_unchanged() {
+    let frozen = include_str!("../../tests/formats/recording-v2.txt");
+    assert_eq!(Recording::parse(frozen).unwrap().to_string(), frozen);
+}
+
+#[test]
 fn a_recording_survives_an_editor() {
     let edited = FROZEN
         .replace(' ', "\t ")
@@ -41,7 +47,13 @@ fn a_bad_recording_gets_its_line_and_cause() {
             .contains("needs a newer ctxcheck")
     );
     assert!(cause("").1.contains("not a recording"));
+    let of_release_11 = cause("ctxcheck-recording 2\nruntime 11080");
+    assert!(of_release_11.1.contains("release 12 or 13"));
     for (step, expected) in [
+        (
+            "t0: cudaGetLastError -> ok",
+            "a runtime call needs a `runtime` line before the first program",
+        ),
         (
             "t0: cuStreamQuery 4096 -> ok",
             "expected a name, found `4096`",

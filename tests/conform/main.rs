@@ -36,6 +36,33 @@ fn the_mock_gives_every_recorded_answer() {
 }
 
 #[test]
+fn the_mock_gives_every_recorded_answer_of_the_runtime() {
+    for name in ["runtime", "runtime-rare", "runtime-12"] {
+        let recording = format!("tests/conform/{name}.txt.gz");
+        let (code, text) = ctxcheck(&["conform", "--against", &recording]);
+        assert_eq!(code, 0, "{text}");
+    }
+}
+
+#[test]
+fn a_recording_is_replayed_on_its_own_release_of_the_runtime() {
+    let with = |version| {
+        against(&format!(
+            "ctxcheck-recording 2
+             runtime {version}
+             program an empty grid
+             t0: cudaLaunchKernel idle 0 1 1 0 null -> InvalidConfiguration"
+        ))
+    };
+    assert_eq!(with(12_090).0, 0);
+    let (code, text) = with(13_000);
+    assert!(
+        code == 1 && text.contains("`InvalidValue` on the model"),
+        "{text}"
+    );
+}
+
+#[test]
 fn another_status_value_or_wait_is_a_difference() {
     let sample = fs::read_to_string(SAMPLE).unwrap();
     assert_eq!(against(&sample).0, 0);
@@ -84,6 +111,23 @@ fn a_step_that_could_be_undefined_is_never_taken() {
          t0: cuStreamDestroy_v2 s -> ok
          t0: cuStreamQuery s -> skipped
          t0: cuCtxDestroy_v2 spare -> skipped",
+    );
+    assert_eq!(code, 0, "{text}");
+}
+
+#[test]
+fn a_step_of_the_runtime_that_could_be_undefined_is_never_taken() {
+    let (code, text) = against(
+        "ctxcheck-recording 2
+         runtime 13000
+         program undefined steps
+         t0: cudaMallocManaged m 256 1 -> ok
+         t0: malloc p -> ok
+         t0: cudaMemcpy p m 8 1 -> skipped
+         t0: cudaMemcpyToSymbolAsync variable p 256 64 1 null -> skipped
+         t0: cudaStreamAttachMemAsync legacy m 0 8 -> skipped
+         t0: cudaLaunchKernel traps 1 1 1 0 null -> skipped
+         t0: cudaDeviceReset -> skipped",
     );
     assert_eq!(code, 0, "{text}");
 }

@@ -8,9 +8,21 @@ use driver_mock::abi::{Api, SYMBOLS};
 use flate2::read::MultiGzDecoder;
 
 const RECORDING: &str = "tests/conform/answers.txt.gz";
+const RUNTIME_RECORDING: &str = "tests/conform/runtime.txt.gz";
 const PAGE: &str = "docs/calls.md";
+/// rules_errors.c asks these about every code, and prints only their answers.
+const NAME_ERRORS: [&str; 4] = [
+    "cuGetErrorName",
+    "cuGetErrorString",
+    "cudaGetErrorName",
+    "cudaGetErrorString",
+];
 const MARK: &str =
     "<!-- The rest is written by: UPDATE_DOCS=1 cargo test --test dropin listing -->\n";
+
+fn unpack(recording: &str) -> String {
+    io::read_to_string(MultiGzDecoder::new(fs::File::open(recording).unwrap())).unwrap()
+}
 
 /// How often each call is named in a text, in any of its forms.
 fn occurrences(text: &str) -> BTreeMap<&'static str, usize> {
@@ -24,10 +36,10 @@ fn occurrences(text: &str) -> BTreeMap<&'static str, usize> {
 }
 
 fn lists() -> String {
-    let recording = fs::File::open(RECORDING).unwrap();
-    let generated = occurrences(&io::read_to_string(MultiGzDecoder::new(recording)).unwrap());
+    let generated = occurrences(&[RECORDING, RUNTIME_RECORDING].map(unpack).concat());
     let chosen = occurrences(concat!(
         include_str!("programs/rules-13.txt"),
+        include_str!("programs/rules_limits-13.txt"),
         include_str!("programs/kernel_rules.txt")
     ));
     let modelled = SYMBOLS.iter().filter(|symbol| symbol.modelled);
@@ -35,7 +47,7 @@ fn lists() -> String {
     let standing = |call: &str| match call {
         _ if !modelled.contains(call) => "Not modelled",
         _ if generated.get(call).is_some_and(|count| *count >= 20) => "Measured",
-        _ if chosen.contains_key(call) => "Spot-checked",
+        _ if chosen.contains_key(call) || NAME_ERRORS.contains(&call) => "Spot-checked",
         _ => "From NVIDIA's docs",
     };
 
@@ -82,9 +94,8 @@ fn the_page_lists_each_call_as_it_stands() {
 }
 
 #[test]
-fn each_measured_call_gives_each_of_its_statuses_twenty_times() {
-    let recording =
-        io::read_to_string(MultiGzDecoder::new(fs::File::open(RECORDING).unwrap())).unwrap();
+fn each_measured_driver_call_gives_each_of_its_statuses_twenty_times() {
+    let recording = unpack(RECORDING);
     let mut counts = BTreeMap::<_, usize>::new();
     for (asked, answer) in recording.lines().filter_map(|line| line.split_once(" -> ")) {
         let status = answer.trim_start_matches("blocked ").split(' ').next();
