@@ -38,7 +38,8 @@ pub(super) fn notes(records: &Records, may_all_fail: bool) -> Vec<Finding> {
     for file in &records.static_runtimes {
         note(
             format!("the static CUDA runtime in {file} was refused"),
-            "link it dynamically (nvcc -cudart shared), or test that part on a GPU",
+            "if it is yours, build with `nvcc -cudart shared`, or set\n\
+             NVCC_APPEND_FLAGS='-cudart shared' when CMake configures; if not, test that part on a GPU",
         );
     }
     for (id, name) in &records.unfinished {

@@ -254,7 +254,8 @@ fn count_kernel_accesses(report: &mut Report, Records { accesses, .. }: &Records
 }
 
 const STATIC_RUNTIME: &str = "a statically linked CUDA runtime cannot run on the mock\n\
-    link it dynamically (nvcc -cudart shared), or use `ctxcheck check --backend cuda` on a GPU";
+    build with `nvcc -cudart shared`, or set NVCC_APPEND_FLAGS='-cudart shared' when CMake configures\n\
+    for CuPy, use 14.3 or later; for other prebuilt code, `ctxcheck check --backend cuda` on a GPU";
 const ALL_FAILED: &str = "no CUDA call succeeded, as when no device is visible or no call is modelled\n\
     if that is expected, add --allow-unused";
 const UNUSED: &str = "the command never called CUDA; if that is expected, add --allow-unused";

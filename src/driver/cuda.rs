@@ -184,7 +184,73 @@ extern "C" fn run_host_function(data: *mut c_void) {
     drop(catch_unwind(AssertUnwindSafe(function)));
 }
 
-impl sealed::Sealed for Cuda {}
+impl Cuda {
+    /// Makes a call that older drivers lack, and whose arguments are all numbers and pointers.
+    ///
+    /// # Safety
+    /// The arguments are those that the call takes.
+    unsafe fn call_if_present(
+        &self,
+        name: &'static str,
+        [a, b, c, d, e, f]: [usize; 6],
+    ) -> Result<(), DriverError> {
+        type Call = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> u32;
+        // SAFETY: a C function ignores the registers that it takes no argument in.
+        let status = unsafe {
+            self.library
+                .get::<Call>(name)
+                .map(|call| call(a, b, c, d, e, f))
+        };
+        match status.map_or(Status::NOT_SUPPORTED, Status) {
+            Status(0) => Ok(()),
+            error => Err(DriverError::new(name, error)),
+        }
+    }
+
+    #[cfg_attr(not(feature = "harness"), allow(dead_code))]
+    pub(crate) fn destroy_green_context(&self, green: ContextHandle) -> Result<(), DriverError> {
+        // SAFETY: whoever loaded `Cuda` vouches for handles, and a green context has only one.
+        unsafe { self.call_if_present("cuGreenCtxDestroy", [green.raw(), 0, 0, 0, 0, 0]) }
+    }
+}
+
+impl sealed::Sealed for Cuda {
+    fn create_green_context(&self, device: Device) -> Result<ContextHandle, DriverError> {
+        const SM_RESOURCE: usize = 1;
+        const DEFAULT_STREAM: usize = 1;
+        let (mut resource, device) = ([0_u64; 64], ordinal(device) as usize);
+        let (mut description, mut green, mut context) = (0_usize, 0_usize, null_mut());
+        let all = resource.as_mut_ptr() as usize;
+        // SAFETY: these are the documented arguments, and each result goes to a live local.
+        unsafe {
+            self.call_if_present(
+                "cuDeviceGetDevResource",
+                [device, all, SM_RESOURCE, 0, 0, 0],
+            )?;
+            self.call_if_present(
+                "cuDevResourceGenerateDesc",
+                [&raw mut description as usize, all, 1, 0, 0, 0],
+            )?;
+            self.call_if_present(
+                "cuGreenCtxCreate",
+                [
+                    &raw mut green as usize,
+                    description,
+                    device,
+                    DEFAULT_STREAM,
+                    0,
+                    0,
+                ],
+            )?;
+            self.call_if_present(
+                "cuCtxFromGreenCtx",
+                [&raw mut context as usize, green, 0, 0, 0, 0],
+            )?;
+        }
+        call!(self.cuCtxPushCurrent(context))?;
+        non_null("cuCtxFromGreenCtx", context)
+    }
+}
 
 impl Driver for Cuda {
     fn init(&self) -> Result<(), DriverError> {

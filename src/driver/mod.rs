@@ -31,7 +31,14 @@ pub use model::Model;
 use std::ops::RangeInclusive;
 
 pub(crate) mod sealed {
-    pub trait Sealed {}
+    use super::{ContextHandle, Device, DriverError, Status};
+
+    pub trait Sealed {
+        /// For the harness's foreign code. Like `cuCtxCreate`, it pushes the context.
+        fn create_green_context(&self, _: Device) -> Result<ContextHandle, DriverError> {
+            Err(DriverError::new("cuGreenCtxCreate", Status::NOT_SUPPORTED))
+        }
+    }
 }
 
 /// Host code that runs in stream order. It must not call the driver.

@@ -155,7 +155,18 @@ fn event(event: EventHandle) -> mock::Event {
     mock::Event(event.raw() as u64)
 }
 
-impl sealed::Sealed for Model {}
+impl sealed::Sealed for Model {
+    fn create_green_context(&self, on: Device) -> Result<ContextHandle, DriverError> {
+        const SM_RESOURCE: u32 = 1;
+        const DEFAULT_STREAM: u32 = 1;
+        self.call("cuGreenCtxCreate", |m, t| {
+            let all = m.describe_resources(&[m.device_resource(device(on), SM_RESOURCE)?])?;
+            let green = m.green_create(all, device(on), DEFAULT_STREAM)?;
+            m.context_push(t, green)?;
+            handle(green)
+        })
+    }
+}
 
 impl Driver for Model {
     fn init(&self) -> Result<(), DriverError> {

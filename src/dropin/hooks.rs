@@ -15,6 +15,8 @@ macro_rules! hook_files {
 
 const FILES: &[(&str, &[u8])] = hook_files!(
     "__init__.py"
+    "cuda_bindings.py"
+    "cupy.py"
     "forked_workers.py"
     "jax.py"
     "mock.py"
@@ -42,6 +44,7 @@ const FILES: &[(&str, &[u8])] = hook_files!(
     "pytorch/rnn.py"
     "pytorch/setup.py"
     "pytorch/shapes.py"
+    "pytorch/sharing.py"
     "pytorch/streams.py"
     "pytorch/waits.py"
     "startup/sitecustomize.py"

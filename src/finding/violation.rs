@@ -143,7 +143,7 @@ impl Finding {
             Kind::Incomplete => {
                 "synchronize now and then, or test at a smaller size; docs/races.md has the limits"
             }
-            Kind::IllegalAddress | Kind::PossibleIllegalAddress if misuse.kernel.is_none() => {
+            Kind::IllegalAddress if misuse.summary.starts_with("the host ") => {
                 "copy the bytes to the host, or allocate managed memory"
             }
             _ => return finding,

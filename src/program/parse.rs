@@ -322,6 +322,7 @@ impl<'a> Words<'a> {
         Ok(Declaration {
             name,
             foreign,
+            green: foreign && kind == "context" && self.take("green"),
             object,
         })
     }

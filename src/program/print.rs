@@ -73,7 +73,10 @@ impl Display for Declaration {
         }
         match self.object {
             Object::Scope(target) => write!(f, "scope {} for {target}", self.name),
-            Object::Context(gpu) => write!(f, "context {} on {gpu}", self.name),
+            Object::Context(gpu) => {
+                write!(f, "context {} on {gpu}", self.name)?;
+                f.write_str(if self.green { " green" } else { "" })
+            }
             Object::Stream {
                 place,
                 priority,

@@ -57,6 +57,8 @@ pub(crate) struct Declaration {
     pub(crate) name: Name,
     /// Whether raw code makes it and the subject adopts it.
     pub(crate) foreign: bool,
+    /// Whether it is a green context, which only foreign code makes.
+    pub(crate) green: bool,
     /// What it is.
     pub(crate) object: Object,
 }
@@ -160,6 +162,7 @@ impl Action {
                 (false, Object::Stream { .. }) => "make stream",
                 (false, Object::Context(_)) => "make context",
                 (true, Object::Stream { .. }) => "make foreign stream",
+                (true, Object::Context(_)) if made.green => "make green context",
                 (true, Object::Context(_)) => "make foreign context",
                 (_, Object::Scope(_)) => "make scope",
             },

@@ -21,6 +21,7 @@ pub(super) struct Abilities {
     adopt_stream: bool,
     default_stream: bool,
     per_thread_stream: bool,
+    green_context: bool,
     getters: bool,
     work: bool,
     work_on: bool,
@@ -43,6 +44,7 @@ impl Abilities {
             adopt_stream: has("adopt stream"),
             default_stream: has("default stream"),
             per_thread_stream: has("per-thread stream"),
+            green_context: has("green context"),
             getters: has("current device") || has("current stream"),
             work: has("work"),
             work_on: has("work on"),
@@ -87,7 +89,7 @@ impl Abilities {
 
     fn can_make(&self, made: Declaration, contract: &Contract, options: Options) -> bool {
         match made.object {
-            Object::Context(_) => made.foreign,
+            Object::Context(_) => made.foreign && (self.green_context || !made.green),
             Object::Scope(target) => self.can_choose(self.with, target, contract),
             Object::Stream { place, .. } if made.foreign => {
                 let can_bind = matches!(place, Place::Device(_)) || !options.by_device;

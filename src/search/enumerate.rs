@@ -111,6 +111,7 @@ impl Enumeration {
                 prefix.program.declarations.push(Declaration {
                     name,
                     foreign: false,
+                    green: false,
                     object: Object::Stream {
                         place: Place::Device(gpu),
                         priority: 0,

@@ -200,6 +200,7 @@ impl Generator<'_> {
             return Declaration {
                 name: Name::nth(self.named),
                 foreign: false,
+                green: false,
                 object: Object::Scope(target),
             };
         }
@@ -226,6 +227,7 @@ impl Generator<'_> {
         Declaration {
             name: Name::nth(self.named),
             foreign,
+            green: foreign && is_context && self.named.is_multiple_of(3),
             object,
         }
     }

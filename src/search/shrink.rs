@@ -275,6 +275,7 @@ fn with_a_plain_stream(program: &Program, index: usize) -> Option<Edit> {
     let made = Declaration {
         name,
         foreign: false,
+        green: false,
         object: Object::Stream {
             place,
             priority: 0,
@@ -332,8 +333,13 @@ fn simpler_targets(program: &Program, target: Target) -> Vec<Target> {
 fn simpler_objects(program: &Program, made: Declaration) -> Vec<Declaration> {
     let mut simpler = vec![Declaration {
         foreign: false,
+        green: false,
         ..made
     }];
+    simpler.extend(made.green.then_some(Declaration {
+        green: false,
+        ..made
+    }));
     if let Object::Stream {
         place,
         priority,

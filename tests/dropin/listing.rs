@@ -37,11 +37,20 @@ fn occurrences(text: &str) -> BTreeMap<&'static str, usize> {
 
 fn lists() -> String {
     let generated = occurrences(&[RECORDING, RUNTIME_RECORDING].map(unpack).concat());
-    let chosen = occurrences(concat!(
-        include_str!("programs/rules-13.txt"),
-        include_str!("programs/rules_limits-13.txt"),
-        include_str!("programs/kernel_rules.txt")
-    ));
+    let probe =
+        |topic| fs::read_to_string(format!("tests/dropin/programs/probes/{topic}.py")).unwrap();
+    let probes: String = super::probes::TOPICS.iter().map(probe).collect();
+    let mut chosen = occurrences(
+        &[
+            include_str!("programs/rules-13.txt"),
+            include_str!("programs/rules_limits-13.txt"),
+            include_str!("programs/kernel_rules.txt"),
+            &probes,
+        ]
+        .concat(),
+    );
+    // The probes add nodes by their kind alone.
+    chosen.extend(occurrences(&probes.replace('"', " cuGraphAdd")));
     let modelled = SYMBOLS.iter().filter(|symbol| symbol.modelled);
     let modelled: BTreeSet<_> = modelled.map(|symbol| symbol.call()).collect();
     let standing = |call: &str| match call {

@@ -9,6 +9,7 @@ mod hooks;
 mod interface;
 mod kernels;
 mod listing;
+mod probes;
 mod python;
 mod verdicts;
 

@@ -120,8 +120,21 @@ macro_rules! topics {
 }
 
 topics!(
-    callbacks, contexts, devices, graphs, host_reads, kernels, lifetimes, neighbours, ordering,
-    polls, processes, signals
+    callbacks,
+    contexts,
+    devices,
+    graph_nodes,
+    graphs,
+    host_reads,
+    kernels,
+    lifetimes,
+    neighbours,
+    ordering,
+    other_memory,
+    other_waits,
+    polls,
+    processes,
+    signals
 );
 
 #[test]

@@ -2,6 +2,7 @@
 
 import ctypes
 
+from cuda.bindings import runtime
 from cuda.core import (
     Device,
     LaunchConfig,
@@ -9,6 +10,7 @@ from cuda.core import (
     Program,
     ProgramOptions,
     launch,
+    system,
 )
 
 
@@ -29,6 +31,7 @@ def test_bytes_cross_devices_and_come_back():
     one, first = on(1)
     host = LegacyPinnedMemoryResource().allocate(256)
     ctypes.memmove(int(host.handle), sent, 256)
+    one.memory_resource.peer_accessible_by = [3]
     here = one.allocate(256, stream=first)
     here.copy_from(host, stream=first)
     copied = first.record()
@@ -62,3 +65,19 @@ def test_a_captured_kernel_and_fill_run_at_launch():
     graph.launch(stream)
     stream.sync()
     assert ctypes.string_at(int(host.handle), 4) == bytes([7] * 4)
+
+
+def test_the_runtime_bindings_share_the_drivers_state():
+    on(2)
+    assert runtime.cudaGetDevice() == (runtime.cudaError_t.cudaSuccess, 2)
+    assert runtime.cudaSetDevice(4) == (runtime.cudaError_t.cudaErrorInvalidDevice,)
+    runtime.cudaSetDevice(1)
+    assert Device().device_id == 1
+    assert runtime.cudaGetDeviceProperties(3)[1].multiProcessorCount == 132
+
+
+def test_nvml_describes_the_same_devices():
+    assert system.get_num_devices() == 4
+    described = system.Device(index=3)
+    assert described.name == Device(3).name
+    assert described.uuid.endswith(Device(3).uuid)

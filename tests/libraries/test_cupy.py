@@ -1,4 +1,4 @@
-"""CuPy 12 on four mock devices."""
+"""CuPy on four mock devices."""
 
 import cupy
 import numpy as np
@@ -40,3 +40,14 @@ def test_a_kernel_runs():
     array = cupy.asarray(np.full(4, 5))
     array += 1
     assert list(array.get()) == [6] * 4
+
+
+def test_elementwise_reduction_and_raw_kernels():
+    values = cupy.arange(1000, dtype=cupy.float32)
+    squares = cupy.ElementwiseKernel("T x", "T y", "y = x * x", "square")(values)
+    assert np.array_equal(squares.get(), np.arange(1000) ** 2)
+    assert (int(values.sum()), int(values.argmax())) == (499_500, 999)
+    assert list(values.reshape(2, 500).max(axis=1).get()) == [499, 999]
+    source = 'extern "C" __global__ void negate(float *x) { x[blockIdx.x * 100 + threadIdx.x] *= -1; }'
+    cupy.RawKernel(source, "negate")((10,), (100,), (values,))
+    assert np.array_equal(values.get(), -np.arange(1000))

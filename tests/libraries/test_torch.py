@@ -186,3 +186,14 @@ def test_pytorchs_samples_agree_and_wait_as_on_a_gpu():
 @pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="it is not pinned")
 def test_distilgpt2_generates_the_cpus_tokens():
     assert run(["--execute"], "generate.py", "cuda:1")["findings"] == []
+
+
+@both_ways
+def test_processes_share_a_tensor(flags):
+    assert run(flags, "sharing.py")["findings"] == []
+
+
+def test_expandable_segments():
+    assert run(["--execute"], "expandable.py")["findings"] == []
+    (finding,) = run(["--execute"], "expandable.py", "no-wait", exit_code=1)["findings"]
+    assert finding["kind"] == "race"

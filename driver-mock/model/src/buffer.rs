@@ -1,9 +1,11 @@
 //! Where the bytes are kept. The model only hands buffers to [`Task`](crate::Task)s.
 
+use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::sparse::{HeapPages, SparseBuffer, paint};
+use crate::{Result, Status};
 
 /// Four bytes, repeated from every address that is a multiple of four.
 pub type Pattern = [u8; 4];
@@ -21,6 +23,9 @@ pub struct Protected {
     /// Whether only stores are of interest.
     pub allows_loads: bool,
 }
+
+/// How another process finds a file that this one has open.
+pub type FileName = [u64; 3];
 
 /// Makes the buffers of one machine.
 pub trait Memory: Send {
@@ -40,6 +45,21 @@ pub trait Memory: Send {
     /// if the program unmaps them too early.
     fn registered(&self) -> Arc<dyn Buffer> {
         self.pageable()
+    }
+
+    /// A buffer for these device addresses that files can be [attached](Buffer::attach) to.
+    fn reserve(&mut self, _base: u64, _size: u64) -> Result<Arc<dyn Buffer>> {
+        Err(Status::NOT_SUPPORTED)
+    }
+
+    /// A file of `size` zeros in memory.
+    fn create_file(&mut self, _size: u64) -> Result<(File, FileName)> {
+        Err(Status::NOT_SUPPORTED)
+    }
+
+    /// None if its process has closed it.
+    fn open_file(&mut self, _name: FileName) -> Option<File> {
+        None
     }
 }
 
@@ -83,6 +103,11 @@ pub trait Buffer: Send + Sync {
     /// [`Model::host_uses`](crate::Model::host_uses), if it can. This buffer's methods still reach them.
     fn protect(&self, _: Protected) -> Option<Protection> {
         None
+    }
+
+    /// Shows the start of a file at these addresses, or with none, zeros.
+    fn attach(&self, _address: u64, _size: u64, _file: Option<&File>) -> Result<()> {
+        Err(Status::NOT_SUPPORTED)
     }
 
     /// Says that the program has freed it. Its addresses stay reserved until it is dropped.

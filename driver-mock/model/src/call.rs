@@ -92,7 +92,7 @@ impl Model {
     pub fn call_failed(&mut self, thread: ThreadId, api: Api, status: Status) {
         let name = &self.checker.ledger.call.name;
         if name.contains("Launch") && name.contains("Kernel") {
-            self.forget_declared(thread);
+            self.take_declared(thread);
         }
         if api == Api::Runtime {
             self.set_last_error(thread, status);

@@ -1,10 +1,12 @@
 //! Stream capture: work goes into a graph, and calls that cannot be captured invalidate it.
 
+use std::collections::BTreeSet;
+
 use super::event::Record;
-use super::graph::{GraphBody, Node};
+use super::graph::NodeWork;
 use super::queue::Work;
 use super::stream::{StreamIndex, StreamKind};
-use super::{Context, Graph, Model, Result, Status, Stream, ThreadId, require};
+use super::{Context, Graph, Map, Model, Node, Result, Status, Stream, ThreadId, require};
 use crate::check::CallSite;
 
 /// A `CUstreamCaptureMode`: whose unsafe calls a capture forbids.
@@ -54,8 +56,9 @@ pub(crate) enum InCapture {
 
 pub(super) struct Capture {
     id: u64,
-    /// The graph that it will make, which is empty until then.
     graph: Graph,
+    /// Whether the program gave the graph, which then outlives a failure.
+    is_graph_given: bool,
     origin: StreamIndex,
     /// The origin, and the streams that have joined it.
     members: Vec<StreamIndex>,
@@ -63,7 +66,10 @@ pub(super) struct Capture {
     mode: CaptureMode,
     began: CallSite,
     invalidated: bool,
-    nodes: Vec<Node>,
+    /// The captured nodes that must lead back to the origin.
+    to_join: BTreeSet<Node>,
+    /// For each stream, the frontier that the program was last shown.
+    shown: Map<usize, Vec<Node>>,
 }
 
 /// A place in a capture.
@@ -71,7 +77,7 @@ pub(super) struct Capture {
 pub(super) struct Branch {
     pub capture: u64,
     /// The nodes that the next work would follow.
-    frontier: Vec<usize>,
+    frontier: BTreeSet<Node>,
 }
 
 impl Model {
@@ -108,12 +114,12 @@ impl Model {
 
     fn has_blocking_member_in(&self, capture: &Capture, context: Context) -> bool {
         let mut members = capture.members.iter().map(|stream| &self.streams[*stream]);
-        members.any(|stream| stream.context == context && stream.kind == StreamKind::Blocking)
+        members.any(|stream| stream.scope == context && stream.kind == StreamKind::Blocking)
     }
 
     /// Measured: the legacy stream cannot be used while a blocking stream of its context captures.
     fn refuse_implicit_capture(&mut self, stream: StreamIndex) -> Result<()> {
-        let (kind, context) = (self.streams[stream].kind, self.streams[stream].context);
+        let (kind, context) = (self.streams[stream].kind, self.streams[stream].scope);
         self.invalidate_captures(Status::STREAM_CAPTURE_IMPLICIT, |model, capture| {
             kind == StreamKind::Legacy && model.has_blocking_member_in(capture, context)
         })
@@ -164,7 +170,7 @@ impl Model {
             capture
                 .members
                 .iter()
-                .any(|stream| model.streams[*stream].context == context)
+                .any(|it| [model.streams[*it].context, model.streams[*it].scope].contains(&context))
         })
     }
 
@@ -199,33 +205,51 @@ impl Model {
         Err(Status::CAPTURED_EVENT)
     }
 
-    /// Whether the capture that `stream` is in has such work.
-    pub(super) fn has_captured(&self, stream: StreamIndex, fits: impl Fn(&Work) -> bool) -> bool {
-        let capture = self.capture_on(stream).map(|index| &self.captures[index]);
-        capture.is_some_and(|capture| capture.nodes.iter().any(|node| fits(&node.work)))
+    pub(super) fn graph_captured_on(&self, stream: StreamIndex) -> Option<Graph> {
+        Some(self.captures[self.capture_on(stream)?].graph)
+    }
+
+    pub(super) fn is_being_captured(&self, graph: Graph) -> bool {
+        self.captures.iter().any(|it| it.graph == graph)
+    }
+
+    /// For a stream that is capturing.
+    fn branch_and_capture(&mut self, stream: StreamIndex) -> (&mut Branch, &mut Capture) {
+        let both = self
+            .capture_on(stream)
+            .zip(self.streams[stream].capture.as_mut());
+        let (index, branch) = both.expect("the stream is capturing");
+        (branch, &mut self.captures[index])
     }
 
     /// Adds work on a capturing stream to its graph.
     pub(super) fn capture_work(&mut self, stream: StreamIndex, work: Work) -> Result<()> {
-        let index = self.capture_on(stream).expect("the stream is capturing");
-        let capture = &mut self.captures[index];
-        let branch = self.streams[stream]
-            .capture
-            .as_mut()
-            .expect("the stream is capturing");
         match work {
-            Work::Record(event) => self.events[event].record = Record::Captured(branch.clone()),
+            Work::Record(event) => {
+                self.events[event].record =
+                    Record::Captured(self.branch_and_capture(stream).0.clone())
+            }
             // Measured: a capture cannot wait for work outside it.
             Work::Marker => {
-                self.invalidate(index);
-                return Err(Status::STREAM_CAPTURE_ISOLATION);
+                return Err(self.invalidate_capture_on(stream, Status::STREAM_CAPTURE_ISOLATION));
             }
-            work => {
-                let after = std::mem::replace(&mut branch.frontier, vec![capture.nodes.len()]);
-                capture.nodes.push(Node { work, after });
-            }
+            work => self.capture_node(stream, NodeWork::Queued(work)),
         }
         Ok(())
+    }
+
+    pub(super) fn capture_node(&mut self, stream: StreamIndex, work: NodeWork) {
+        let (branch, capture) = self.branch_and_capture(stream);
+        let (graph, mut after) = (
+            capture.graph,
+            Vec::from_iter(std::mem::take(&mut branch.frontier)),
+        );
+        // The program may have destroyed some.
+        after.retain(|it| self.nodes.get(*it).is_some());
+        let node = self.add_node(graph, &after, work);
+        let (branch, capture) = self.branch_and_capture(stream);
+        branch.frontier.insert(node);
+        capture.to_join.insert(node);
     }
 
     /// Measured: a stream that waits for a captured event joins the capture.
@@ -243,11 +267,7 @@ impl Model {
                 self.invalidate(index);
                 return Err(Status::STREAM_CAPTURE_MERGE);
             }
-            (_, Some(branch)) => {
-                branch.frontier.extend(from.frontier);
-                branch.frontier.sort_unstable();
-                branch.frontier.dedup();
-            }
+            (_, Some(branch)) => branch.frontier.extend(from.frontier),
             (_, vacant) => {
                 *vacant = Some(from);
                 self.captures[index].members.push(stream);
@@ -264,14 +284,20 @@ impl Model {
         capture
     }
 
+    fn discard_capture(&mut self, capture: &Capture) {
+        if !capture.is_graph_given {
+            self.remove_graph(capture.graph);
+        }
+    }
+
     /// For a stream that is going away. A capture cannot outlive its origin.
     pub(super) fn leave_capture(&mut self, stream: StreamIndex) {
         let Some(index) = self.capture_on(stream) else {
             return;
         };
         if self.captures[index].origin == stream {
-            let graph = self.close_capture(index).graph;
-            self.remove_graph(graph);
+            let capture = self.close_capture(index);
+            self.discard_capture(&capture);
         } else {
             self.captures[index]
                 .members
@@ -281,7 +307,7 @@ impl Model {
     }
 
     pub(super) fn abandon_captures(&mut self, context: Context) {
-        for stream in self.streams.of(context).collect::<Vec<_>>() {
+        for stream in self.streams_of(context).collect::<Vec<_>>() {
             self.leave_capture(stream);
         }
     }
@@ -293,6 +319,17 @@ impl Model {
         stream: Stream,
         mode: CaptureMode,
     ) -> Result<()> {
+        self.capture_begin_in(thread, stream, mode, None)
+    }
+
+    /// The same, or for `cuStreamBeginCaptureToGraph`, into a graph and after some of its nodes.
+    pub fn capture_begin_in(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        mode: CaptureMode,
+        given: Option<(Graph, &[Node])>,
+    ) -> Result<()> {
         let stream = self.resolve_stream(thread, stream, InCapture::Ignored)?;
         require(
             self.streams[stream].kind != StreamKind::Legacy,
@@ -302,21 +339,27 @@ impl Model {
             self.streams[stream].capture.is_none(),
             Status::ILLEGAL_STATE,
         )?;
+        let (graph, after) = match given {
+            Some((graph, after)) => self.check_nodes(graph, after).map(|()| (graph, after))?,
+            None => (self.graph_create(0)?, &[][..]),
+        };
         let id = self.fresh_id();
         self.streams[stream].capture = Some(Branch {
             capture: id,
-            frontier: Vec::new(),
+            frontier: after.iter().copied().collect(),
         });
         self.captures.push(Capture {
             id,
-            graph: self.graphs.insert(GraphBody::new(Vec::new())),
+            graph,
+            is_graph_given: given.is_some(),
             origin: stream,
             members: vec![stream],
             thread,
             mode,
             began: self.checker.ledger.call.clone(),
             invalidated: false,
-            nodes: Vec::new(),
+            to_join: BTreeSet::new(),
+            shown: Map::default(),
         });
         Ok(())
     }
@@ -330,44 +373,63 @@ impl Model {
             self.invalidate(index);
             return Err(Status::STREAM_CAPTURE_UNMATCHED);
         }
-        let ends = self.streams[stream]
-            .capture
-            .take()
-            .map(|branch| branch.frontier);
+        let ends = std::mem::take(&mut self.branch_and_capture(stream).0.frontier);
         let capture = self.close_capture(index);
-        let graph = capture.graph;
-        self.fill_graph(thread, capture, ends).inspect_err(|_| {
-            self.remove_graph(graph);
-        })
-    }
-
-    fn fill_graph(
-        &mut self,
-        thread: ThreadId,
-        capture: Capture,
-        ends: Option<Vec<usize>>,
-    ) -> Result<Graph> {
+        let is_joined = !capture
+            .to_join
+            .difference(&ends)
+            .any(|it| self.is_leaf(*it));
         let may_end = capture.thread == thread || capture.mode == CaptureMode::Relaxed;
-        require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)?;
-
-        let mut followed = vec![false; capture.nodes.len()];
-        let inner = capture.nodes.iter().flat_map(|node| &node.after);
-        for node in inner.chain(ends.iter().flatten()) {
-            followed[*node] = true;
-        }
-        require(!followed.contains(&false), Status::STREAM_CAPTURE_UNJOINED)?;
-        require(may_end, Status::STREAM_CAPTURE_WRONG_THREAD)?;
-        let made = GraphBody::new(capture.nodes);
-        *self
-            .graphs
-            .get_mut(capture.graph)
-            .ok_or(Status::INVALID_VALUE)? = made;
+        require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)
+            .and(require(is_joined, Status::STREAM_CAPTURE_UNJOINED))
+            .and(require(may_end, Status::STREAM_CAPTURE_WRONG_THREAD))
+            .inspect_err(|_| self.discard_capture(&capture))?;
         Ok(capture.graph)
     }
 
-    /// For `cuStreamGetCaptureInfo`: the graph that the capture with this id will make.
-    pub fn capture_graph(&self, id: u64) -> Option<Graph> {
-        Some(self.captures[self.capture_index(id)?].graph)
+    /// `cuStreamUpdateCaptureDependencies`. The only flag replaces them, and measured, those that
+    /// it drops need not be joined.
+    pub fn capture_update(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        nodes: &[Node],
+        flags: u32,
+    ) -> Result<()> {
+        require(flags <= 1, Status::INVALID_VALUE)?;
+        let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
+        self.check_nodes(
+            self.graph_captured_on(stream)
+                .ok_or(Status::ILLEGAL_STATE)?,
+            nodes,
+        )?;
+        let (branch, capture) = self.branch_and_capture(stream);
+        if flags == 1 {
+            std::mem::take(&mut branch.frontier)
+                .iter()
+                .for_each(|it| _ = capture.to_join.remove(it));
+        }
+        branch.frontier.extend(nodes);
+        Ok(())
+    }
+
+    /// For `cuStreamGetCaptureInfo`: the graph, and the nodes that the stream's next work would
+    /// follow. They stay where they are until this is asked again, or the capture ends.
+    pub fn capture_frontier(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+    ) -> Result<(Graph, &[Node])> {
+        let stream = self.find_stream(thread, stream)?;
+        if self.streams[stream].capture.is_none() {
+            return Ok((Graph::NULL, &[]));
+        }
+        let (branch, capture) = self.branch_and_capture(stream);
+        let shown = capture.shown.entry(stream.0).or_default();
+        if !shown.iter().eq(&branch.frontier) {
+            *shown = branch.frontier.iter().copied().collect();
+        }
+        Ok((capture.graph, shown))
     }
 
     /// `cuStreamIsCapturing` and `cuStreamGetCaptureInfo`: the status, and the capture's id or 0.
@@ -379,7 +441,7 @@ impl Model {
         let stream = self.find_stream(thread, stream)?;
         if self.streams[stream].kind == StreamKind::Legacy {
             // Measured: asking the legacy stream fails as using it would, but invalidates nothing.
-            let context = self.streams[stream].context;
+            let context = self.streams[stream].scope;
             let implied = self
                 .captures
                 .iter()

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::graph::KernelNode;
 use super::memory::{DEVICE_ADDRESSES, Purpose};
 use super::queue::{After, OpId, Work};
 use super::stream::{StreamIndex, StreamKind};
@@ -42,6 +43,8 @@ pub(crate) struct Launched {
     pub accesses: Vec<MemoryAccess>,
     pub knowledge: Knowledge,
     pub effect: Effect,
+    /// Only a graph's kernels have this.
+    pub node: Option<Arc<KernelNode>>,
 }
 
 /// The source and the target of a copy, if an operator made it.
@@ -54,6 +57,7 @@ impl Launched {
             accesses,
             knowledge: Knowledge::Declared,
             effect,
+            node: None,
         }
     }
 }
@@ -63,6 +67,7 @@ fn sources(after: &[After]) -> impl Iterator<Item = Source> {
         After::Stream(stream) => Some(Source::Stream(stream.0)),
         After::Event(event) => Some(Source::Saved(event.0)),
         After::Launch(executable) => Some(Source::Saved(executable.0)),
+        After::Saved(op) => Some(Source::Saved(place_key(op))),
         After::Op(_) => None,
     })
 }
@@ -74,13 +79,14 @@ pub(crate) fn ends(copy: &Transfer, [from, to]: &CopyOperands) -> [MemoryAccess;
     ];
     ends.map(|(action, place, operand)| MemoryAccess {
         operand: operand.clone(),
-        ..MemoryAccess::new(action, place.address, copy.width).with_rows(place.pitch, copy.height)
+        ..MemoryAccess::new(action, place.address, copy.width)
+            .with_rows([(place.pitch, copy.height), (place.slice_pitch, copy.depth)])
     })
 }
 
 pub(crate) fn filled(fill: &Fill) -> MemoryAccess {
     MemoryAccess::new(Action::Write, fill.to.address, fill.width)
-        .with_rows(fill.to.pitch, fill.height)
+        .with_rows([(fill.to.pitch, fill.height)])
 }
 
 /// A key for the checker's saved clocks that no handle can equal.
@@ -88,7 +94,28 @@ fn key_of(op: OpId) -> u64 {
     op.0 | 1 << 63
 }
 
+/// The same, apart from a host function's own.
+fn place_key(op: OpId) -> u64 {
+    op.0 | 1 << 62
+}
+
 impl Model {
+    /// Lets later work follow just what `stream` has so far, until [`forget_place`](Self::forget_place).
+    pub(crate) fn save_place(&mut self, stream: StreamIndex) -> OpId {
+        let op = self.streams[stream].tail;
+        self.checker.save(place_key(op), stream.0);
+        op
+    }
+
+    pub(crate) fn forget_place(&mut self, op: OpId) {
+        self.checker.forget_saved(place_key(op));
+    }
+
+    /// Someone may learn that this is done, and tell the host in a way that is not seen.
+    pub(crate) fn may_become_known(&mut self, done: After) {
+        sources(&[done]).for_each(|source| self.checker.may_become_known(source));
+    }
+
     /// Describes the call that is about to be made, for the evidence of violations. Each field
     /// keeps its value until it is changed. [`Machine`](crate::Machine) sets the thread.
     pub fn call_mut(&mut self) -> &mut CallSite {
@@ -143,11 +170,9 @@ impl Model {
         self.declare(thread, MemoryAccess::new(Action::Write, address, bytes));
     }
 
-    /// Forgets what `thread` has declared, for a launch that failed before it reached the model.
-    pub(crate) fn forget_declared(&mut self, thread: ThreadId) {
-        if let Some(state) = self.threads.get_mut(&thread) {
-            state.declared = None;
-        }
+    /// A launch uses up what `thread` has declared, even if it fails.
+    pub(crate) fn take_declared(&mut self, thread: ThreadId) -> Option<Vec<MemoryAccess>> {
+        self.threads.get_mut(&thread)?.declared.take()
     }
 
     fn declare(&mut self, thread: ThreadId, access: MemoryAccess) {
@@ -186,6 +211,7 @@ impl Model {
     ) {
         let address = access.addresses.start;
         let on_device = DEVICE_ADDRESSES.contains(&address);
+        self.forget_written_values(access);
         if !on_device && access.certain && access.action != Action::Read {
             self.checker.unwatch(access);
         }
@@ -255,6 +281,15 @@ impl Model {
                 &MemoryAccess::new(Action::Free, *base, u64::MAX),
                 None,
             ),
+            Work::Value(value, _) if value.is_wait() => {
+                self.checker.expect_kernel(op.0, place, None)
+            }
+            // Unlike other writes, it leaves the earlier values on record.
+            Work::Value(value, _) => {
+                let earlier = std::mem::take(&mut self.written_values);
+                self.check_access(queued, &value.access(), None);
+                self.written_values = earlier;
+            }
             Work::Host(_) => self.checker.queue_host_function(key_of(op), stream.0),
             Work::Marker | Work::Record(_) | Work::StagingCopy(..) | Work::Destructor(_) => {}
         }
@@ -269,7 +304,7 @@ impl Model {
         operands: &CopyOperands,
     ) {
         let state = &self.streams[stream];
-        let is_small = copy.height == 1 && copy.width <= LARGEST_EARLY_READ;
+        let is_small = copy.bytes() == copy.width && copy.width <= LARGEST_EARLY_READ;
         if is_small && state.kind != StreamKind::NonBlocking && state.capture.is_none() {
             let [mut access, _] = ends(copy, operands);
             access.action = Action::ReadEarly;
@@ -294,7 +329,7 @@ impl Model {
     /// Gives a stream the name under which violations show it.
     pub(super) fn name_stream(&mut self, stream: StreamIndex, what: ObjectKind) {
         let (context, handle) = (
-            self.streams[stream].context,
+            self.streams[stream].scope,
             self.streams[stream].handle.map_or(0, |stream| stream.0),
         );
         let (device, ledger) = (
@@ -330,7 +365,7 @@ impl Model {
         let what = match kind {
             _ if purpose == Purpose::Variable => ObjectKind::Variable,
             _ if purpose == Purpose::Heap => ObjectKind::HeapMemory,
-            MemoryKind::Device => ObjectKind::DeviceMemory,
+            MemoryKind::Device | MemoryKind::Mapped => ObjectKind::DeviceMemory,
             MemoryKind::Pooled(_) => ObjectKind::StreamOrderedMemory,
             MemoryKind::Managed => ObjectKind::ManagedMemory,
             MemoryKind::Pinned | MemoryKind::Registered => ObjectKind::PinnedMemory,

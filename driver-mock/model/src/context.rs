@@ -1,6 +1,7 @@
 //! Contexts, and each thread's stack of them.
 
 use super::execution::HEAP_LIMIT;
+use super::green::Green;
 use super::queue::Wait;
 use super::stream::{ContextStreams, StreamKind};
 use super::{Context, Device, Model, Result, Status, ThreadId, require};
@@ -9,6 +10,7 @@ use crate::check::ObjectKind;
 pub(super) struct ContextState {
     pub device: Device,
     pub primary: bool,
+    pub green: Option<Green>,
     /// None once it is destroyed. The rest stays for as long as a stack can show it.
     pub live: Option<LiveContext>,
 }
@@ -23,6 +25,7 @@ pub(super) struct LiveContext {
     /// The contexts whose memory this one may reach.
     pub peers: Vec<Context>,
     pub streams: ContextStreams,
+    pub greens: Vec<Context>,
 }
 
 /// The first value of each `CUlimit`, or none if it is unsupported. Measured.
@@ -44,8 +47,14 @@ pub(crate) fn check_flags(flags: u32) -> Result<()> {
 }
 
 impl Model {
-    /// The top of the stack, which must be alive. Measured: nearly every call needs this.
+    /// The context that owns what the thread makes. Measured: nearly every call needs one.
     pub fn context_in_use(&self, thread: ThreadId) -> Result<Context> {
+        self.scope_in_use(thread)
+            .map(|top| self.primary_behind(top))
+    }
+
+    /// The top of the stack, which must be alive, and may be a green context.
+    pub(super) fn scope_in_use(&self, thread: ThreadId) -> Result<Context> {
         let top = self.context_current(thread)?;
         self.usable(top.ok_or(Status::INVALID_CONTEXT)?)
     }
@@ -61,7 +70,7 @@ impl Model {
             .map_or(Ok(()), |top| self.usable(top).map(drop))
     }
 
-    fn context(&self, context: Context) -> Result<&ContextState> {
+    pub(super) fn context(&self, context: Context) -> Result<&ContextState> {
         self.ready()?;
         self.contexts
             .get(context)
@@ -79,12 +88,13 @@ impl Model {
         live.expect("the context is alive")
     }
 
-    fn start_context(&mut self, context: Context, flags: u32) {
+    pub(super) fn start_context(&mut self, context: Context, flags: u32) {
         let streams = ContextStreams {
             legacy: self.new_stream(context, StreamKind::Legacy),
             retired_blocking: self.new_stream(context, StreamKind::Blocking),
             retired: self.new_stream(context, StreamKind::NonBlocking),
             ahead_of_legacy: Vec::new(),
+            barrier: None,
         };
         let (what, legacy) = match self.contexts[context].primary {
             true => (ObjectKind::PrimaryContext, ObjectKind::LegacyStream),
@@ -99,6 +109,7 @@ impl Model {
             limits: LIMITS,
             cache_preference: 0,
             peers: Vec::new(),
+            greens: Vec::new(),
             streams,
         });
     }
@@ -107,6 +118,9 @@ impl Model {
     fn tear_down(&mut self, context: Context) -> Wait {
         if self.live(context).is_err() {
             return Wait::NONE;
+        }
+        for green in self.live_mut(context).greens.clone() {
+            self.end_green(green);
         }
         self.abandon_captures(context);
         let owned = self.checker.context_ended(context.0);
@@ -148,6 +162,7 @@ impl Model {
         let context = self.contexts.insert(ContextState {
             device,
             primary: false,
+            green: None,
             live: None,
         });
         self.start_context(context, flags);
@@ -159,7 +174,11 @@ impl Model {
     /// stay, and fail when they are used.
     pub fn context_destroy(&mut self, thread: ThreadId, context: Context) -> Result<Wait> {
         require(context != Context::NULL, Status::INVALID_VALUE)?;
-        require(!self.context(context)?.primary, Status::INVALID_CONTEXT)?;
+        let state = self.context(context)?;
+        require(
+            !state.primary && state.green.is_none(),
+            Status::INVALID_CONTEXT,
+        )?;
         self.live(context)?;
         let wait = self.tear_down(context);
         self.thread_mut(thread).stack.pop_if(|top| *top == context);
@@ -249,9 +268,9 @@ impl Model {
         Ok(self.synchronize(&self.all_work_of(context)))
     }
 
-    fn live_or_current(&self, thread: ThreadId, context: Context) -> Result<Context> {
+    pub(super) fn live_or_current(&self, thread: ThreadId, context: Context) -> Result<Context> {
         match context {
-            Context::NULL => self.context_in_use(thread),
+            Context::NULL => self.scope_in_use(thread),
             named => self.live(named).map(|_| named),
         }
     }
@@ -345,6 +364,7 @@ impl Model {
         self.context(peer)?;
         require(flags == 0, Status::INVALID_VALUE)?;
         self.live(peer)?;
+        let peer = self.primary_behind(peer);
         // Measured: no context of the same device is a peer, not even this one.
         let (from, to) = (self.contexts[context].device, self.contexts[peer].device);
         require(
@@ -381,6 +401,7 @@ impl Model {
         let fresh = ContextState {
             device,
             primary: true,
+            green: None,
             live: None,
         };
         let context = known.unwrap_or_else(|| self.contexts.insert(fresh));

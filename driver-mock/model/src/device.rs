@@ -65,7 +65,7 @@ impl Default for DeviceSpec {
 pub(super) struct DeviceState {
     pub spec: DeviceSpec,
     /// Its place in the machine, whichever devices are visible.
-    slot: usize,
+    pub slot: usize,
     pub primary: Option<Context>,
     pub primary_flags: u32,
     pub retains: u32,
@@ -82,7 +82,7 @@ pub(super) fn parse_pci_bus_id(id: &str) -> Option<Vec<i32>> {
 }
 
 impl DeviceState {
-    fn attribute(&self, attribute: u32) -> Option<i32> {
+    pub fn attribute(&self, attribute: u32) -> Option<i32> {
         let value = self.spec.attribute(attribute)?;
         Some(match attribute {
             PCI_BUS_ID => value + 1 + self.slot as i32,
@@ -189,6 +189,26 @@ impl Model {
     /// `cuDeviceCanAccessPeer`. Every other device is a peer.
     pub fn device_can_access_peer(&self, device: Device, peer: Device) -> Result<bool> {
         Ok(self.device(device)?.slot != self.device(peer)?.slot)
+    }
+
+    /// `cuDeviceGetP2PAttribute`. Measured: a device is no peer of its own. Any two others are
+    /// linked alike, with native atomics and access to arrays.
+    pub fn peer_attribute(&self, attribute: u32, device: Device, peer: Device) -> Result<i32> {
+        require(
+            self.device_can_access_peer(device, peer)?,
+            Status::INVALID_DEVICE,
+        )?;
+        match attribute {
+            1 | 5 => Ok(0),
+            2..=4 => Ok(1),
+            _ => Err(Status::INVALID_VALUE),
+        }
+    }
+
+    /// The visible device in this slot of the machine.
+    pub(crate) fn device_in_slot(&self, slot: u64) -> Option<Device> {
+        let ordinal = self.devices.iter().position(|it| it.slot as u64 == slot)?;
+        Some(Device(ordinal as i32))
     }
 
     /// `cuDeviceComputeCapability`: major and minor.

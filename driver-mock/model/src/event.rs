@@ -1,6 +1,8 @@
 //! Events: recording, waiting and timing.
 
 use super::capture::Branch;
+use super::graph::NodeWork;
+use super::ipc::SharedEvent;
 use super::polling::Polls;
 use super::queue::{After, OpId, Wait, Work};
 use super::stream::StreamIndex;
@@ -20,7 +22,9 @@ impl Event {
 
 pub(super) struct EventState {
     pub context: Context,
-    flags: u32,
+    pub flags: u32,
+    /// Set once another process may have it too.
+    pub shared: Option<SharedEvent>,
     pub record: Record,
     pub polls: Polls,
 }
@@ -45,7 +49,7 @@ pub(super) enum Record {
 }
 
 impl Model {
-    fn event(&self, event: Event) -> Result<&EventState> {
+    pub(super) fn event(&self, event: Event) -> Result<&EventState> {
         // Measured: this comes even before the check for `cuInit`.
         require(event != Event::NULL, Status::INVALID_HANDLE)?;
         self.ready()?;
@@ -93,6 +97,7 @@ impl Model {
         let event = self.events.insert(EventState {
             context,
             flags,
+            shared: None,
             record: Record::Never,
             polls: Polls::default(),
         });
@@ -113,6 +118,12 @@ impl Model {
     /// `cuEventRecord`. Measured: the event and the stream must be of one context.
     pub fn event_record(&mut self, thread: ThreadId, event: Event, stream: Stream) -> Result<()> {
         let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
+        self.check_event_context(event, stream)?;
+        self.enqueue(thread, stream, Work::Record(event), None)
+            .map(drop)
+    }
+
+    pub(super) fn check_event_context(&self, event: Event, stream: StreamIndex) -> Result<()> {
         let (owner, context) = (self.event(event)?.context, self.streams[stream].context);
         if owner != context {
             self.checker
@@ -120,8 +131,14 @@ impl Model {
                 .wrong_context("an event", event.0, owner.0, context.0);
             return Err(Status::INVALID_HANDLE);
         }
-        self.enqueue(thread, stream, Work::Record(event), None)
-            .map(drop)
+        Ok(())
+    }
+
+    /// What a wait for the event would follow now. A graph may name one that is gone.
+    pub(super) fn awaiting(&mut self, event: Event) -> Option<After> {
+        let is_queued = matches!(self.events.get(event)?.record, Record::Queued(..));
+        let theirs = self.await_other_process(event);
+        theirs.or(is_queued.then_some(After::Event(event)))
     }
 
     /// `cuStreamWaitEvent`. Measured: it works across contexts, and a never-recorded event orders
@@ -135,11 +152,13 @@ impl Model {
         let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
         let record = self.event(event).map(|state| state.record.clone());
         match record.map_err(|status| self.invalidate_capture_on(stream, status))? {
-            Record::Never => Ok(()),
             Record::Captured(branch) => self.join_capture(stream, branch),
-            Record::Queued(..) => self
-                .enqueue(thread, stream, Work::Marker, Some(After::Event(event)))
-                .map(drop),
+            _ => match self.awaiting(event) {
+                None => Ok(()),
+                awaited => self
+                    .enqueue(thread, stream, Work::Marker, awaited)
+                    .map(drop),
+            },
         }
     }
 
@@ -166,13 +185,15 @@ impl Model {
     /// `cuEventSynchronize`.
     pub fn event_synchronize(&mut self, thread: ThreadId, event: Event) -> Result<Wait> {
         self.check_awaitable(thread, event)?;
-        Ok(self.synchronize(&[After::Event(event)]))
+        let theirs = self.await_other_process(event);
+        Ok(self.synchronize(&[theirs.unwrap_or(After::Event(event))]))
     }
 
     /// `cuEventQuery`. Measured: a never-recorded event is ready.
     pub fn event_query(&mut self, thread: ThreadId, event: Event) -> Result<()> {
         self.check_awaitable(thread, event)?;
-        self.host_query(&[After::Event(event)])
+        self.query_other_process(event)
+            .unwrap_or_else(|| self.host_query(&[After::Event(event)]))
     }
 
     /// `cuEventElapsedTime`, in made-up milliseconds. Measured: the events must be of one context.
@@ -184,18 +205,25 @@ impl Model {
         Ok(to.wrapping_sub(from) as i64 as f32 / 1e6)
     }
 
-    /// The only flag of a record or a wait makes it an event node of a graph, which is not modelled.
-    fn check_event_flags(&mut self, thread: ThreadId, stream: Stream, flags: u32) -> Result<()> {
-        if flags == 0 {
-            return Ok(());
-        }
+    /// The only flag of a record or a wait makes it a node of the graph that is being captured.
+    /// Measured: until that is launched, the event is as it was.
+    fn capture_external(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+        flags: u32,
+        event: Event,
+        work: NodeWork,
+    ) -> Result<()> {
         let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
         require(flags == 1, Status::INVALID_VALUE)?;
         require(
             self.streams[stream].capture.is_some(),
             Status::ILLEGAL_STATE,
         )?;
-        Err(Status::NOT_SUPPORTED)
+        self.event(event)?;
+        self.capture_node(stream, work);
+        Ok(())
     }
 
     /// `cuEventRecordWithFlags`. Measured: a null event is refused before bad flags.
@@ -206,10 +234,16 @@ impl Model {
         stream: Stream,
         flags: u32,
     ) -> Result<()> {
-        if event != Event::NULL {
-            self.check_event_flags(thread, stream, flags)?;
+        if flags == 0 || event == Event::NULL {
+            return self.event_record(thread, event, stream);
         }
-        self.event_record(thread, event, stream)
+        self.capture_external(
+            thread,
+            stream,
+            flags,
+            event,
+            NodeWork::Queued(Work::Record(event)),
+        )
     }
 
     /// `cuStreamWaitEvent`, with its flags.
@@ -220,7 +254,9 @@ impl Model {
         event: Event,
         flags: u32,
     ) -> Result<()> {
-        self.check_event_flags(thread, stream, flags)?;
-        self.stream_wait_event(thread, stream, event)
+        match flags {
+            0 => self.stream_wait_event(thread, stream, event),
+            _ => self.capture_external(thread, stream, flags, event, NodeWork::WaitEvent(event)),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Runs a kernel outside the model's lock, and is the device that the interpreter sees.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +11,7 @@ use ptx::{AccessKind, Execution, Progress};
 use crate::check::{Action, CallSite, Executed, MemoryAccess};
 use crate::memory::{Block, Owner, Purpose};
 use crate::variable::Declared;
-use crate::{Allocation, Buffer, Context, Device, Launch, Machine, MemoryKind, Model, OpId};
+use crate::{Buffer, Context, Device, Launch, Machine, MemoryKind, Model, OpId};
 
 const PRINTF_LIMIT: usize = 1;
 pub(crate) const HEAP_LIMIT: usize = 2;
@@ -124,6 +125,7 @@ impl KernelTask {
         }
         for written in executed.accesses.iter().filter(|it| it.action.writes()) {
             model.watch_write(grid.op, None, written);
+            model.forget_written_values(written);
         }
         model.note_computed();
         model.kernel_counts.executed += 1;
@@ -176,13 +178,8 @@ impl Gpu {
 
 impl ptx::Device for Gpu {
     fn region(&self, address: u64) -> Option<ptx::Region> {
-        let (
-            Allocation {
-                base, size, kind, ..
-            },
-            bytes,
-        ) = self.machine.lock().lend(&self.grid, address)?;
-        let region = bytes.region(base, size);
+        let (addresses, kind, bytes) = self.machine.lock().lend(&self.grid, address)?;
+        let region = bytes.region(addresses.start, addresses.end - addresses.start);
         self.ran_out
             .fetch_or(region.is_none() && !kind.is_on_host(), Relaxed);
         region
@@ -213,20 +210,29 @@ impl Model {
         })
     }
 
-    pub(crate) fn denial(&self, grid: &Grid, block: &Block) -> Option<Denial> {
+    pub(crate) fn denial(&self, grid: &Grid, block: &Block, address: u64) -> Option<Denial> {
         // Its bytes stay only for the work that was queued before the free.
         if block.freed && !block.temporary && block.freed_after < grid.op {
             return Some(Denial::Freed);
         }
-        let lacks = self.access_lacking(grid.kernel.context, grid.kernel.device, &block.allocation);
+        let lacks = self.lacks_at(
+            grid.kernel.context,
+            grid.kernel.device,
+            &block.allocation,
+            address,
+        );
         lacks.map(Denial::OutOfReach)
     }
 
-    fn lend(&mut self, grid: &Grid, address: u64) -> Option<(Allocation, Arc<dyn Buffer>)> {
+    fn lend(
+        &mut self,
+        grid: &Grid,
+        address: u64,
+    ) -> Option<(Range<u64>, MemoryKind, Arc<dyn Buffer>)> {
         let block = self
             .memory
             .block(address)
-            .filter(|it| self.denial(grid, it).is_none())?;
+            .filter(|it| self.denial(grid, it, address).is_none())?;
         let (allocation, bytes) = (block.allocation, Arc::clone(&block.bytes));
         if allocation.kind.is_pinned() {
             // The kernel's stores would pass for the host's.
@@ -236,7 +242,11 @@ impl Model {
                 allocation.size,
             ));
         }
-        Some((allocation, bytes))
+        let addresses = match allocation.kind {
+            MemoryKind::Mapped => self.mapped_around(address, Some(grid.kernel.device))?,
+            _ => allocation.range(),
+        };
+        Some((addresses, allocation.kind, bytes))
     }
 
     /// None if the kernel's context is gone.

@@ -278,7 +278,7 @@ impl Model {
         };
         let (name, offset) = (nearest.name, address.wrapping_sub(nearest.name.handle));
         let (block, own) = (self.memory.block(address), grid.kernel.device.0);
-        let what = match block.and_then(|it| self.denial(grid, it)) {
+        let what = match block.and_then(|it| self.denial(grid, it, address)) {
             _ if address < name.handle => format!(
                 "offset -{} of {name}, before its start",
                 name.handle - address

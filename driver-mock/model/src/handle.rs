@@ -60,6 +60,12 @@ handles! {
     UserObject = 9,
     /// A `CUlinkState`.
     Link = 10,
+    /// A `CUgraphNode`.
+    Node = 11,
+    /// A `CUmemGenericAllocationHandle`.
+    Physical = 12,
+    /// A `CUdevResourceDesc`.
+    ResourceDescription = 13,
 }
 
 /// Handles look like aligned pointers.
@@ -128,6 +134,12 @@ impl<H: Handle, T> Table<H, T> {
         offset.is_multiple_of(SPACING)
             && (1..=self.issued).contains(&(offset / SPACING))
             && self.get(H::from_value(value)).is_none()
+    }
+}
+
+impl<H: Handle, T> Default for Table<H, T> {
+    fn default() -> Self {
+        Self::new(false)
     }
 }
 

@@ -9,6 +9,7 @@ use crate::execution::KernelLaunch;
 use crate::function::{
     CLUSTER_WIDTH, MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, NON_PORTABLE_CLUSTERS,
 };
+use crate::graph::KernelNode;
 use crate::operator::Effect;
 use crate::queue::Work;
 use crate::{
@@ -54,14 +55,11 @@ impl Launch {
 
 impl Model {
     /// `cuLaunchKernel`. Measured: the function must belong to the stream's context, or to none.
-    pub fn launch(&mut self, thread: ThreadId, stream: Stream, mut launch: Launch) -> Result<()> {
-        let declared = self
-            .threads
-            .get_mut(&thread)
-            .and_then(|state| state.declared.take());
+    pub fn launch(&mut self, thread: ThreadId, stream: Stream, launch: Launch) -> Result<()> {
+        let declared = self.take_declared(thread);
         let stream = self.resolve_stream(thread, stream, InCapture::Allowed)?;
         let context = self.streams[stream].context;
-        let kernel = self.kernel(launch.function)?.clone();
+        let kernel = self.kernel(launch.function)?;
         if let Some(owner) = kernel.context.filter(|owner| *owner != context) {
             let what = format!("the kernel `{}`", kernel.name);
             self.checker
@@ -71,8 +69,28 @@ impl Model {
         }
         // Measured: a bad shape invalidates a capture, though a bad function does not.
         let is_captured = self.streams[stream].capture.is_some();
-        self.settle_shape(context, &kernel, &mut launch, is_captured)
-            .map_err(|status| self.invalidate_capture_on(stream, status))?;
+        let launched = self.prepare_launch(context, launch, declared, is_captured);
+        let launched = launched.map_err(|status| self.invalidate_capture_on(stream, status))?;
+        self.enqueue(thread, stream, Work::Launch(launched), None)
+            .map(drop)
+    }
+
+    pub(crate) fn prepare_launch(
+        &mut self,
+        context: Context,
+        mut launch: Launch,
+        declared: Option<Vec<MemoryAccess>>,
+        is_node: bool,
+    ) -> Result<Launched> {
+        let kernel = self.kernel(launch.function)?.clone();
+        self.settle_shape(context, &kernel, &mut launch, is_node)?;
+        let node = is_node.then(|| {
+            Arc::new(KernelNode::new(
+                launch.clone(),
+                context,
+                kernel.code.as_deref().ok(),
+            ))
+        });
         let (accesses, knowledge, effect) = if self.executes {
             let launch = Arc::new(self.prepare_execution(context, &kernel, launch)?);
             (
@@ -88,14 +106,14 @@ impl Model {
             (Vec::new(), Knowledge::Unknown, Effect::Nothing)
         };
         self.check_reach(context, &kernel.name, &accesses);
-        let launched = Launched {
-            name: Some(kernel.name),
+        let name = Some(kernel.name);
+        Ok(Launched {
+            name,
             accesses,
             knowledge,
             effect,
-        };
-        self.enqueue(thread, stream, Work::Launch(launched), None)
-            .map(drop)
+            node,
+        })
     }
 
     /// Checks the sizes of a launch, and fills in those that the kernel fixes. Measured.

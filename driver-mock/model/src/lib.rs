@@ -27,22 +27,27 @@
 #![forbid(unsafe_code)]
 
 mod attributes;
+mod batch;
 mod buffer;
 mod call;
 mod capture;
 pub mod check;
 mod checking;
 mod context;
+mod context_event;
 mod device;
 mod error_texts;
 mod event;
 mod execution;
+mod extent;
 mod failure;
 mod function;
 mod graph;
+mod green;
 mod handle;
 mod host_access;
 mod image;
+mod ipc;
 mod kernel;
 mod launch;
 mod lifetimes;
@@ -65,6 +70,7 @@ mod simulated;
 mod sparse;
 mod status;
 mod stream;
+mod stream_memory;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -72,28 +78,35 @@ mod transfer;
 mod user_object;
 mod variable;
 mod view;
+mod virtual_memory;
+mod volume;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use buffer::{Buffer, Memory, Pattern, Protected, Protection};
+pub use batch::SourceOrder;
+pub use buffer::{Buffer, FileName, Memory, Pattern, Protected, Protection};
 pub use call::{Api, NullOutput, permit_entry_points_of, permit_in_host_function};
 pub use capture::{CaptureMode, CaptureStatus};
 pub use checking::KernelCounts;
 pub use device::{Config, DeviceSpec};
+pub use extent::{Fill, Place, Transfer};
 pub use failure::{Message, Refusal};
+pub use graph::{NodeParams, UpdateError};
+pub use green::SmResource;
 pub use handle::{
-    Context, Device, Event, Function, Graph, GraphExec, Link, Module, Pool, Stream, ThreadId,
-    UserObject,
+    Context, Device, Event, Function, Graph, GraphExec, Link, Module, Node, Physical, Pool,
+    ResourceDescription, Stream, ThreadId, UserObject,
 };
 pub use host_access::{HostUse, PossibleFlag};
 pub use image::Image;
+pub use ipc::IpcHandle;
 pub use kernel::Kernel;
 pub use launch::Launch;
 pub use link::LinkInput;
 pub use machine::{Machine, ModelGuard};
 pub use managed::Location;
 pub use memory::{Allocation, MemoryKind};
-pub use nvml::Nvml;
+pub use nvml::{Nvml, Reading};
 pub use operator::{OperatorCall, Readiness};
 pub use pending::CallWork;
 pub use pointer::AttributeValue;
@@ -103,8 +116,10 @@ pub use queue::{OpId, Wait};
 pub use simulated::SimulatedMemory;
 pub use sparse::{PAGE_SIZE, Pages, SparseBuffer};
 pub use status::{Result, Status};
+pub use stream_memory::MemOp;
 pub use task::{HostFunction, Task};
-pub use transfer::{Fill, Place, Transfer};
+pub use virtual_memory::PhysicalProperties;
+pub use volume::Volume;
 
 use capture::InCapture;
 pub(crate) use handle::Map;
@@ -129,12 +144,22 @@ pub struct Model {
     functions: Table<Function, kernel::FunctionState>,
     links: Table<Link, link::LinkState>,
     pools: Table<Pool, pool::PoolState>,
-    graphs: Table<Graph, std::sync::Arc<graph::GraphBody>>,
+    graphs: Table<Graph, graph::GraphState>,
+    nodes: Table<Node, graph::NodeState>,
+    /// What graphs allocate at each launch and leave for others to free, by its address.
+    left_by_graphs: BTreeMap<u64, Allocation>,
     executables: Table<GraphExec, graph::Executable>,
     user_objects: Table<UserObject, user_object::UserObjectState>,
     runtime: runtime::State,
     captures: Vec<capture::Capture>,
     memory: memory::AddressSpace,
+    virtual_memory: virtual_memory::VirtualMemory,
+    ipc: ipc::Ipc,
+    /// The count of multiprocessors in each.
+    resource_descriptions: Table<ResourceDescription, u32>,
+    /// The latest stream writes whose values nothing else has replaced, oldest first.
+    written_values: std::collections::VecDeque<(OpId, MemOp)>,
+    nvml: Nvml,
     queue: queue::Queue,
     pending: pending::PendingWork,
     backing: Box<dyn Memory>,
@@ -185,6 +210,7 @@ impl Model {
         Self {
             phase: Phase::Fresh,
             visible_devices: config.visible_devices,
+            nvml: Nvml::new(config.devices.clone()),
             devices: device::DeviceState::all(config.devices),
             threads: Map::default(),
             contexts: Table::new(recycle),
@@ -198,11 +224,17 @@ impl Model {
             links: Table::new(false),
             pools: Table::new(false),
             graphs: Table::new(false),
+            nodes: Table::new(false),
+            left_by_graphs: BTreeMap::new(),
             executables: Table::new(false),
             user_objects: Table::new(false),
             runtime: runtime::State::default(),
             captures: Vec::new(),
             memory: memory::AddressSpace::default(),
+            virtual_memory: virtual_memory::VirtualMemory::default(),
+            ipc: ipc::Ipc::default(),
+            resource_descriptions: Table::new(false),
+            written_values: Default::default(),
             queue: queue::Queue::default(),
             pending: pending::PendingWork::default(),
             backing,

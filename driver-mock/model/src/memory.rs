@@ -18,6 +18,8 @@ pub enum MemoryKind {
     Device,
     /// `cuMemAllocAsync`.
     Pooled(Pool),
+    /// `cuMemAddressReserve`.
+    Mapped,
     /// `cuMemAllocManaged`.
     Managed,
     /// `cuMemHostAlloc`.
@@ -34,7 +36,7 @@ impl MemoryKind {
 
     /// Whether the host can reach it by its address.
     pub fn is_on_host(self) -> bool {
-        !matches!(self, Self::Device | Self::Pooled(_))
+        !matches!(self, Self::Device | Self::Pooled(_) | Self::Mapped)
     }
 }
 
@@ -72,6 +74,11 @@ pub(crate) enum Purpose {
     Variable,
     /// A kernel's `malloc` gave it.
     Heap,
+    /// Another process has allocated it.
+    Imported,
+    /// Reserved addresses, before anything is mapped to them and after.
+    Unmapped,
+    Mapped,
 }
 
 /// Whose a new allocation is.
@@ -95,7 +102,21 @@ pub(crate) struct Block {
     pub temporary: bool,
     /// A graph allocates the same address again and again. Frees up to this one were of its
     /// earlier generations.
-    revived_after: OpId,
+    pub revived_after: OpId,
+}
+
+impl Block {
+    pub fn new(allocation: Allocation, bytes: Arc<dyn Buffer>) -> Self {
+        Self {
+            allocation,
+            bytes,
+            freed: false,
+            freed_after: OpId::NONE,
+            of_graph: false,
+            temporary: false,
+            revived_after: OpId::NONE,
+        }
+    }
 }
 
 /// Device addresses, above the mappings of Linux's legacy layout and below those of its usual one.
@@ -143,31 +164,35 @@ impl AddressSpace {
     }
 
     /// The end of the last block that overlaps the range.
-    fn overlap(&self, base: u64, size: u64) -> Option<u64> {
+    pub fn overlap(&self, base: u64, size: u64) -> Option<u64> {
         let (last, block) = self.blocks.range(..base.saturating_add(size)).next_back()?;
         Some(last + block.allocation.size).filter(|end| *end > base)
     }
 
     /// The first place from `base` on where `span` bytes fit.
-    fn room_from(&self, mut base: u64, span: u64) -> Option<u64> {
+    fn room_from(&self, mut base: u64, span: u64, alignment: u64) -> Option<u64> {
+        base = base.next_multiple_of(alignment);
+        while let Some(end) = self.overlap(base, span) {
+            base = (end + 1).next_multiple_of(alignment);
+        }
+        (base.saturating_add(span) < DEVICE_ADDRESSES.end).then_some(base)
+    }
+
+    pub fn reserve(&mut self, size: u64) -> Option<u64> {
+        // The gap keeps a kernel that overruns by less than the size out of the next block.
+        let span = (size.checked_mul(2)? + 1).checked_next_multiple_of(ALIGNMENT)?;
         let alignment = if span > LARGE_PAGE / 2 {
             LARGE_PAGE
         } else {
             ALIGNMENT
         };
-        base = base.next_multiple_of(alignment);
-        while let Some(end) = self.overlap(base, span) {
-            base = (end + 1).next_multiple_of(alignment);
-        }
-        (base + span < DEVICE_ADDRESSES.end).then_some(base)
+        self.reserve_span(span, alignment)
     }
 
-    fn reserve(&mut self, size: u64) -> Option<u64> {
-        // The gap keeps a kernel that overruns by less than the size out of the next block.
-        let span = (2 * size + 1).next_multiple_of(ALIGNMENT);
+    pub fn reserve_span(&mut self, span: u64, alignment: u64) -> Option<u64> {
         let first = DEVICE_ADDRESSES.start;
-        let ahead = self.room_from(self.next.max(first), span);
-        let base = ahead.or_else(|| self.room_from(first, span))?;
+        let ahead = self.room_from(self.next.max(first), span, alignment);
+        let base = ahead.or_else(|| self.room_from(first, span, alignment))?;
         self.next = base + span;
         Some(base)
     }
@@ -177,7 +202,10 @@ impl Model {
     /// The live allocation that holds `address`. This is no call, and disturbs nothing.
     pub fn allocation_at(&self, address: u64) -> Option<Allocation> {
         let block = self.memory.block(address).filter(|block| !block.freed);
-        block.map(|block| block.allocation)
+        match block?.allocation {
+            reserved if reserved.kind == MemoryKind::Mapped => self.mapped_at(reserved, address),
+            other => Some(other),
+        }
     }
 
     fn owned_by(&self, context: Context) -> Owner {
@@ -188,43 +216,39 @@ impl Model {
         }
     }
 
-    fn add_block(
+    pub(super) fn new_allocation(
         &mut self,
-        Owner {
-            context,
-            device,
-            purpose,
-        }: Owner,
+        owner: Owner,
+        kind: MemoryKind,
+        range: Range<u64>,
+        flags: u32,
+    ) -> Allocation {
+        Allocation {
+            base: range.start,
+            size: range.end - range.start,
+            kind,
+            context: owner.context,
+            device: owner.device,
+            flags,
+            id: self.fresh_id(),
+            purpose: owner.purpose,
+        }
+    }
+
+    pub(super) fn add_block(
+        &mut self,
+        owner: Owner,
         kind: MemoryKind,
         range: Range<u64>,
         flags: u32,
         bytes: Arc<dyn Buffer>,
-    ) -> u64 {
-        let (base, size) = (range.start, range.end - range.start);
-        let allocation = Allocation {
-            base,
-            size,
-            kind,
-            context,
-            device,
-            flags,
-            id: self.fresh_id(),
-            purpose,
-        };
+    ) -> Allocation {
+        let allocation = self.new_allocation(owner, kind, range, flags);
         self.note_allocated(allocation);
-        self.memory.blocks.insert(
-            base,
-            Block {
-                allocation,
-                bytes,
-                freed: false,
-                freed_after: OpId::NONE,
-                of_graph: false,
-                temporary: false,
-                revived_after: OpId::NONE,
-            },
-        );
-        base
+        self.memory
+            .blocks
+            .insert(allocation.base, Block::new(allocation, bytes));
+        allocation
     }
 
     pub(super) fn allocate_on_device(
@@ -242,7 +266,9 @@ impl Model {
         let base = self.memory.reserve(size).ok_or(Status::OUT_OF_MEMORY)?;
         self.device_mut(device)?.memory_used += size;
         let bytes = self.backing.device(base, size);
-        Ok(self.add_block(owner, kind, base..base + size, 0, bytes))
+        Ok(self
+            .add_block(owner, kind, base..base + size, 0, bytes)
+            .base)
     }
 
     pub(super) fn allocate_on_host(
@@ -253,7 +279,9 @@ impl Model {
         flags: u32,
     ) -> Result<u64> {
         let (base, bytes) = self.backing.pinned(size).ok_or(Status::OUT_OF_MEMORY)?;
-        Ok(self.add_block(owner, kind, base..base + size, flags, bytes))
+        Ok(self
+            .add_block(owner, kind, base..base + size, flags, bytes)
+            .base)
     }
 
     /// The context that a synchronous allocation would belong to.
@@ -338,7 +366,7 @@ impl Model {
 
     /// The live allocation that starts at `address`. Measured: only that address frees it, and
     /// a module's variable cannot be freed.
-    fn starting_at(&self, address: u64) -> Result<Allocation> {
+    pub(super) fn starting_at(&self, address: u64) -> Result<Allocation> {
         let found = self.allocation_at(address);
         if found.is_none() {
             self.checker.ledger.stale_free(address);
@@ -363,7 +391,7 @@ impl Model {
 
     /// Measured: a synchronous free waits for every stream of the memory's context, whichever is
     /// current. Pool memory has no context, and waits for nothing.
-    fn free_now(&mut self, thread: ThreadId, allocation: Allocation) -> Wait {
+    pub(super) fn free_now(&mut self, thread: ThreadId, allocation: Allocation) -> Wait {
         if allocation.context.is_none() {
             self.check_free_by_host(allocation.base);
         }
@@ -434,45 +462,22 @@ impl Model {
         if address == 0 {
             return Ok(());
         }
-        if self.streams[stream].capture.is_some()
-            && self
-                .left_by_a_graph(address)
-                .is_some_and(|it| it.base == address)
-        {
-            // It is freed when this graph is launched, and need not be allocated until then.
-            let is_repeat = self.has_captured(stream, |work| work.frees() == Some(address));
-            require(!is_repeat, Status::INVALID_VALUE)?;
+        if let Some(graph) = self.graph_captured_on(stream) {
+            self.check_free_node(graph, address)?;
             return self.capture_work(stream, Work::Free(address));
         }
         let Allocation { kind, size, .. } = self.starting_at(address)?;
         let pool = self.counting_pool(address);
-
-        // Measured: a graph can free only what a graph allocated.
-        let may_free =
-            self.streams[stream].capture.is_none() || self.memory.blocks[&address].of_graph;
-        require(may_free, Status::INVALID_VALUE)?;
         require(kind != MemoryKind::Managed, Status::NOT_SUPPORTED)?;
         require(!kind.is_on_host(), Status::INVALID_VALUE)?;
-        let allocates_it = |work: &Work| work.allocates().is_some_and(|it| it.base == address);
-        match self.enqueue(thread, stream, Work::Free(address), None)? {
-            Some(op) => {
-                if kind == MemoryKind::Device {
-                    self.streams[stream].unsynchronized_free = Some(op);
-                }
-                if let Some(pool) = pool {
-                    self.pools[pool].note_free(size, stream, op);
-                }
-                self.note_freed(address);
-            }
-            // Its own graph is gone, so it lasts until this one is launched.
-            None if !self.has_captured(stream, allocates_it) => return Ok(()),
-            None => {
-                self.memory
-                    .block_mut(address)
-                    .expect("it is live")
-                    .temporary = true;
-            }
+        let op = self.enqueue(thread, stream, Work::Free(address), None)?;
+        if kind == MemoryKind::Device {
+            self.streams[stream].unsynchronized_free = op;
         }
+        if let Some((pool, op)) = pool.zip(op) {
+            self.pools[pool].note_free(size, stream, op);
+        }
+        self.note_freed(address);
         self.mark_freed(address);
         Ok(())
     }
@@ -482,44 +487,6 @@ impl Model {
         if let Some(block) = self.memory.blocks.get_mut(&address) {
             (block.freed, block.freed_after) = (true, latest);
         }
-    }
-
-    /// Makes a graph's allocation for one launch. It may have been freed since an earlier one.
-    pub(super) fn reallocate(&mut self, allocation: Allocation) {
-        let revived_after = self.latest_op();
-        let block = self.memory.block_mut(allocation.base);
-        if let Some(block) = block.filter(|block| block.allocation == allocation) {
-            // The free may still be held up, and with it work that needs the bytes.
-            if block.freed && !block.temporary {
-                (block.freed, block.revived_after) = (false, revived_after);
-                self.note_allocated(allocation);
-            } else if !block.freed {
-                self.checker.ledger.set_must_free(allocation.base, true);
-            }
-            return;
-        }
-        if self
-            .memory
-            .overlap(allocation.base, allocation.size)
-            .is_some()
-        {
-            return;
-        }
-        self.devices[allocation.device.0 as usize].memory_used += allocation.size;
-        self.note_allocated(allocation);
-        let bytes = self.backing.device(allocation.base, allocation.size);
-        self.memory.blocks.insert(
-            allocation.base,
-            Block {
-                allocation,
-                bytes,
-                freed: false,
-                freed_after: OpId::NONE,
-                of_graph: true,
-                temporary: false,
-                revived_after,
-            },
-        );
     }
 
     /// Carries out the free that was queued as `op`.
@@ -543,8 +510,10 @@ impl Model {
             return;
         };
         self.memory.releases += 1;
+        self.ipc.exported.remove(&address);
         match allocation.kind {
-            MemoryKind::Registered => {}
+            MemoryKind::Registered | MemoryKind::Mapped => {}
+            _ if allocation.purpose == Purpose::Imported => {}
             MemoryKind::Pinned | MemoryKind::Managed => {
                 self.memory
                     .quarantine

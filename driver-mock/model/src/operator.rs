@@ -200,7 +200,7 @@ impl Model {
             Effect::Compute(compute) => Some(TaskKind::Operator(compute.clone())),
             Effect::Clear(ranges) => {
                 let found = |&(address, size): &(u64, u64)| -> Option<(Rows, u64)> {
-                    Some((self.rows_at(Place::device(address), (size, 1))?, size))
+                    Some((self.rows_at(Place::device(address), [size, 1, 1])?, size))
                 };
                 Some(TaskKind::Clear(ranges.iter().filter_map(found).collect()))
             }

@@ -112,6 +112,9 @@ impl Model {
                 };
                 (self.effect_task(op, &launched.effect), engine)
             }
+            Work::Value(value, bytes) => {
+                (self.value_task(op, *value, bytes.clone()), Engine::Own(op))
+            }
             Work::Marker | Work::Record(_) | Work::Allocate(_) => return false,
         };
         match task.map(Task) {
@@ -130,7 +133,7 @@ impl Model {
     fn skip_after_failure(&mut self, op: OpId, work: &Work) -> bool {
         match work {
             Work::Host(function) => !function.is_callback,
-            Work::Free(_) | Work::Destructor(_) => false,
+            Work::Free(_) | Work::Destructor(_) | Work::Value(_, Some(_)) => false,
             _ => {
                 self.checker.executed(op.0, Executed::default());
                 true

@@ -1,6 +1,6 @@
 //! What is known of an address.
 
-use crate::memory::LARGE_PAGE;
+use crate::memory::{LARGE_PAGE, Purpose};
 use crate::{Allocation, Context, MemoryKind, Model, Pool, Result, Status, ThreadId, require};
 
 /// The ordinal reported for memory that CUDA does not know. Measured.
@@ -86,7 +86,9 @@ impl Model {
             11 | 12 if found.is_none() => Untouched,
             11 => wide(&|it| it.base),
             12 => wide(&|it| it.size),
-            10 | 15 | 21 => narrow(|it| (it.kind == MemoryKind::Device).into()),
+            10 | 15 | 21 => narrow(|it| {
+                (it.kind == MemoryKind::Device && it.purpose != Purpose::Imported).into()
+            }),
             13 => narrow(|_| 1),
             14 => Wide(0),
             16 => narrow(|_| 3),
@@ -112,7 +114,8 @@ impl Model {
         }
         self.context_in_use(thread)?;
         let found = self.allocation_at(address).ok_or(Status::NOT_FOUND)?;
-        Ok((found.base, found.size))
+        let range = self.mapping_range(address).unwrap_or(found.range());
+        Ok((range.start, range.end - range.start))
     }
 
     /// `cuMemHostGetDevicePointer`.

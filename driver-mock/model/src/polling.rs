@@ -112,7 +112,7 @@ impl Model {
         let polls = match awaited[0] {
             After::Stream(stream) => &mut self.streams[stream].polls,
             After::Event(event) => &mut self.events[event].polls,
-            After::Launch(_) | After::Op(_) => return has_run,
+            After::Launch(_) | After::Op(_) | After::Saved(_) => return has_run,
         };
         *polls = Polls {
             all: polls.all.saturating_add(1),

@@ -7,7 +7,8 @@ use super::memory::{Owner, Purpose};
 use super::queue::{OpId, Work};
 use super::stream::{StreamIndex, StreamKind};
 use super::{
-    Context, Device, Location, MemoryKind, Model, Pool, Result, Status, Stream, ThreadId, require,
+    Allocation, Context, Device, Location, MemoryKind, Model, Pool, Result, Status, Stream,
+    ThreadId, require,
 };
 
 /// What a pool on a device is made with.
@@ -339,16 +340,27 @@ impl Model {
             Some(pool) => pool,
             None => self.pool_current(self.contexts[context].device)?,
         };
-        let device = self.pool(pool)?.device;
+        self.pool(pool)?;
         if size == 0 {
             return Ok(0);
         }
+        let allocation =
+            self.allocate_from_pool(pool, size, self.streams[stream].capture.is_some())?;
+        self.enqueue(thread, stream, Work::Allocate(allocation), None)?;
+        Ok(allocation.base)
+    }
+
+    pub(crate) fn allocate_from_pool(
+        &mut self,
+        pool: Pool,
+        size: u64,
+        of_graph: bool,
+    ) -> Result<Allocation> {
         let owner = Owner {
             context: None,
-            device,
+            device: self.pools[pool].device,
             purpose: Purpose::Program,
         };
-        let of_graph = self.streams[stream].capture.is_some();
         // Measured: a graph's memory cannot be shared with other processes.
         require(
             !(of_graph && self.pools[pool].is_exportable),
@@ -362,10 +374,23 @@ impl Model {
         if !of_graph {
             self.pools[pool].take(size);
         }
+        self.checker.ledger.set_must_free(address, !of_graph);
         let block = self.memory.block_mut(address).expect("it was just made");
         block.of_graph = of_graph;
-        self.checker.ledger.set_must_free(address, !block.of_graph);
-        let work = Work::Allocate(block.allocation);
-        self.enqueue(thread, stream, work, None).map(|_| address)
+        Ok(block.allocation)
+    }
+
+    /// A pool for a graph's node, whose memory `peers` may reach too.
+    pub(crate) fn pool_open_to(&mut self, device: Device, peers: &[Device]) -> Result<Pool> {
+        self.device_with_pool(device)?;
+        if peers.iter().all(|it| *it == device) {
+            return self.pool_default(device);
+        }
+        let pool = self.new_pool(PoolProperties {
+            device,
+            ..PoolProperties::default()
+        })?;
+        self.pools[pool].access = peers.iter().map(|it| (*it, READ_WRITE)).collect();
+        Ok(pool)
     }
 }

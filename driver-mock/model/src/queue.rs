@@ -2,14 +2,17 @@
 //!
 //! This decides what work is ordered after. `pending.rs` follows it from there.
 
+use std::sync::Arc;
+
 use super::checking::{CopyOperands, Launched};
 use super::event::Record;
+use super::extent::{Fill, Transfer};
 use super::operator::Effect;
 use super::stream::{StreamIndex, StreamKind};
 use super::task::Rows;
-use super::transfer::{Fill, Transfer};
 use super::{
-    Allocation, Context, Event, GraphExec, HostFunction, Model, Result, Status, ThreadId, require,
+    Allocation, Buffer, Context, Event, GraphExec, HostFunction, MemOp, Model, Result, Status,
+    ThreadId, require,
 };
 
 /// One piece of queued work. Later work has a greater number.
@@ -54,6 +57,8 @@ pub(crate) enum Work {
     /// A stream-ordered allocation.
     Allocate(Allocation),
     Free(u64),
+    /// A stream memory operation. With bytes of its own it is an IPC event's, and on no stream.
+    Value(MemOp, Option<Arc<dyn Buffer>>),
 }
 
 impl Work {
@@ -64,7 +69,7 @@ impl Work {
         const BYTES_FOR_A_THREAD: u64 = 64;
         let bytes = match self {
             Self::Fill(fill) => fill.width.saturating_mul(fill.height),
-            Self::Copy(copy, ..) => copy.width.saturating_mul(copy.height),
+            Self::Copy(copy, ..) => copy.bytes(),
             Self::Launch(Launched {
                 effect: Effect::Execute(kernel, _),
                 ..
@@ -81,16 +86,9 @@ impl Work {
         1000 + bytes / BYTES_IN_A_NANOSECOND
     }
 
-    pub(super) fn allocates(&self) -> Option<Allocation> {
+    fn records(&self) -> Option<Event> {
         match self {
-            Self::Allocate(allocation) => Some(*allocation),
-            _ => None,
-        }
-    }
-
-    pub(super) fn frees(&self) -> Option<u64> {
-        match self {
-            Self::Free(address) => Some(*address),
+            Self::Record(event) => Some(*event),
             _ => None,
         }
     }
@@ -105,6 +103,8 @@ pub(crate) enum After {
     Event(Event),
     /// A graph's latest launch.
     Launch(GraphExec),
+    /// Work whose place was [saved](Model::save_place).
+    Saved(OpId),
     /// Work of the model's own, of which the checker knows nothing.
     Op(OpId),
 }
@@ -172,12 +172,12 @@ impl Model {
         if kind == StreamKind::NonBlocking {
             return;
         }
-        let Some(live) = &mut self.contexts[self.streams[stream].context].live else {
+        let Some(live) = &mut self.contexts[self.streams[stream].scope].live else {
             return;
         };
         if kind == StreamKind::Legacy {
             for blocking in live.streams.ahead_of_legacy.drain(..) {
-                self.streams[blocking].ahead_of_legacy = false;
+                self.streams[blocking].ahead_of_legacy = None;
                 after.push(After::Stream(blocking));
             }
             return;
@@ -195,7 +195,7 @@ impl Model {
     /// What new work on `stream` would follow without being asked to. Unlike work, this changes nothing.
     pub(super) fn implied_by(&self, stream: StreamIndex) -> Vec<After> {
         let streams = self
-            .live(self.streams[stream].context)
+            .live(self.streams[stream].scope)
             .map(|live| &live.streams);
         match (self.streams[stream].kind, streams) {
             (StreamKind::Legacy, Ok(streams)) => streams
@@ -223,7 +223,11 @@ impl Model {
             _ => self.advance(stream, op),
         }
         self.watch_host_memory(op, &work, checked);
+        let recorded = work.records();
         self.submit(op, work, self.streams[stream].context, &blockers);
+        if let Some(event) = recorded {
+            self.publish_record(event);
+        }
         op
     }
 
@@ -242,10 +246,11 @@ impl Model {
     fn advance(&mut self, stream: StreamIndex, op: OpId) {
         let state = &mut self.streams[stream];
         state.tail = op;
-        if state.kind == StreamKind::Blocking && !state.ahead_of_legacy {
-            state.ahead_of_legacy = true;
-            let context = state.context;
-            self.live_mut(context).streams.ahead_of_legacy.push(stream);
+        if state.kind == StreamKind::Blocking && state.ahead_of_legacy.is_none() {
+            let scope = state.scope;
+            let ahead = &mut self.live_mut(scope).streams.ahead_of_legacy;
+            ahead.push(stream);
+            self.streams[stream].ahead_of_legacy = Some(ahead.len() - 1);
         }
     }
 
@@ -262,7 +267,7 @@ impl Model {
             After::Stream(stream) => self.streams[stream].tail,
             After::Event(event) => self.latest_record(event),
             After::Launch(executable) => self.executables[executable].latest_launch,
-            After::Op(op) => op,
+            After::Op(op) | After::Saved(op) => op,
         }
     }
 
@@ -281,7 +286,7 @@ impl Model {
                     Record::Queued(op, stream, _) => (stream, op),
                     _ => continue,
                 },
-                After::Launch(_) | After::Op(_) => continue,
+                After::Launch(_) | After::Op(_) | After::Saved(_) => continue,
             };
             self.streams.settle_free(stream, until);
             self.settle_pool_frees(stream, until);
@@ -303,7 +308,7 @@ impl Model {
     }
 
     pub(super) fn all_work_of(&self, context: Context) -> Vec<After> {
-        self.streams.of(context).map(After::Stream).collect()
+        self.streams_of(context).map(After::Stream).collect()
     }
 
     pub(super) fn wait_for_context(&mut self, context: Context) -> Wait {

@@ -12,7 +12,7 @@ const END_OF_USER_SPACE: u64 = 1 << 47;
 
 impl Model {
     /// Another device's memory takes peer access, or for a pool's, access to that pool.
-    pub(crate) fn access_lacking(
+    fn access_lacking(
         &self,
         context: Context,
         device: Device,
@@ -20,15 +20,32 @@ impl Model {
     ) -> Option<&'static str> {
         match memory.kind {
             kind if kind.is_on_host() || memory.device == device => None,
+            MemoryKind::Mapped => None,
             MemoryKind::Pooled(pool) => {
                 (self.pool_access(pool, device) == Ok(0)).then_some("access to its pool")
             }
             _ => {
                 // A context that is being destroyed has lost its peers, but its work goes on.
                 let (own, owner) = (self.live(context).ok()?, memory.context?);
-                (self.context_is_alive(owner) && !own.peers.contains(&owner))
+                // What a context opens from another process comes with peer access.
+                (owner != context && self.context_is_alive(owner) && !own.peers.contains(&owner))
                     .then_some("peer access")
             }
+        }
+    }
+
+    /// The same for one address. A mapping has access of its own.
+    pub(crate) fn lacks_at(
+        &self,
+        context: Context,
+        device: Device,
+        memory: &Allocation,
+        address: u64,
+    ) -> Option<&'static str> {
+        match memory.kind {
+            MemoryKind::Mapped => (!self.is_mapped_for(address, Some(device)))
+                .then_some("a mapping that it may access"),
+            _ => self.access_lacking(context, device, memory),
         }
     }
 
@@ -71,7 +88,7 @@ impl Model {
             };
             let (object, place) = match self.memory.block(address) {
                 Some(block) => {
-                    let Some(lacks) = self.access_lacking(context, device, &block.allocation)
+                    let Some(lacks) = self.lacks_at(context, device, &block.allocation, address)
                     else {
                         continue;
                     };

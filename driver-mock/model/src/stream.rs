@@ -41,7 +41,10 @@ pub(super) enum StreamKind {
 }
 
 pub(super) struct StreamState {
+    /// Never a green context.
     pub context: Context,
+    /// The same, or a green context within it: the one whose default streams it is ordered with.
+    pub scope: Context,
     pub kind: StreamKind,
     /// The handle that names it, or none for one of the model's own.
     pub handle: Option<Stream>,
@@ -52,8 +55,8 @@ pub(super) struct StreamState {
     /// The last work on the legacy stream that it is known to follow.
     pub follows_legacy: OpId,
     pub capture: Option<Branch>,
-    /// Whether it is in its context's `ahead_of_legacy`.
-    pub ahead_of_legacy: bool,
+    /// Its place in its scope's `ahead_of_legacy`.
+    pub ahead_of_legacy: Option<usize>,
     /// Its latest free of memory that is no pool's, until the host has synchronized with that.
     pub unsynchronized_free: Option<OpId>,
     pub polls: Polls,
@@ -69,6 +72,8 @@ pub(super) struct ContextStreams {
     pub retired: StreamIndex,
     /// The blocking streams with work that the legacy stream does not follow yet.
     pub ahead_of_legacy: Vec<StreamIndex>,
+    /// Follows the events that the whole context waits for. New streams follow it.
+    pub barrier: Option<StreamIndex>,
 }
 
 #[derive(Default)]
@@ -84,6 +89,11 @@ impl StreamStates {
         if let Some(state) = &mut self.slots[stream.0] {
             state.unsynchronized_free.take_if(|free| *free <= until);
         }
+    }
+
+    /// Whether the stream with this id still has its place.
+    pub fn has(&self, stream: StreamIndex, id: u64) -> bool {
+        self.slots[stream.0].as_ref().is_some_and(|it| it.id == id)
     }
 
     pub fn of(&self, context: Context) -> impl Iterator<Item = StreamIndex> {
@@ -109,9 +119,11 @@ impl std::ops::IndexMut<StreamIndex> for StreamStates {
 const PRIORITIES: (i32, i32) = (0, -5);
 
 impl Model {
-    pub(super) fn new_stream(&mut self, context: Context, kind: StreamKind) -> StreamIndex {
+    pub(super) fn new_stream(&mut self, scope: Context, kind: StreamKind) -> StreamIndex {
+        let context = self.primary_behind(scope);
         let state = StreamState {
             context,
+            scope,
             kind,
             handle: (kind == StreamKind::Legacy).then_some(Stream::LEGACY),
             id: self.fresh_id(),
@@ -119,7 +131,7 @@ impl Model {
             tail: OpId::NONE,
             follows_legacy: OpId::NONE,
             capture: None,
-            ahead_of_legacy: false,
+            ahead_of_legacy: None,
             unsynchronized_free: None,
             polls: Polls::default(),
         };
@@ -135,6 +147,7 @@ impl Model {
         slots[stream.0] = Some(state);
         by_context.insert((context, stream.0));
         self.checker.open_stream(stream.0);
+        self.follow_context_waits(stream);
         stream
     }
 
@@ -151,8 +164,15 @@ impl Model {
         self.streams.vacant.push(stream);
     }
 
+    /// Measured: those of a primary context include those of its green contexts.
+    pub(super) fn streams_of(&self, context: Context) -> impl Iterator<Item = StreamIndex> {
+        let owner = self.primary_behind(context);
+        let all = self.streams.of(owner);
+        all.filter(move |it| owner == context || self.streams[*it].scope == context)
+    }
+
     pub(super) fn remove_streams_of(&mut self, context: Context) {
-        for stream in self.streams.of(context).collect::<Vec<_>>() {
+        for stream in self.streams_of(context).collect::<Vec<_>>() {
             self.remove_stream(stream);
         }
         for thread in self.threads.values_mut() {
@@ -166,17 +186,19 @@ impl Model {
     pub(super) fn retire_stream(&mut self, stream: StreamIndex) {
         self.leave_capture(stream);
         let StreamState {
-            context,
+            scope,
             ahead_of_legacy,
             ..
         } = self.streams[stream];
-        let streams = &mut self.live_mut(context).streams;
-        streams.ahead_of_legacy.retain(|other| *other != stream);
-        let successor = if ahead_of_legacy {
-            streams.retired_blocking
-        } else {
-            streams.retired
-        };
+        let streams = &mut self.live_mut(scope).streams;
+        let mut successor = streams.retired;
+        if let Some(place) = ahead_of_legacy {
+            successor = streams.retired_blocking;
+            streams.ahead_of_legacy.swap_remove(place);
+            if let Some(&moved) = streams.ahead_of_legacy.get(place) {
+                self.streams[moved].ahead_of_legacy = Some(place);
+            }
+        }
         self.schedule(successor, Work::Marker, &[After::Stream(stream)]);
         self.remove_stream(stream);
     }
@@ -187,9 +209,9 @@ impl Model {
         self.ready()?;
         match stream {
             Stream::NULL | Stream::LEGACY => {
-                Ok(self.live(self.context_in_use(thread)?)?.streams.legacy)
+                Ok(self.live(self.scope_in_use(thread)?)?.streams.legacy)
             }
-            Stream::PER_THREAD => Ok(self.per_thread_stream(thread, self.context_in_use(thread)?)),
+            Stream::PER_THREAD => Ok(self.per_thread_stream(thread, self.scope_in_use(thread)?)),
             _ => (self.permit_after_failure().map(|()| &self.stream_handles)?)
                 .get(stream)
                 .copied()
@@ -219,13 +241,21 @@ impl Model {
             Stream::NON_BLOCKING => StreamKind::NonBlocking,
             _ => return Err(Status::INVALID_VALUE),
         };
-        let context = self.context_in_use(thread)?;
-        let stream = self.new_stream(context, kind);
+        Ok(self.create_stream_in(self.scope_in_use(thread)?, kind, priority))
+    }
+
+    pub(super) fn create_stream_in(
+        &mut self,
+        scope: Context,
+        kind: StreamKind,
+        priority: i32,
+    ) -> Stream {
+        let stream = self.new_stream(scope, kind);
         let handle = self.stream_handles.insert(stream);
         self.streams[stream].handle = Some(handle);
         self.streams[stream].priority = priority.clamp(PRIORITIES.1, PRIORITIES.0);
         self.name_stream(stream, ObjectKind::Stream);
-        Ok(handle)
+        handle
     }
 
     /// `cuStreamDestroy`. Measured: it waits for a stream with a free that no synchronize has covered.
@@ -289,9 +319,25 @@ impl Model {
 
     /// `cuStreamGetCtx`.
     pub fn stream_context(&mut self, thread: ThreadId, stream: Stream) -> Result<Context> {
-        Ok(self
-            .stream_state(thread, stream, InCapture::Allowed)?
-            .context)
+        Ok(self.stream_state(thread, stream, InCapture::Allowed)?.scope)
+    }
+
+    /// `cuStreamGetCtx_v2`: its context, and the green one within that or null.
+    pub fn stream_contexts(
+        &mut self,
+        thread: ThreadId,
+        stream: Stream,
+    ) -> Result<(Context, Context)> {
+        let StreamState { context, scope, .. } =
+            *self.stream_state(thread, stream, InCapture::Allowed)?;
+        Ok((
+            context,
+            if scope == context {
+                Context::NULL
+            } else {
+                scope
+            },
+        ))
     }
 
     /// `cuStreamGetId`. No two streams ever share one.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::buffer::{PIECE, pieces};
 use crate::execution::KernelTask;
 use crate::memory::DEVICE_ADDRESSES;
+use crate::stream_memory::ValueTask;
 use crate::{Buffer, Machine, Pattern};
 
 const TRIVIAL_FILL: u64 = 1024;
@@ -15,6 +16,8 @@ pub struct HostFunction {
     function: Arc<dyn Fn() + Send + Sync>,
     /// Whether it is called even after a kernel has failed.
     pub(crate) is_callback: bool,
+    /// The C function that it calls and its argument, for a program that reads a node back.
+    pub origin: [usize; 2],
 }
 
 impl HostFunction {
@@ -23,21 +26,23 @@ impl HostFunction {
         Self {
             function: Arc::new(function),
             is_callback: false,
+            origin: [0; 2],
         }
     }
 }
 
-/// Rows of bytes, `pitch` apart.
+/// Rows of bytes, `pitch` apart, in slices that are `slice_pitch` apart.
 #[derive(Clone)]
 pub(crate) struct Rows {
     pub bytes: Arc<dyn Buffer>,
     pub address: u64,
     pub pitch: u64,
+    pub slice_pitch: u64,
 }
 
 impl Rows {
-    fn address_of(&self, row: u64) -> u64 {
-        self.address + row * self.pitch
+    fn address_of(&self, row: u64, slice: u64) -> u64 {
+        self.address + row * self.pitch + slice * self.slice_pitch
     }
 }
 
@@ -51,12 +56,12 @@ pub(crate) enum TaskKind {
     Copy {
         to: Rows,
         from: Rows,
-        width: u64,
-        height: u64,
+        size: [u64; 3],
     },
     /// Zeroes each place for that many bytes.
     Clear(Vec<(Rows, u64)>),
     Kernel(Box<KernelTask>),
+    Value(Box<ValueTask>),
     HostFunction(HostFunction),
     /// Computes an operator's values. Unlike a host function, it may make calls.
     Operator(HostFunction),
@@ -82,13 +87,17 @@ impl Task {
         )
     }
 
-    /// Does the work, or gives the task back if it is a kernel that waits for someone else.
+    /// Does the work, or gives the task back if it waits for someone else.
     pub(crate) fn run_on(mut self, machine: &Machine) -> Option<Self> {
-        if let TaskKind::Kernel(kernel) = &mut self.0 {
-            return (!kernel.resume(machine)).then_some(self);
-        }
-        self.run();
-        None
+        let has_ended = match &mut self.0 {
+            TaskKind::Kernel(kernel) => kernel.resume(machine),
+            TaskKind::Value(value) => value.resume(machine),
+            _ => {
+                self.run();
+                return None;
+            }
+        };
+        (!has_ended).then_some(self)
     }
 
     /// Does the work. Hold no lock on the model meanwhile.
@@ -100,22 +109,22 @@ impl Task {
                 width,
                 height,
             } => {
-                (0..height).for_each(|row| to.bytes.fill(to.address_of(row), width, pattern));
+                (0..height).for_each(|row| to.bytes.fill(to.address_of(row, 0), width, pattern));
             }
             TaskKind::Copy {
                 to,
                 from,
-                width,
-                height,
+                size: [width, height, depth],
             } => {
                 let mut piece = vec![0; width.min(PIECE) as usize];
-                for row in 0..height {
+                for (row, slice) in (0..height * depth).map(|it| (it % height, it / height)) {
                     for (start, len) in pieces(width) {
                         if from
                             .bytes
-                            .read(from.address_of(row) + start, &mut piece[..len])
+                            .read(from.address_of(row, slice) + start, &mut piece[..len])
                         {
-                            to.bytes.write(to.address_of(row) + start, &piece[..len]);
+                            to.bytes
+                                .write(to.address_of(row, slice) + start, &piece[..len]);
                         }
                     }
                 }
@@ -128,7 +137,9 @@ impl Task {
             TaskKind::HostFunction(function)
             | TaskKind::Operator(function)
             | TaskKind::Destructor(function) => (function.function)(),
-            TaskKind::Kernel(_) => unreachable!("only a machine executes kernels"),
+            TaskKind::Kernel(_) | TaskKind::Value(_) => {
+                unreachable!("only a machine runs work that can wait")
+            }
         }
     }
 }

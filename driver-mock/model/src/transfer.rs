@@ -8,141 +8,9 @@ use super::sparse::{HeapPages, SparseBuffer};
 use super::stream::{StreamIndex, StreamKind};
 use super::task::{Rows, TaskKind};
 use super::{
-    Allocation, Context, Device, InCapture, MemoryKind, Model, Pattern, Result, Status, Stream,
-    ThreadId, require,
+    Allocation, Context, Device, Fill, InCapture, MemoryKind, Model, Place, Result, SourceOrder,
+    Status, Stream, ThreadId, Transfer, require,
 };
-
-/// One end of a copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
-    /// The first byte.
-    pub address: u64,
-    /// Bytes from one row to the next. One row needs none.
-    pub pitch: u64,
-    /// Whether the caller said that this is device memory, so that it cannot be pageable.
-    pub on_device: bool,
-    /// Whether the caller said that this is host memory.
-    pub on_host: bool,
-}
-
-impl Place {
-    /// An address given as device memory.
-    pub fn device(address: u64) -> Self {
-        Self {
-            address,
-            pitch: 0,
-            on_device: true,
-            on_host: false,
-        }
-    }
-
-    /// An address given as host memory.
-    pub fn host(address: u64) -> Self {
-        Self {
-            on_host: true,
-            ..Self::any(address)
-        }
-    }
-
-    /// An address with no word on where it is.
-    pub fn any(address: u64) -> Self {
-        Self {
-            address,
-            pitch: 0,
-            on_device: false,
-            on_host: false,
-        }
-    }
-
-    /// The same place, with rows `pitch` bytes apart.
-    pub fn with_pitch(self, pitch: u64) -> Self {
-        Self { pitch, ..self }
-    }
-
-    /// The address after the last of `height` rows.
-    fn end(self, (width, height): (u64, u64)) -> Result<u64> {
-        let last_row = self.pitch.checked_mul(height - 1);
-        let end = last_row.and_then(|offset| offset.checked_add(width)?.checked_add(self.address));
-        end.ok_or(Status::INVALID_VALUE)
-    }
-}
-
-/// A copy of `height` rows of `width` bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Transfer {
-    /// Where the bytes go.
-    pub to: Place,
-    /// Where they come from.
-    pub from: Place,
-    /// Bytes in a row.
-    pub width: u64,
-    /// Rows.
-    pub height: u64,
-    /// Whether it is `cuMemcpyPeer` or one of its kin.
-    pub is_peer: bool,
-}
-
-impl Transfer {
-    /// A copy of one run of bytes.
-    pub fn new(to: Place, from: Place, size: u64) -> Self {
-        Self {
-            to,
-            from,
-            width: size,
-            height: 1,
-            is_peer: false,
-        }
-    }
-}
-
-/// A fill of `height` rows of `width` bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fill {
-    /// Where the bytes go.
-    pub to: Place,
-    /// Bytes in a row.
-    pub width: u64,
-    /// Rows.
-    pub height: u64,
-    element_size: u64,
-    pattern: Pattern,
-}
-
-impl Fill {
-    fn new(address: u64, count: u64, element_size: u64, pattern: u32) -> Self {
-        Self {
-            to: Place::device(address),
-            width: count.saturating_mul(element_size),
-            height: 1,
-            element_size,
-            pattern: pattern.to_ne_bytes(),
-        }
-    }
-
-    /// `count` bytes.
-    pub fn u8(address: u64, value: u8, count: u64) -> Self {
-        Self::new(address, count, 1, u32::from(value) * 0x0101_0101)
-    }
-
-    /// `count` 16-bit values.
-    pub fn u16(address: u64, value: u16, count: u64) -> Self {
-        Self::new(address, count, 2, u32::from(value) * 0x0001_0001)
-    }
-
-    /// `count` 32-bit values.
-    pub fn u32(address: u64, value: u32, count: u64) -> Self {
-        Self::new(address, count, 4, value)
-    }
-
-    /// The same fill on `height` rows, `pitch` bytes apart.
-    pub fn with_rows(self, pitch: u64, height: u64) -> Self {
-        Self {
-            to: self.to.with_pitch(pitch),
-            height,
-            ..self
-        }
-    }
-}
 
 /// Whether a copy holds the host until its stream has done it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -155,6 +23,14 @@ enum Blocking {
     Always,
 }
 
+/// How a copy was asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Synchronous,
+    Asynchronous,
+    Batch(SourceOrder),
+}
+
 /// The most pageable bytes that an asynchronous copy was seen to take without waiting.
 const STAGING_BYTES: u64 = 1 << 20;
 
@@ -164,12 +40,13 @@ fn on_device(kind: Option<MemoryKind>) -> bool {
 
 impl Blocking {
     /// Measured. Pageable memory has no kind.
-    fn of(
-        copy: &Transfer,
-        from: Option<MemoryKind>,
-        to: Option<MemoryKind>,
-        synchronous: bool,
-    ) -> Self {
+    fn of(copy: &Transfer, from: Option<MemoryKind>, to: Option<MemoryKind>, form: Form) -> Self {
+        let synchronous = match form {
+            Form::Batch(SourceOrder::Stream) if from.is_none() => return Self::Usually,
+            Form::Batch(SourceOrder::DuringCall) if from.is_some() => return Self::Always,
+            Form::Batch(_) => return Self::Never,
+            _ => form == Form::Synchronous,
+        };
         let managed = Some(MemoryKind::Managed);
         let host_only = |kind| !on_device(kind) && kind != managed;
         let from_host = host_only(from) || from == managed && copy.from.on_host;
@@ -178,7 +55,7 @@ impl Blocking {
         } else if from == managed && copy.from.on_host && !synchronous {
             Self::ForEarlierWork
         } else if from.is_none() && on_device(to) {
-            let waits = synchronous || copy.width * copy.height > STAGING_BYTES;
+            let waits = synchronous || copy.bytes() > STAGING_BYTES;
             if waits { Self::Usually } else { Self::Never }
         } else if synchronous && !(on_device(from) && on_device(to)) {
             Self::Always
@@ -191,13 +68,26 @@ impl Blocking {
 impl Model {
     /// The allocation that holds the rows, or none if they are pageable. Measured: they must end
     /// inside the allocation that they start in, which may be of any context.
-    fn locate(&self, place: Place, rows: (u64, u64), captured: bool) -> Result<Option<Allocation>> {
+    pub(crate) fn locate(
+        &self,
+        place: Place,
+        rows: [u64; 3],
+        captured: bool,
+    ) -> Result<Option<Allocation>> {
         let end = place.end(rows)?;
         // Docs: a graph's memory has a fixed address, and must be there only when the work runs.
         let to_come = || captured.then(|| self.left_by_a_graph(place.address))?;
         let found = self.allocation_at(place.address).or_else(to_come);
+        let reserved = self
+            .memory
+            .block(place.address)
+            .map(|it| it.allocation.kind);
+        if reserved == Some(MemoryKind::Mapped) && !self.is_all_mapped(place.address..end) {
+            self.checker.ledger.unmapped(place.address);
+            return Err(Status::INVALID_VALUE);
+        }
         let valid = match found {
-            Some(allocation) => end <= allocation.base + allocation.size,
+            Some(allocation) => end <= allocation.range().end,
             None => {
                 !place.on_device
                     && place.address != 0
@@ -211,15 +101,14 @@ impl Model {
         require(valid, Status::INVALID_VALUE).map(|()| found)
     }
 
-    /// Memory that a graph frees itself is there for that graph's own fills.
-    pub(super) fn check_captured_fill(&self, fill: &Fill) -> Result<()> {
-        let rows = (fill.width, fill.height);
-        match self.memory.block(fill.to.address) {
-            Some(block) if block.of_graph && block.freed => {
-                let Allocation { base, size, .. } = block.allocation;
-                require(fill.to.end(rows)? <= base + size, Status::INVALID_VALUE)
-            }
-            _ => self.locate(fill.to, rows, true).map(drop),
+    /// Memory that a graph frees itself is there for that graph's own nodes.
+    pub(crate) fn locate_for_node(&self, place: Place, size: [u64; 3]) -> Result<()> {
+        match self.memory.block(place.address) {
+            Some(block) if block.of_graph && block.freed => require(
+                place.end(size)? <= block.allocation.range().end,
+                Status::INVALID_VALUE,
+            ),
+            _ => self.locate(place, size, true).map(drop),
         }
     }
 
@@ -252,18 +141,12 @@ impl Model {
         if fill.width == 0 || fill.height == 0 {
             return Ok(Wait::NONE);
         }
-        let pitch = if fill.height > 1 {
-            fill.to.pitch
-        } else {
-            fill.width
-        };
-        let aligned = (fill.to.address | pitch).is_multiple_of(fill.element_size);
-        require(aligned && pitch >= fill.width, Status::INVALID_VALUE)?;
+        fill.check_layout()?;
         let captured = self.streams[stream].capture.is_some();
         let target = if captured {
             None
         } else {
-            self.locate(fill.to, (fill.width, fill.height), false)?
+            self.locate(fill.to, fill.size(), false)?
         };
         self.enqueue(thread, stream, Work::Fill(fill), None)?;
         Ok(match target {
@@ -285,35 +168,30 @@ impl Model {
         self.queue_fill(thread, fill, stream, false).map(drop)
     }
 
-    fn queue_copy(
+    pub(crate) fn queue_copy(
         &mut self,
         thread: ThreadId,
         mut copy: Transfer,
         stream: Stream,
-        synchronous: bool,
+        form: Form,
     ) -> Result<Wait> {
+        let synchronous = form == Form::Synchronous;
         self.refuse_destroyed_top(thread)?;
         let stream = self.transfer_stream(thread, stream, synchronous)?;
-        if copy.width == 0 || copy.height == 0 {
+        if copy.bytes() == 0 {
             return Ok(Wait::NONE);
         }
-        for place in [&mut copy.to, &mut copy.from] {
-            // Measured: no pitch means packed rows, and even one row must fit in its pitch.
-            if place.pitch == 0 {
-                place.pitch = copy.width;
-            }
-            require(place.pitch >= copy.width, Status::INVALID_VALUE)?;
-        }
+        copy.settle_pitches()?;
         let captured = self.streams[stream].capture.is_some();
-        let target = self.locate(copy.to, (copy.width, copy.height), captured)?;
-        let source = self.locate(copy.from, (copy.width, copy.height), captured)?;
+        let target = self.locate(copy.to, copy.size(), captured)?;
+        let source = self.locate(copy.from, copy.size(), captured)?;
         let (to, from) = (target.map(|a| a.kind), source.map(|a| a.kind));
         if let (Some(source), Some(target), false) = (source, target, copy.is_peer) {
             let may_copy = self.may_copy(self.streams[stream].context, [source, target]);
             require(may_copy, Status::INVALID_VALUE)?;
         }
 
-        let blocking = Blocking::of(&copy, from, to, synchronous);
+        let blocking = Blocking::of(&copy, from, to, form);
         // Docs: pageable bytes are taken before the call returns. Measured: a synchronous copy
         // waits for its stream before that, and so not for the legacy stream that it will follow.
         let stalls_first = blocking == Blocking::Usually
@@ -327,7 +205,7 @@ impl Model {
             .unzip();
         let operands = self.threads.get(&thread).map(|it| it.copy_operands.clone());
         let operands = operands.unwrap_or_default();
-        if !synchronous && on_device(to) && from.is_some_and(MemoryKind::is_pinned) {
+        if form == Form::Asynchronous && on_device(to) && from.is_some_and(MemoryKind::is_pinned) {
             self.check_early_read(stream, &copy, &operands);
         }
         // Docs: between two devices, an asynchronous copy obeys only stream order.
@@ -429,12 +307,12 @@ impl Model {
 
     /// `cuMemcpy` and its kin, on a default stream.
     pub fn copy(&mut self, thread: ThreadId, copy: Transfer, stream: Stream) -> Result<Wait> {
-        self.queue_copy(thread, copy, stream, true)
+        self.queue_copy(thread, copy, stream, Form::Synchronous)
     }
 
     /// `cuMemcpyAsync` and its kin. Docs: copies between devices need no peer access.
     pub fn copy_async(&mut self, thread: ThreadId, copy: Transfer, stream: Stream) -> Result<Wait> {
-        self.queue_copy(thread, copy, stream, false)
+        self.queue_copy(thread, copy, stream, Form::Asynchronous)
     }
 
     /// The checks that `cuMemcpyPeer` starts with. Measured: the contexts may be null, and it
@@ -453,17 +331,23 @@ impl Model {
     /// Has the caller take a copy's source now. Gives where it will be, and what to wait for.
     fn copy_to_staging(&mut self, copy: Transfer) -> (Rows, After) {
         let staged = Rows {
-            bytes: Arc::new(SparseBuffer::new(0, copy.width * copy.height, HeapPages)),
+            bytes: Arc::new(SparseBuffer::new(0, copy.bytes(), HeapPages)),
             address: 0,
             pitch: copy.width,
+            slice_pitch: copy.width * copy.height,
         };
         let op = self.schedule_aside(Work::StagingCopy(copy, staged.clone()), &[]);
         (staged, After::Op(op))
     }
 
     /// The bytes at `place`. Work that was held up, or launched from a graph, may find none.
-    pub(super) fn rows_at(&self, place: Place, size: (u64, u64)) -> Option<Rows> {
-        let Place { address, pitch, .. } = place;
+    pub(super) fn rows_at(&self, place: Place, size: [u64; 3]) -> Option<Rows> {
+        let Place {
+            address,
+            pitch,
+            slice_pitch,
+            ..
+        } = place;
         let bytes = match self.memory.block(address) {
             Some(block) => {
                 let Allocation {
@@ -479,6 +363,7 @@ impl Model {
             bytes,
             address,
             pitch,
+            slice_pitch,
         })
     }
 
@@ -489,7 +374,7 @@ impl Model {
             pattern,
             ..
         } = *fill;
-        let to = self.rows_at(fill.to, (width, height))?;
+        let to = self.rows_at(fill.to, fill.size())?;
         Some(TaskKind::Fill {
             to,
             pattern,
@@ -499,27 +384,15 @@ impl Model {
     }
 
     pub(super) fn copy_task(&self, copy: &Transfer, staged: Option<&Rows>) -> Option<TaskKind> {
-        let Transfer { width, height, .. } = *copy;
-        let to = self.rows_at(copy.to, (width, height))?;
-        let from = staged
-            .cloned()
-            .or_else(|| self.rows_at(copy.from, (width, height)))?;
-        Some(TaskKind::Copy {
-            to,
-            from,
-            width,
-            height,
-        })
+        let size = copy.size();
+        let to = self.rows_at(copy.to, size)?;
+        let from = staged.cloned().or_else(|| self.rows_at(copy.from, size))?;
+        Some(TaskKind::Copy { to, from, size })
     }
 
     pub(super) fn staging_task(&self, copy: &Transfer, staged: &Rows) -> Option<TaskKind> {
-        let Transfer { width, height, .. } = *copy;
-        let (to, from) = (staged.clone(), self.rows_at(copy.from, (width, height))?);
-        Some(TaskKind::Copy {
-            to,
-            from,
-            width,
-            height,
-        })
+        let size = copy.size();
+        let (to, from) = (staged.clone(), self.rows_at(copy.from, size)?);
+        Some(TaskKind::Copy { to, from, size })
     }
 }

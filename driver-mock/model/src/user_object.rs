@@ -118,12 +118,10 @@ impl Model {
         owned
     }
 
-    /// An executable holds what its graph held when it was made.
-    pub(crate) fn inherit_user_objects(&mut self, executable: GraphExec, graph: Graph) {
+    /// An executable or a clone holds what its graph held when it was made.
+    pub(crate) fn inherit_user_objects(&mut self, heir: Owner, graph: Graph) {
         for object in self.user_objects_of(Owner::Graph(graph)) {
-            self.user_objects[object]
-                .references
-                .insert(Owner::Executable(executable), 1);
+            self.user_objects[object].references.insert(heir, 1);
         }
     }
 

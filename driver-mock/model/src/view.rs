@@ -52,10 +52,11 @@ impl Model {
     pub fn stream_owner(&self, stream: Stream) -> Option<Context> {
         self.stream_handles
             .get(stream)
-            .map(|stream| self.streams[*stream].context)
+            .map(|stream| self.streams[*stream].scope)
     }
 
-    /// Whether `value` was once a context, stream, event, module, function or graph, and is gone.
+    /// Whether `value` was once a context, stream, event, module, function, graph, node or physical
+    /// allocation, and is gone.
     pub(super) fn is_stale_handle(&self, value: u64) -> bool {
         self.contexts.is_stale(value)
             || self.stream_handles.is_stale(value)
@@ -63,6 +64,8 @@ impl Model {
             || self.modules.is_stale(value)
             || self.functions.is_stale(value)
             || self.graphs.is_stale(value)
+            || self.nodes.is_stale(value)
+            || self.virtual_memory.physical.is_stale(value)
             || self.executables.is_stale(value)
     }
 

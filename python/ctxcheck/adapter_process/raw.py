@@ -40,6 +40,17 @@ def private_context(device: int) -> ctypes.c_void_p:
     return pop_context()
 
 
+def green_context(device: int) -> ctypes.c_void_p:
+    resource, of_multiprocessors, default_stream = ctypes.create_string_buffer(512), 1, 1
+    description, green, context = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
+    cu("cuInit", 0)
+    cu("cuDeviceGetDevResource", device, resource, of_multiprocessors)
+    cu("cuDevResourceGenerateDesc", ctypes.byref(description), resource, 1)
+    cu("cuGreenCtxCreate", ctypes.byref(green), description, device, default_stream)
+    cu("cuCtxFromGreenCtx", ctypes.byref(context), green)
+    return context
+
+
 def raw_stream(context: ctypes.c_void_p, flags: int, priority: int) -> int:
     stream = ctypes.c_void_p()
     cu("cuCtxPushCurrent_v2", context)

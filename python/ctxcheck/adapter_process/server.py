@@ -55,12 +55,15 @@ def serve(path: str) -> None:
 
     _kill_group_on_exit(channel)
     try:
-        from . import bindings, driver_state, script
+        from ..hooks import cuda_bindings
+        from . import driver_state, raw, script
         from .case import Case
 
         if driver_state.ON_MOCK:
-            bindings.route_to_mock()
+            cuda_bindings.install_at_import()
         adapter = Adapter(path)
+        if hasattr(raw.libcuda, "cuGreenCtxCreate"):
+            adapter.abilities.append("green context")
         # A child of a process that has started the driver cannot use it.
         forks = adapter.names.get("FORK", True) and not driver_state.driver_has_started()
         hello = {

@@ -70,7 +70,8 @@ class Steps:
             case "make_scope":
                 return f"{made} = {self.scope(request)}"
             case "make_foreign_context":
-                return f"{made} = private_context({request['device']})"
+                kind = "green" if request.get("green") else "private"
+                return f"{made} = {kind}_context({request['device']})"
             case "make_foreign_stream":
                 options = f"{int(not request['blocking'])}, {request['priority']}"
                 stream = f"raw_stream({self._context(request)}, {options})"

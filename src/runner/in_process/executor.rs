@@ -6,6 +6,7 @@ use super::objects::{ForeignObject, Objects, SubjectObject};
 use super::recorder::Recorder;
 use super::routing::RoutingSteps;
 use super::unwind::attempt;
+use crate::driver::sealed::Sealed as _;
 use crate::driver::{ContextHandle, Device, Driver, DriverError, StreamHandle, StreamOptions};
 use crate::finding::{Finding, Kind};
 use crate::program::{Action, Declaration, Foreign, Gpu, Name, Object, Place, Target};
@@ -259,6 +260,11 @@ impl Executor {
         self.foreign.init()?;
         let raw = match made.object {
             Object::Scope(_) => unreachable!("foreign code makes no scope objects"),
+            Object::Context(gpu) if made.green => {
+                let context = self.foreign.create_green_context(device(gpu))?;
+                self.objects.table().green.push(context);
+                ForeignObject::Context(context)
+            }
             Object::Context(gpu) => {
                 ForeignObject::Context(self.foreign.create_context(device(gpu))?)
             }
@@ -299,6 +305,10 @@ impl Executor {
     fn destroy_raw(&self, raw: ForeignObject) -> Result<(), DriverError> {
         match raw {
             ForeignObject::Stream(stream) => self.foreign.destroy_stream(stream),
+            // What the subject made under a green context is the primary one's, and could go with it.
+            ForeignObject::Context(context) if self.objects.table().green.contains(&context) => {
+                Ok(())
+            }
             // The subject cannot keep a foreign context alive, so it lasts until the program ends.
             ForeignObject::Context(context)
                 if self.recorder.would_destroy_subjects_resources(context) =>

@@ -37,6 +37,7 @@ pub(super) struct Table {
     pub(super) held: BTreeMap<Name, Arc<SubjectObject>>,
     pub(super) raw: BTreeMap<Name, ForeignObject>,
     pub(super) primaries: BTreeMap<Gpu, ContextHandle>,
+    pub(super) green: Vec<ContextHandle>,
     /// Names in the order of their making, to drop them in reverse.
     pub(super) order: Vec<Name>,
 }

@@ -78,6 +78,7 @@ fn make(request: &mut Request, made: Declaration, contract: &Contract) -> Option
         Object::Scope(target) => aim(request, target, contract).map(|()| Verb::MakeScope),
         Object::Context(gpu) => {
             request.device = Some(gpu.0);
+            request.green = made.green.then_some(true);
             made.foreign.then_some(Verb::MakeForeignContext)
         }
         Object::Stream {

@@ -33,7 +33,6 @@ const PYTHON_PACKAGE: &[(&str, &str)] = &[
     python_file!("ctxcheck/__init__.py"),
     python_file!("ctxcheck/adapter_process/__init__.py"),
     python_file!("ctxcheck/adapter_process/adapter.py"),
-    python_file!("ctxcheck/adapter_process/bindings.py"),
     python_file!("ctxcheck/adapter_process/case.py"),
     python_file!("ctxcheck/adapter_process/raw.py"),
     python_file!("ctxcheck/adapter_process/script.py"),
@@ -41,6 +40,8 @@ const PYTHON_PACKAGE: &[(&str, &str)] = &[
     python_file!("ctxcheck/adapter_process/source.py"),
     python_file!("ctxcheck/adapter_process/steps.py"),
     python_file!("ctxcheck/adapter_process/driver_state.py"),
+    python_file!("ctxcheck/hooks/__init__.py"),
+    python_file!("ctxcheck/hooks/cuda_bindings.py"),
 ];
 
 /// A library whose adapter is built into the binary.

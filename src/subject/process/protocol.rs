@@ -104,6 +104,8 @@ pub(crate) struct Request {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) blocking: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) green: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) priority: Option<i32>,
     /// In a script's steps only: it failed when it was taken.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

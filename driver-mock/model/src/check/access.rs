@@ -50,10 +50,14 @@ impl MemoryAccess {
         })
     }
 
-    pub fn with_rows(self, stride: u64, count: u64) -> Self {
-        match count {
-            1 => self,
-            _ => self.repeated([Dimension { count, stride }], vec![0]),
+    /// Each level has a stride and a count.
+    pub fn with_rows<const N: usize>(self, levels: [(u64, u64); N]) -> Self {
+        match levels.iter().all(|(_, count)| *count == 1) {
+            true => self,
+            false => self.repeated(
+                levels.map(|(stride, count)| Dimension { count, stride }),
+                vec![0],
+            ),
         }
     }
 
@@ -73,7 +77,7 @@ impl MemoryAccess {
         gaps::span((&self.addresses, self.gaps.as_deref()))
     }
 
-    pub(super) fn overlaps(&self, other: &Self) -> bool {
+    pub fn overlaps(&self, other: &Self) -> bool {
         // An access to the end of its allocation has no length that can be compared.
         let [a, b] = [self, other].map(|it| it.addresses.start..it.addresses.end.min(1 << 62));
         gaps::overlap((&a, self.gaps.as_deref()), (&b, other.gaps.as_deref())).is_some()

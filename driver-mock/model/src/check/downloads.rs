@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::access::MemoryAccess;
-use super::order::Epoch;
+use super::clock::Epoch;
 use crate::{Buffer, Protected, Protection};
 
 /// Older ones go unprotected.

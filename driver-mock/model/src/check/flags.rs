@@ -4,7 +4,8 @@
 //! Whether it did cannot be told from its accesses. So a race is only possible if one side is that
 //! kernel or follows it, and the other was asked for before the kernel ended.
 
-use super::order::{Clocks, Epoch};
+use super::clock::Epoch;
+use super::order::Clocks;
 
 #[derive(Default)]
 pub(super) struct Flags {
@@ -18,7 +19,7 @@ impl Flags {
     /// The kernel at `epoch` may have waited for any access whose number is below `limit`.
     pub fn kernel_may_follow(&mut self, epoch: Epoch, limit: u64) {
         let mut kernels = self.kernels.iter_mut();
-        match kernels.find(|(first, _)| first.is_in_slot_of(epoch)) {
+        match kernels.find(|(first, _)| first.slot == epoch.slot) {
             Some((_, latest)) => *latest = limit,
             None => self.kernels.push((epoch, limit)),
         }

@@ -5,6 +5,7 @@
 
 mod access;
 mod checker;
+mod clock;
 mod downloads;
 mod flags;
 mod gaps;

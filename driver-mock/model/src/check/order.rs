@@ -7,53 +7,13 @@
 //! A host function can wake a thread, or only log. So what precedes one is *maybe* done, from when
 //! it is queued: its start would make the verdict depend on timing.
 
+use std::collections::BTreeSet;
+
+use super::clock::{Clock, Epoch};
+
 /// Destroyed streams whose work nobody waited for keep their slots, up to this many. Past that the
 /// oldest counts as waited for, which can hide a race but cannot invent one.
 const MAX_ABANDONED: usize = 64;
-
-/// One operation on one stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Epoch {
-    slot: usize,
-    count: u64,
-}
-
-impl Epoch {
-    /// Operations in one slot are ordered.
-    pub fn is_in_slot_of(self, other: Epoch) -> bool {
-        self.slot == other.slot
-    }
-}
-
-/// For each slot, how many of its operations are known to come earlier.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Clock(Vec<u64>);
-
-impl Clock {
-    pub fn covers(&self, epoch: Epoch) -> bool {
-        self.0
-            .get(epoch.slot)
-            .is_some_and(|&count| count >= epoch.count)
-    }
-
-    pub fn join(&mut self, other: &Clock) {
-        self.widen(other.0.len());
-        for (own, other) in self.0.iter_mut().zip(&other.0) {
-            *own = (*own).max(*other);
-        }
-    }
-
-    fn include(&mut self, epoch: Epoch) {
-        self.widen(epoch.slot + 1);
-        self.0[epoch.slot] = self.0[epoch.slot].max(epoch.count);
-    }
-
-    fn widen(&mut self, slots: usize) {
-        if self.0.len() < slots {
-            self.0.resize(slots, 0);
-        }
-    }
-}
 
 /// What the host had waited for when an access was asked for, and what its stream follows.
 #[derive(Clone, Copy)]
@@ -88,6 +48,8 @@ pub(super) struct StreamClock {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Order {
     counts: Vec<u64>,
+    /// The slots that the host had waited for when they were listed.
+    free: BTreeSet<usize>,
     /// For each slot, the count of its latest operation that was more than a wait.
     work: Clock,
     host: Clock,
@@ -113,16 +75,13 @@ impl Order {
     }
 
     fn free_slot(&mut self) -> usize {
-        let is_free = |&slot: &usize| {
-            self.is_done(Epoch {
-                slot,
-                count: self.counts[slot],
-            })
-        };
-        (0..self.counts.len()).find(is_free).unwrap_or_else(|| {
-            self.counts.push(0);
-            self.counts.len() - 1
-        })
+        while let Some(slot) = self.free.pop_first() {
+            if self.host.count(slot) == self.counts[slot] {
+                return slot;
+            }
+        }
+        self.counts.push(0);
+        self.counts.len() - 1
     }
 
     /// Whether the host has waited for this operation.
@@ -151,6 +110,12 @@ impl Order {
     }
 
     pub fn host_learns(&mut self, clock: &Clock) {
+        clock.any_beyond(&self.host, |it| {
+            if it.count == self.counts[it.slot] {
+                self.free.insert(it.slot);
+            }
+            false
+        });
         self.host.join(clock);
     }
 
@@ -169,10 +134,9 @@ impl Order {
 
     /// Whether `clock` follows work that the host cannot know to be done.
     pub fn is_busy(&self, clock: &Clock) -> bool {
-        let mut slots = clock.0.iter().zip(&self.work.0).enumerate();
-        slots.any(|(slot, (&own, &work))| {
-            let count = own.min(work);
-            count > 0 && !self.may_be_done(Epoch { slot, count })
+        clock.any_beyond(&self.host, |Epoch { slot, count }| {
+            let count = count.min(self.work.count(slot));
+            !self.may_be_done(Epoch { slot, count })
         })
     }
 
@@ -186,6 +150,7 @@ impl Order {
         let oldest = self.abandoned.remove(0);
         let was_unknown = !self.may_be_done(oldest);
         self.host.include(oldest);
+        self.free.insert(oldest.slot);
         was_unknown
     }
 }

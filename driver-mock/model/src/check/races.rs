@@ -7,10 +7,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::access::{Conflict, MemoryAccess};
+use super::clock::{Clock, Epoch};
 use super::flags::Flags;
 use super::history::History;
 use super::ledger::{Ledger, Moment};
-use super::order::{Clock, Clocks, Epoch};
+use super::order::Clocks;
 use super::shadow::Entry;
 use super::violation::{Access, Action, Object, Race, Violation};
 use crate::Map;

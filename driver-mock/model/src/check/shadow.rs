@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::clock::Epoch;
 use super::gaps::{Extent, Gaps, overlap, span};
-use super::order::{Clocks, Epoch};
+use super::order::Clocks;
 use super::summary::Summary;
 use super::violation::{Access, Action};
+use crate::Map;
 
 /// Past this many separately touched ranges, the older half is forgotten. That can hide a race,
 /// but cannot invent one.
@@ -16,6 +18,8 @@ const MAX_SEGMENTS: usize = 1 << 14;
 const MAX_WITH_GAPS: usize = 1 << 10;
 /// A set that comes to share its span with this many unordered ones also goes into a summary.
 const CROWD: usize = 16;
+/// Past this many reads of a range, each new one is not compared with them all.
+const MANY_READS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
@@ -51,6 +55,8 @@ struct Segment {
     end: u64,
     writes: Vec<Entry>,
     reads: Vec<Entry>,
+    /// How many reads the last pruning left.
+    pruned_to: usize,
 }
 
 impl Segment {
@@ -70,8 +76,29 @@ impl Segment {
         self.reads.retain(|entry| !is_obsolete(entry));
     }
 
+    fn prune_reads(&mut self, clocks: Clocks) {
+        let mut latest = Map::<usize, Entry>::default();
+        self.reads.reverse();
+        self.reads.retain(|old| {
+            let is_replaced = latest
+                .get(&old.epoch.slot)
+                .is_some_and(|it| it.replaces(old));
+            latest.entry(old.epoch.slot).or_insert_with(|| old.clone());
+            !is_replaced && !clocks.is_done(old.epoch)
+        });
+        self.reads.reverse();
+        self.pruned_to = self.reads.len();
+    }
+
     fn add(&mut self, new: &Entry, clocks: Clocks) {
-        let is_own = |old: &&mut Entry| old.epoch.is_in_slot_of(new.epoch) && new.replaces(old);
+        if !new.action.writes() && self.reads.len() >= MANY_READS {
+            self.reads.push(new.clone());
+            if self.reads.len() > 2 * self.pruned_to {
+                self.prune_reads(clocks);
+            }
+            return;
+        }
+        let is_own = |old: &&mut Entry| old.epoch.slot == new.epoch.slot && new.replaces(old);
         if !new.action.writes()
             && let Some(old) = self.reads.iter_mut().find(is_own)
         {
@@ -100,7 +127,7 @@ struct EntryWithGaps {
 
 impl Summary {
     fn is_for(&self, entry: &Entry) -> bool {
-        self.epoch.is_in_slot_of(entry.epoch) && self.writes == entry.action.writes()
+        self.epoch.slot == entry.epoch.slot && self.writes == entry.action.writes()
     }
 }
 

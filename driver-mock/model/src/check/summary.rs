@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use ptx::ByteSet;
 
-use super::order::Epoch;
+use super::clock::Epoch;
 use crate::Map;
 
 const WORDS_IN_PAGE: u64 = 64;

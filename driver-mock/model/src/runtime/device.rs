@@ -117,7 +117,8 @@ impl Model {
     /// Measured: calls that concern a whole device refuse a context that is not its primary one.
     fn device_of_current_primary(&self, thread: ThreadId) -> Result<Device> {
         let device = self.runtime_device(thread);
-        let is_primary = self.context_current(thread)? == self.primary_of(device);
+        let top = self.context_current(thread)?;
+        let is_primary = top.map(|it| self.primary_behind(it)) == self.primary_of(device);
         require(is_primary, errors::INCOMPATIBLE_CONTEXT).map(|()| device)
     }
 

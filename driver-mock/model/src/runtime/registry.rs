@@ -198,6 +198,19 @@ impl Model {
         self.function_set_cache_preference(function, preference)
     }
 
+    /// The host function by which the program names a kernel, if it is registered.
+    pub fn runtime_name_of(&self, function: Function) -> Function {
+        let kernel = self
+            .functions
+            .get(function)
+            .and_then(|it| it.library_kernel)
+            .unwrap_or(function);
+        let mut symbols = self.runtime.registry.symbols.iter();
+        let found = symbols
+            .find(|(_, it)| matches!(it.kind, Kind::Kernel { loaded } if loaded == Some(kernel)));
+        found.map_or(function, |(host, _)| Function(*host))
+    }
+
     /// `cudaGetKernel`. The runtime takes a host function or a driver's handle.
     pub fn runtime_kernel(&mut self, named: Function) -> Result<Function> {
         match self.kind_of(named.0) {

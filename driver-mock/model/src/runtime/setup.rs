@@ -29,7 +29,7 @@ impl Setup {
 
             "__cudaGetKernel" | "cudaDeviceCanAccessPeer" | "cudaDeviceGetAttribute"
             | "cudaDeviceGetByPCIBusId" | "cudaDeviceGetDefaultMemPool"
-            | "cudaDeviceGetMemPool" | "cudaDeviceGetPCIBusId" | "cudaDeviceReset"
+            | "cudaDeviceGetMemPool" | "cudaDeviceGetP2PAttribute" | "cudaDeviceGetPCIBusId" | "cudaDeviceReset"
             | "cudaDeviceSetMemPool" | "cudaEventQuery" | "cudaEventSynchronize"
             | "cudaGetDevice" | "cudaGetDeviceCount" | "cudaGetDeviceFlags"
             | "cudaGetDeviceProperties" | "cudaGetDriverEntryPoint"

@@ -2,7 +2,9 @@
 //! its stream are looked at, so it is `None` here.
 
 use super::{Release, errors};
-use crate::{Context, Device, Fill, Model, Place, Result, Status, ThreadId, Transfer, require};
+use crate::{
+    Context, Device, Fill, Model, Place, Result, Status, ThreadId, Transfer, Volume, require,
+};
 
 // Each `cudaMemcpyKind`.
 const ON_HOST: u32 = 0;
@@ -65,6 +67,36 @@ impl Transfer {
             height,
             ..row
         }))
+    }
+
+    /// `cudaMemcpy3D`.
+    pub fn directed_volumes(
+        to: Volume,
+        from: Volume,
+        size: [u64; 3],
+        direction: u32,
+    ) -> Result<Option<Self>> {
+        let ends = (to.start.address, from.start.address);
+        let Some(row) = Self::directed(ends.0, ends.1, (!size.contains(&0)).into(), direction)?
+        else {
+            return Ok(None);
+        };
+        let directed = |volume: Volume, end: Place| Volume {
+            start: end.with_pitch(volume.start.pitch),
+            ..volume
+        };
+        let copy = Self::of_volumes(directed(to, row.to), directed(from, row.from), size);
+        copy.map(Some).or(Err(errors::INVALID_PITCH))
+    }
+
+    /// Its `cudaMemcpyKind`.
+    pub fn direction(&self) -> u32 {
+        match (self.to.on_device, self.from.on_device) {
+            (true, true) => ON_DEVICE,
+            (true, false) if self.from.on_host => TO_DEVICE,
+            (false, true) if self.to.on_host => TO_HOST,
+            _ => INFERRED,
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! The types that a body may take.
 
 use model::{
-    Context, Device, Event, Function, Graph, GraphExec, Link, Module, Pool, Stream, UserObject,
+    Context, Device, Event, Function, Graph, GraphExec, IpcHandle, Link, Module, Node, Physical,
+    Pool, ResourceDescription, Stream, UserObject,
 };
 
 use super::pointers::{AnyOut, In, Out};
@@ -26,7 +27,8 @@ pub trait Argument {}
 macro_rules! arguments {
     ($($type:ty),*) => { $(impl Argument for $type {})* };
 }
-arguments!(i32, u32, u64, usize, [u32; 3], AnyOut, Device);
+arguments!(i32, u32, u64, usize, [u32; 3], [u64; 3], AnyOut, Device);
+arguments!(IpcHandle, Node, Physical, ResourceDescription);
 arguments!(
     Context, Event, Function, Graph, GraphExec, Link, Module, Pool, Stream, UserObject
 );
@@ -62,5 +64,22 @@ by_value! {
     pub struct Location {
         pub kind: u32,
         pub id: i32,
+    }
+}
+
+by_value! {
+    /// `cudaPitchedPtr`.
+    pub struct PitchedPointer {
+        pub address: u64,
+        pub pitch: u64,
+        pub width: u64,
+        pub height: u64,
+    }
+}
+
+by_value! {
+    /// `cudaExtent`.
+    pub struct Extent {
+        pub sizes: [u64; 3],
     }
 }

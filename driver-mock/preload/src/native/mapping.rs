@@ -49,6 +49,24 @@ impl Mapping {
         })
     }
 
+    /// Puts the start of a file, or else zeros, in place of some pages. Says whether that worked.
+    pub fn replace(&self, offset: u64, size: u64, file: Option<&File>) -> bool {
+        assert!(offset + size <= self.size);
+        let (flags, fd) = file.map_or((ANONYMOUS, -1), |it| (libc::MAP_SHARED, it.as_raw_fd()));
+        let start = (self.address + offset) as *mut c_void;
+        // SAFETY: these pages are ours, and stay readable and writable.
+        unsafe {
+            libc::mmap(
+                start,
+                size as usize,
+                PROT_READ | PROT_WRITE,
+                flags | libc::MAP_FIXED,
+                fd,
+                0,
+            ) == start
+        }
+    }
+
     /// Gives the pages back, and keeps the addresses, at which every access then faults.
     ///
     /// # Safety

@@ -3,16 +3,18 @@
 //! A device address is never mapped, so the host faults on it as it does with a GPU. The bytes
 //! behind it lie in a second mapping, one for each allocation.
 
+use std::fs::File;
 use std::ptr;
 use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
 
-use model::{Buffer, Memory, Pattern, Protected, SparseBuffer};
+use model::{Buffer, FileName, Memory, Pattern, Protected, SparseBuffer, Status};
 use ptx::Region;
 
 use super::device_pages::DevicePages;
 use super::mapping::{self, Mapping};
 use super::protection::{self, Opened, Protection};
-use super::{recorder, segv, settings};
+use super::shared_memory::{self, Reserved};
+use super::{Result, recorder, segv, settings};
 use crate::records::Record;
 
 pub struct MappedMemory;
@@ -48,6 +50,19 @@ impl Memory for MappedMemory {
     fn registered(&self) -> Arc<dyn Buffer> {
         protection::start();
         Arc::new(Registered)
+    }
+
+    fn reserve(&mut self, base: u64, size: u64) -> Result<Arc<dyn Buffer>> {
+        segv::install();
+        Ok(Arc::new(Reserved::new(base, size)?))
+    }
+
+    fn create_file(&mut self, size: u64) -> Result<(File, FileName)> {
+        shared_memory::create_file(size).ok_or(Status::OUT_OF_MEMORY)
+    }
+
+    fn open_file(&mut self, name: FileName) -> Option<File> {
+        shared_memory::open_file(name)
     }
 }
 
@@ -146,7 +161,7 @@ impl Buffer for Pinned {
     }
 }
 
-struct Pageable;
+pub struct Pageable;
 
 impl Buffer for Pageable {
     fn read(&self, address: u64, into: &mut [u8]) -> bool {

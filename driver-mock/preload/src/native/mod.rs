@@ -31,6 +31,7 @@ mod reporter;
 mod runtime;
 mod segv;
 mod settings;
+mod shared_memory;
 mod shim;
 mod single_step;
 mod spin_lock;

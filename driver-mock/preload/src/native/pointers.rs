@@ -11,6 +11,8 @@ use model::Status;
 pub struct Out<T>(*mut T);
 
 impl<T> Out<T> {
+    pub const NULL: Self = Self(std::ptr::null_mut());
+
     /// # Safety
     /// The program gave this address as a place for such a result.
     pub unsafe fn at(address: u64) -> Self {
@@ -104,6 +106,16 @@ impl<T: Copy> In<T> {
         self.0 as usize
     }
 
+    /// For a result that points at data of the model's, which stays for as long as CUDA promises.
+    pub fn of(values: &[T]) -> Self {
+        Self(values.as_ptr())
+    }
+
+    /// What lies after `count` of them, in a struct that has more.
+    pub fn skip(self, count: usize) -> Self {
+        Self(self.0.wrapping_add(count))
+    }
+
     pub fn cast<U>(self) -> In<U> {
         In(self.0.cast())
     }
@@ -119,6 +131,11 @@ impl<T: Copy> In<T> {
         }
         // SAFETY: see the module's comment.
         Ok(unsafe { self.0.add(index).read_unaligned() })
+    }
+
+    /// Decodes an array, and reads no further than its first bad element.
+    pub fn decode_all<U>(self, count: usize, decode: impl Fn(T) -> Result<U>) -> Result<Vec<U>> {
+        (0..count).map(|index| decode(self.at(index)?)).collect()
     }
 }
 

@@ -91,7 +91,7 @@ impl Reporter {
             if is_own && !self.is_whole {
                 violation.calls_mut()[0].stack = Some(stacks::whole(None));
             }
-            key = Some(report(violation, is_own));
+            key = Some(report(violation, running_test(), is_own));
         }
         key
     }
@@ -111,7 +111,7 @@ pub fn between_calls(act: impl FnOnce(&mut Model, model::ThreadId)) {
         model.take_violations()
     });
     for violation in found {
-        report(violation, false);
+        report(violation, String::new(), false);
     }
 }
 
@@ -187,12 +187,7 @@ fn key_of(violation: &Violation, test: &str, in_detail: bool) -> u64 {
 }
 
 /// `is_own` says that its call is the calling thread's now. Gives its key.
-fn report(mut violation: Violation, is_own: bool) -> u64 {
-    let test = if is_own {
-        running_test()
-    } else {
-        String::new()
-    };
+fn report(mut violation: Violation, test: String, is_own: bool) -> u64 {
     let in_detail = with_repeats(|repeats| repeats.len() < MAX_DISTINCT);
     let key = key_of(&violation, &test, in_detail);
     let is_first = with_repeats(|repeats| {

@@ -5,7 +5,7 @@ import functools
 import torch
 import torch.cuda.nccl
 
-from . import callers, copies, deferred, dispatcher, nccl, other_layouts, rnn
+from . import callers, copies, deferred, dispatcher, nccl, other_layouts, rnn, sharing
 from .operators import Operator
 
 # These launch nothing.
@@ -32,7 +32,7 @@ def register_all() -> None:
     names = [it for it in names if not dispatcher.is_view(it)] + BYPASSING
     kernels = {name: lazily(name) for name in names} | own
     # What can fail in a release that we do not know comes first, and leaves PyTorch as it was.
-    patches = callers.patches() + deferred.patches() + nccl.patches()
+    patches = callers.patches() + deferred.patches() + nccl.patches() + sharing.patches()
     patches.append((torch._C, "_cuda_sleep", sleep))
     collectives = nccl.kernels()
     dispatcher.register("CUDA", kernels)

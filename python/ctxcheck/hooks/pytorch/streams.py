@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import mock
 from ..mock import Readiness, functions
-from . import callers, memory
+from . import callers, memory, sharing
 
 # "read", "write" or "clear", a tensor, and which of its elements as JSON, if not all.
 Access = tuple[str, Tensor, str | None]
@@ -52,6 +52,7 @@ class CurrentStream:
 
     def __enter__(self) -> "CurrentStream":  # noqa: PYI034
         self.previous = torch._C._cuda_exchangeDevice(self.device)
+        sharing.operator_starts()
         try:
             self.handle = torch._C._cuda_getCurrentRawStream(self.device)
             self.look()
@@ -61,6 +62,7 @@ class CurrentStream:
         return self
 
     def __exit__(self, *error: object) -> None:
+        sharing.operator_ends()
         torch._C._cuda_maybeExchangeDevice(self.previous)
 
     def look(self) -> None:

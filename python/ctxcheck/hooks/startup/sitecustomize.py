@@ -17,6 +17,8 @@ HERE = os.path.dirname(__file__)
 PACKAGE = "_ctxcheck_hooks"
 # The hook that follows each module's import, until it has run.
 HOOKS = {
+    "cuda.bindings.cyruntime": "cuda_bindings",
+    "cupy": "cupy",
     "jax._src.xla_bridge": "jax",
     "multiprocessing.popen_fork": "forked_workers",
     "multiprocessing.forkserver": "forked_workers",

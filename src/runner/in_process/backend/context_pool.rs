@@ -4,7 +4,7 @@
 //! 170 ms, so they are kept from one program to the next; the hardware backend counts retains, and
 //! empties a context when it would have died. Only the harness ever remaps devices.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -25,6 +25,8 @@ struct Contexts {
     in_use: BTreeMap<ContextHandle, Device>,
     /// Private contexts to use again, with their real device.
     idle: Vec<(ContextHandle, Device)>,
+    /// Which of all those are green.
+    green: BTreeSet<ContextHandle>,
 }
 
 pub(crate) struct ContextPool {
@@ -101,7 +103,10 @@ impl Drop for ContextPool {
         }
         let idle = contexts.idle.into_iter().map(|(context, _)| context);
         for context in idle.chain(contexts.in_use.into_keys()) {
-            let _ = self.cuda.destroy_context(context);
+            let _ = match contexts.green.contains(&context) {
+                true => self.cuda.destroy_green_context(context),
+                false => self.cuda.destroy_context(context),
+            };
         }
     }
 }
@@ -116,6 +121,24 @@ impl Emulated {
         let real = (device.0 < self.devices).then(|| self.pool.real(device));
         real.ok_or(DriverError::new(call, Status::INVALID_DEVICE))
     }
+
+    fn take_context(&self, device: Device, is_green: bool) -> Result<ContextHandle> {
+        let real = self.real("cuCtxCreate", device)?;
+        let (cuda, mut contexts) = (&self.pool.cuda, self.pool.contexts());
+        let suits =
+            |&(context, on): &_| on == real && contexts.green.contains(&context) == is_green;
+        let context = match contexts.idle.iter().rposition(suits) {
+            Some(index) => {
+                cuda.push_context(contexts.idle[index].0)?;
+                contexts.idle.remove(index).0
+            }
+            None if is_green => sealed::Sealed::create_green_context(cuda, real)?,
+            None => cuda.create_context(real)?,
+        };
+        contexts.green.extend(is_green.then_some(context));
+        contexts.in_use.insert(context, device);
+        Ok(context)
+    }
 }
 
 macro_rules! forward {
@@ -126,7 +149,15 @@ macro_rules! forward {
     )*};
 }
 
-impl sealed::Sealed for Emulated {}
+impl sealed::Sealed for Emulated {
+    /// On a driver that has none, a private context stands in.
+    fn create_green_context(&self, device: Device) -> Result<ContextHandle> {
+        match self.take_context(device, true) {
+            Err(error) if error.status == Status::NOT_SUPPORTED => self.create_context(device),
+            made => made,
+        }
+    }
+}
 
 impl Driver for Emulated {
     fn device_count(&self) -> Result<u32> {
@@ -160,17 +191,7 @@ impl Driver for Emulated {
     }
 
     fn create_context(&self, device: Device) -> Result<ContextHandle> {
-        let real = self.real("cuCtxCreate", device)?;
-        let (cuda, mut contexts) = (&self.pool.cuda, self.pool.contexts());
-        let context = match contexts.idle.iter().rposition(|&(_, on)| on == real) {
-            Some(index) => {
-                cuda.push_context(contexts.idle[index].0)?;
-                contexts.idle.remove(index).0
-            }
-            None => cuda.create_context(real)?,
-        };
-        contexts.in_use.insert(context, device);
-        Ok(context)
+        self.take_context(device, false)
     }
 
     fn destroy_context(&self, context: ContextHandle) -> Result {

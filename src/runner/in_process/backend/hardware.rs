@@ -264,7 +264,15 @@ macro_rules! forward {
     )*};
 }
 
-impl sealed::Sealed for HardwareBackend {}
+impl sealed::Sealed for HardwareBackend {
+    fn create_green_context(&self, device: Device) -> Result<ContextHandle> {
+        // As a real one does, it holds the primary context.
+        self.retain_primary(device)?;
+        let context = self.real.create_green_context(device)?;
+        self.table().add_reference(context, Gpu(device.0), false);
+        Ok(context)
+    }
+}
 
 impl Driver for HardwareBackend {
     forward! {

@@ -45,7 +45,14 @@ macro_rules! forward {
     )*};
 }
 
-impl sealed::Sealed for Recorder {}
+impl sealed::Sealed for Recorder {
+    fn create_green_context(&self, device: Device) -> Result<ContextHandle> {
+        let create = |driver: &dyn Driver| driver.create_green_context(device);
+        let context = self.make("cuGreenCtxCreate", Resource::Context, create)?;
+        self.state().ownership.retains(device).foreign += 1;
+        Ok(context)
+    }
+}
 
 impl Driver for Recorder {
     forward! {

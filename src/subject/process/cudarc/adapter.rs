@@ -35,9 +35,15 @@ pub(super) fn hello() -> Hello {
     };
     Hello {
         library: "cudarc 0.19".into(),
-        abilities: ["init", "use device", "make stream", "work on"]
-            .map(Into::into)
-            .into(),
+        abilities: [
+            "init",
+            "use device",
+            "make stream",
+            "work on",
+            "green context",
+        ]
+        .map(Into::into)
+        .into(),
         // `CudaContext`'s documentation says that every safe call binds it to the thread.
         contract: vec!["calls-bind".into()],
         operations: vec![

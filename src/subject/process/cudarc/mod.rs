@@ -14,6 +14,7 @@ use std::thread;
 use serde::Serialize;
 
 use super::protocol::{Hello, Outcome, Reply, Request, VERSION, Verb};
+use crate::driver::sealed::Sealed as _;
 use crate::driver::{ContextHandle, Cuda, Device, Driver, StreamHandle};
 use crate::sync::lock;
 use adapter::{Cudarc, Result};
@@ -143,7 +144,10 @@ impl Case {
             Verb::Drop => self.library.drop_object(name),
             Verb::MakeForeignContext => {
                 driver.init()?;
-                let context = driver.create_context(Device(device))?;
+                let context = match request.green {
+                    Some(true) => driver.create_green_context(Device(device))?,
+                    _ => driver.create_context(Device(device))?,
+                };
                 driver.pop_context()?;
                 self.foreign_contexts.insert(name.into(), context);
                 reply.handle = Some(context.raw());

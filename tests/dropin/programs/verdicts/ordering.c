@@ -237,13 +237,11 @@ CORRECT(attach_is_stream_work) {
     MUST(cudaFree(managed) || cudaStreamDestroy(left) || cudaStreamDestroy(right));
 }
 
-/* The mock refuses the wait, which on a GPU orders the streams. */
-CORRECT(unmodelled_wait) {
+/* The mock refuses this old form of the call, and cannot tell what it would have ordered. */
+WRONG(unmodelled_wait) {
     MUST(cudaMemsetAsync(a, 1, BYTES, one) || cuMemsetD32Async(c, 1, 1, one));
-    int status = cuStreamWaitValue32_v2(two, c, 1, 0);
-    EXPECT(!status || status == NOT_SUPPORTED);
+    cuStreamWaitValue32(two, c, 1, 0);
     MUST(cudaMemcpyAsync(b, a, BYTES, ON_DEVICE, two));
-    VERIFY(device_holds(b, N, ONES));
 }
 
 /* Like the overloads in the toolkit's header, as debug information shows them. It must stay last in this file. */

@@ -14,7 +14,7 @@
 int cuModuleLoad(P *, const char *), cuEventSynchronize(P), cuMemAllocHost_v2(P *, size_t), cuMemFreeHost(P);
 int cuMemcpyDtoHAsync_v2(P, P, size_t, P), cuMemcpyDtoDAsync_v2(P, P, size_t, P);
 int cuMemsetD32Async(P, unsigned, size_t, P), cuMemPrefetchAsync(P, size_t, int, P);
-int cuStreamWaitValue32_v2(P, P, unsigned, unsigned), cuKernelSetAttribute(int, int, P, int);
+int cuStreamWaitValue32(P, P, unsigned, unsigned), cuKernelSetAttribute(int, int, P, int);
 int cudaLibraryLoadFromFile(P *, const char *, P, P, unsigned, P, P, unsigned), cudaLibraryUnload(P);
 int cudaLibraryGetKernel(P *, P, const char *), cudaLibraryGetGlobal(P *, size_t *, P, const char *);
 int cudaFuncSetAttribute(P, int, int), cudaDeviceDisablePeerAccess(int), cudaEventCreateWithFlags(P *, unsigned);

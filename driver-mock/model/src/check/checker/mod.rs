@@ -5,10 +5,11 @@ mod host_memory;
 use std::sync::Arc;
 
 use super::access::MemoryAccess;
+use super::clock::{Clock, Epoch};
 use super::downloads::Downloads;
 use super::history::History;
 use super::ledger::{Ledger, Moment, Owned};
-use super::order::{Clock, Epoch, Order, StreamClock};
+use super::order::{Order, StreamClock};
 use super::races::{Check, Executed, Races};
 use super::violation::{Access, Action, Name};
 use super::watch::Watches;
@@ -200,6 +201,13 @@ impl Checker {
         self.save(key, stream);
         self.order
             .host_function_follows(&self.streams[stream].position.clock);
+    }
+
+    /// Another process, or the host through a flag, may learn that `source` is done.
+    pub fn may_become_known(&mut self, source: Source) {
+        let mut clock = Clock::default();
+        self.learn(&mut clock, source);
+        self.order.host_function_follows(&clock);
     }
 
     /// Whether `sources` stand for work that the host cannot know to be done.

@@ -90,6 +90,17 @@ impl Ledger {
         ));
     }
 
+    /// The current call would access reserved addresses that have no memory for it.
+    pub fn unmapped(&self, address: u64) {
+        if let Some(object) = self.memory_near(address, 0) {
+            let did = format_args!(
+                "uses a part of {} that is not mapped with access",
+                object.name
+            );
+            self.blame(MisuseKind::IllegalAddress, Some(object), did);
+        }
+    }
+
     /// There were too many of `what` to remember. Says so once.
     pub fn forgot(&mut self, what: &'static str) {
         if !self.forgotten.contains(&what) {

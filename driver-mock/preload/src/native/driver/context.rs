@@ -1,6 +1,6 @@
 //! Contexts and the stack of them.
 
-use model::{Context, Device, NullOutput};
+use model::{Context, Device, Event, NullOutput};
 
 use crate::native::Result;
 use crate::native::call::Call;
@@ -137,4 +137,12 @@ pub fn disable_peer(call: &Call, peer: Context) -> Result {
 
 pub fn mark_for_profiler(call: &Call) -> Result {
     call.model(|m, t| m.profiler_mark(t))
+}
+
+pub fn record_event(call: &Call, context: Context, event: Event) -> Result {
+    call.model(|m, _| m.context_record_event(context, event))
+}
+
+pub fn wait_event(call: &Call, context: Context, event: Event) -> Result {
+    call.model(|m, _| m.context_wait_event(context, event))
 }

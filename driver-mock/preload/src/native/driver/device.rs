@@ -59,6 +59,16 @@ pub fn can_access_peer(call: &Call, out: Out<i32>, device: Device, peer: Device)
     })
 }
 
+pub fn peer_attribute(
+    call: &Call,
+    out: Out<i32>,
+    attribute: u32,
+    device: Device,
+    peer: Device,
+) -> Result {
+    out.fill(|| call.model(|m, _| m.peer_attribute(attribute, device, peer)))
+}
+
 pub fn retain(call: &Call, out: Out<Context>, device: Device) -> Result {
     call.make(out, NullOutput::Context(device), |m, _| {
         m.primary_retain(device)

@@ -54,7 +54,7 @@ pub struct Arguments {
 
 impl Arguments {
     /// The arguments in one buffer, given where each lies in it.
-    fn packed(&self, layout: &[Range<usize>]) -> Result<Vec<u8>> {
+    pub fn packed(&self, layout: &[Range<usize>]) -> Result<Vec<u8>> {
         const END: usize = 0;
         const BUFFER: usize = 1;
         const BUFFER_SIZE: usize = 2;

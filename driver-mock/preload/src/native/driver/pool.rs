@@ -7,15 +7,22 @@ use crate::native::call::Call;
 use crate::native::pointers::{AnyOut, In, Out};
 use crate::native::{Result, valid};
 
-const PINNED: u32 = 1;
+pub const PINNED: u32 = 1;
 
 impl Location {
+    pub fn of(device: Device) -> Self {
+        Self {
+            kind: 1,
+            id: device.0,
+        }
+    }
+
     pub fn decode(self) -> Result<model::Location> {
         model::Location::new(self.kind, self.id)
     }
 
-    /// Only pools on devices are modelled.
-    fn device(self, call: &Call) -> Result<Device> {
+    /// Only pools and mappings on devices are modelled.
+    pub fn device(self, call: &Call) -> Result<Device> {
         match self.decode()? {
             model::Location::Device(device) => Ok(device),
             model::Location::Host => Err(call.not_supported()),
@@ -27,19 +34,19 @@ impl Location {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Properties {
-    kind: u32,
-    handle_types: u32,
-    location: Location,
-    security: usize,
-    max_size: u64,
+    pub kind: u32,
+    pub handle_types: u32,
+    pub location: Location,
+    pub security: usize,
+    pub max_size: u64,
 }
 
 /// `CUmemAccessDesc`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Access {
-    location: Location,
-    flags: u32,
+    pub location: Location,
+    pub flags: u32,
 }
 
 /// The reuse policies are `int`s, and the other attributes have 64 bits.

@@ -39,10 +39,10 @@ pub fn context(call: &Call, stream: Stream, out: Out<Context>) -> Result {
     out.fill(|| call.model(|m, t| m.stream_context(t, call.stream(stream))))
 }
 
-/// There are no green contexts.
-pub fn context_v2(call: &Call, stream: Stream, out: Out<Context>, green: Out<usize>) -> Result {
-    context(call, stream, out)?;
-    green.offer(0);
+pub fn context_v2(call: &Call, stream: Stream, out: Out<Context>, green: Out<Context>) -> Result {
+    let both = call.model(|m, t| m.stream_contexts(t, call.stream(stream)))?;
+    out.offer(both.0);
+    green.offer(both.1);
     Ok(())
 }
 
@@ -64,14 +64,20 @@ pub fn wait_event(call: &Call, stream: Stream, event: Event, flags: u32) -> Resu
     })
 }
 
+pub fn host_function(function: Option<extern "C" fn(usize)>, data: usize) -> Result<HostFunction> {
+    let function = function.ok_or(Status::INVALID_VALUE)?;
+    let mut wrapped = HostFunction::new(move || function(data));
+    wrapped.origin = [function as usize, data];
+    Ok(wrapped)
+}
+
 pub fn launch_host_function(
     call: &Call,
     stream: Stream,
     function: Option<extern "C" fn(usize)>,
     data: usize,
 ) -> Result {
-    let function = function.ok_or(Status::INVALID_VALUE)?;
-    let function = HostFunction::new(move || function(data));
+    let function = host_function(function, data)?;
     call.queue(stream, |m, t, s| m.launch_host_function(t, s, function))
 }
 

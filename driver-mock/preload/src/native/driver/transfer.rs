@@ -29,16 +29,27 @@ pub struct Rectangle {
     height: u64,
 }
 
+pub const HOST: u32 = 1;
+pub const DEVICE: u32 = 2;
+const ARRAY: u32 = 3;
+pub const UNIFIED: u32 = 4;
+
+/// The address that a `CUmemorytype` picks.
+pub fn place_of(call: &Call, kind: u32, host: u64, device: u64) -> Result<Place> {
+    match kind {
+        HOST => Ok(Place::host(host)),
+        DEVICE => Ok(Place::device(device)),
+        ARRAY => Err(call.not_supported()),
+        UNIFIED => Ok(Place::any(device)),
+        _ => Err(Status::INVALID_VALUE),
+    }
+}
+
 impl End {
     fn place(self, call: &Call) -> Result<Place> {
         let offset = self.y.saturating_mul(self.pitch).saturating_add(self.x);
-        let place = match self.kind {
-            1 => Place::host(self.host.saturating_add(offset)),
-            2 => Place::device(self.device.saturating_add(offset)),
-            3 => return Err(call.not_supported()),
-            4 => Place::any(self.device.saturating_add(offset)),
-            _ => return Err(Status::INVALID_VALUE),
-        };
+        let mut place = place_of(call, self.kind, self.host, self.device)?;
+        place.address = place.address.saturating_add(offset);
         Ok(place.with_pitch(self.pitch))
     }
 }

@@ -7,10 +7,12 @@ pub mod device;
 pub mod errors;
 pub mod kernel;
 pub mod memory;
+pub mod node;
 pub mod properties;
 pub mod registry;
 pub mod stream;
 pub mod transfer;
+pub mod volume;
 
 use model::Stream;
 use model::runtime::Release;

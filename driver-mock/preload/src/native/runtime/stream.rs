@@ -5,7 +5,7 @@ use model::{Device, Event, Graph, Stream, runtime};
 
 use super::{bind, bind_for, bind_to_fill, release};
 use crate::native::call::Call;
-use crate::native::driver::{event, graph, stream};
+use crate::native::driver::{capture, event, stream};
 use crate::native::pointers::Out;
 use crate::native::{Result, valid};
 
@@ -29,12 +29,12 @@ pub fn create_event(call: &Call, out: Out<Event>, flags: u32) -> Result {
 
 pub fn is_capturing(call: &Call, stream: Stream, status: Out<u32>) -> Result {
     bind_to_fill(call, &status)?;
-    graph::is_capturing(call, stream, status)
+    capture::is_capturing(call, stream, status)
 }
 
 pub fn capture_info(call: &Call, stream: Stream, status: Out<u32>, id: Out<u64>) -> Result {
     bind_to_fill(call, &status)?;
-    graph::capture_info(call, stream, status, id)
+    capture::capture_info(call, stream, status, id)
 }
 
 pub fn capture_info_v2(
@@ -47,7 +47,7 @@ pub fn capture_info_v2(
     node_count: Out<usize>,
 ) -> Result {
     bind_to_fill(call, &status)?;
-    graph::capture_info_v2(call, stream, status, id, graph, nodes, node_count)
+    capture::capture_info_v2(call, stream, status, id, graph, nodes, node_count)
 }
 
 pub fn capture_info_v3(
@@ -61,5 +61,5 @@ pub fn capture_info_v3(
     node_count: Out<usize>,
 ) -> Result {
     bind_to_fill(call, &status)?;
-    graph::capture_info_v3(call, stream, status, id, graph, nodes, edges, node_count)
+    capture::capture_info_v3(call, stream, status, id, graph, nodes, edges, node_count)
 }

@@ -8,11 +8,11 @@ use crate::native::Result;
 use crate::native::call::Call;
 use crate::native::driver::transfer::{self, both_forms};
 
-fn copy(call: &Call, copy: Option<Transfer>, stream: Option<Stream>) -> Result {
+pub fn copy(call: &Call, copy: Option<Transfer>, stream: Option<Stream>) -> Result {
     copy.map_or(Ok(()), |it| transfer::copy(call, it, stream))
 }
 
-fn copy_between(
+pub fn copy_between(
     call: &Call,
     copy: Option<([Context; 2], Transfer)>,
     stream: Option<Stream>,
@@ -20,24 +20,36 @@ fn copy_between(
     copy.map_or(Ok(()), |it| transfer::copy_between(call, it, stream))
 }
 
-/// The tuple has the variable and the offset in it, the other end, the size and the direction.
-fn copy_symbol<const WRITES_SYMBOL: bool>(
+/// The variable and the offset in it, the other end, the size and the direction.
+type SymbolArguments = ((u64, u64), u64, u64, u32);
+
+pub fn symbol_copy(
     call: &Call,
-    ((symbol, offset), address, size, direction): ((u64, u64), u64, u64, u32),
-    stream: Option<Stream>,
-) -> Result {
+    given: SymbolArguments,
+    writes_symbol: bool,
+    is_async: bool,
+) -> Result<Option<Transfer>> {
+    let ((symbol, offset), address, size, direction) = given;
     let asked = SymbolCopy {
         symbol,
         offset,
         address,
         size,
         direction,
-        writes_symbol: WRITES_SYMBOL,
-        is_async: stream.is_some(),
+        writes_symbol,
+        is_async,
     };
+    call.model(|m, t| m.runtime_symbol_copy(t, release(call), asked))
+}
+
+fn copy_symbol<const WRITES_SYMBOL: bool>(
+    call: &Call,
+    given: SymbolArguments,
+    stream: Option<Stream>,
+) -> Result {
     copy(
         call,
-        call.model(|m, t| m.runtime_symbol_copy(t, release(call), asked))?,
+        symbol_copy(call, given, WRITES_SYMBOL, stream.is_some())?,
         stream,
     )
 }
