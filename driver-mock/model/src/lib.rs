@@ -170,6 +170,8 @@ pub struct Model {
     executes: bool,
     kernel_timeout: Option<std::time::Duration>,
     slow_gpu: Option<polling::SlowGpu>,
+    /// For each stream, the place after its latest synchronous upload of much pageable memory.
+    large_uploads: std::collections::BTreeMap<stream::StreamIndex, OpId>,
     failures: failure::Failures,
     kernels_launched: u64,
     kernel_counts: KernelCounts,
@@ -243,6 +245,7 @@ impl Model {
             executes: config.executes,
             kernel_timeout: config.kernel_timeout,
             slow_gpu: config.slow_polls.map(polling::SlowGpu::new),
+            large_uploads: Default::default(),
             failures: failure::Failures::default(),
             kernels_launched: 0,
             kernel_counts: KernelCounts::default(),

@@ -290,6 +290,7 @@ impl Model {
             };
             self.streams.settle_free(stream, until);
             self.settle_pool_frees(stream, until);
+            self.large_uploads_may_be_done(until);
         }
         self.host_wait(awaited)
     }

@@ -30,7 +30,7 @@ impl Stream {
 
 /// An in-order queue of work: a created stream, a default stream, or one of the model's own.
 /// The numbers are small, and are reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct StreamIndex(pub usize);
 
 #[derive(Clone, Copy, PartialEq, Eq)]

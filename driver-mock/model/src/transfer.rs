@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::memory::DEVICE_ADDRESSES;
-use super::queue::{After, Wait, Work};
+use super::queue::{After, OpId, Wait, Work};
 use super::sparse::{HeapPages, SparseBuffer};
 use super::stream::{StreamIndex, StreamKind};
 use super::task::{Rows, TaskKind};
@@ -241,6 +241,13 @@ impl Model {
             // Streams that are made later follow it too.
             self.check_host_wait(&[After::Stream(stream)]);
         }
+        let is_large = copy.bytes() > STAGING_BYTES;
+        if queued.is_some() && blocking == Blocking::Usually && synchronous && is_large {
+            let place = self.save_place(stream);
+            if let Some(earlier) = self.large_uploads.insert(stream, place) {
+                self.forget_place(earlier);
+            }
+        }
         Ok(match (queued, blocking) {
             (Some(_), Blocking::Always) => self.host_wait(&[After::Stream(stream)]),
             (Some(_), Blocking::Usually) => {
@@ -248,6 +255,19 @@ impl Model {
             }
             _ => earlier.unwrap_or(Wait::NONE),
         })
+    }
+
+    /// Docs: a synchronous upload of pageable memory may return with its last bytes under way. Nothing
+    /// can hold those up, so they have very likely arrived once the host has waited for later work.
+    pub(super) fn large_uploads_may_be_done(&mut self, waited_until: OpId) {
+        for (stream, place) in std::mem::take(&mut self.large_uploads) {
+            if place < waited_until {
+                self.may_become_known(After::Saved(place));
+                self.forget_place(place);
+            } else {
+                self.large_uploads.insert(stream, place);
+            }
+        }
     }
 
     /// Measured: on the legacy stream, a copy of another context's device or managed memory takes

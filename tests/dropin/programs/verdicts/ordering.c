@@ -127,6 +127,21 @@ FIXABLE(columns_overlap) {
     VERIFY(all_are(last_row, WIDTH / 2, ONES) && all_are(last_row + WIDTH / 2, WIDTH / 2, TWOS));
 }
 
+static void upload_then_use(int waits_for_other_work) {
+    enum { LARGE = 4 << 20 };
+    char *pageable = calloc(LARGE, 1), *large;
+    MUST(cudaMalloc((P *)&large, LARGE));
+    MUST(cudaMemcpy(large, pageable, LARGE, TO_DEVICE));
+    if (waits_for_other_work) MUST(cudaMemsetAsync(b, 1, BYTES, two) || cudaStreamSynchronize(two));
+    MUST(cudaMemcpyAsync(a, large + LARGE - BYTES, BYTES, ON_DEVICE, one));
+    MUST(cudaFree(large));
+    free(pageable);
+}
+
+WRONG(pageable_upload_taken_as_done) { upload_then_use(0); }
+
+WRONG(pageable_upload_long_before) { upload_then_use(1); }
+
 FIXABLE(stream_destroy_taken_as_a_wait) {
     P temporary = new_stream();
     MUST(cudaMemsetAsync(a, 1, BYTES, temporary)); /* first */
