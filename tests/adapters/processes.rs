@@ -307,3 +307,22 @@ fn a_search_that_is_killed_has_saved_its_failure() {
         assert_eq!(report["verdict"], "failed");
     }
 }
+
+#[test]
+fn a_scope_that_takes_a_green_context_for_its_primary_one_is_found() {
+    let toy = Toy::with(
+        "
+leave = Scope.__exit__
+def __exit__(self, *why):
+    leave(self, *why)
+    owner, green = ctypes.c_void_p(), ctypes.c_void_p()
+    driver.cuStreamGetCtx_v2(None, ctypes.byref(owner), ctypes.byref(green))
+    if green:
+        ok(driver.cuCtxSetCurrent(owner))
+Scope.__exit__ = __exit__",
+    );
+    let report = toy.report("check toy.py --no-faults --fail-fast");
+    let finding = &report["findings"][0];
+    assert_eq!(finding["kind"], "context-not-restored");
+    assert!(finding.to_string().contains(" green"), "{finding}");
+}

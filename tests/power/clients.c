@@ -3,6 +3,9 @@
 #include "../dropin/programs/calls.h"
 
 int cuMemAllocAsync(P *, size_t, P), cuMemFreeAsync(P, P), cuGreenCtxCreate(P *, P, int, unsigned);
+int cuDeviceGetDevResource(int, P, int), cuDevSmResourceSplitByCount(P, unsigned *, P, P, unsigned, unsigned);
+int cuDevResourceGenerateDesc(P *, P, unsigned), cuGreenCtxStreamCreate(P *, P, unsigned, int);
+int cuStreamGetCtx_v2(P, P *, P *), cuCtxFromGreenCtx(P *, P), cuGreenCtxDestroy(P);
 int cuStreamBeginCapture_v2(P, int), cuStreamEndCapture(P, P *), cuGraphDestroy(P);
 int nvmlInit_v2(void), nvmlDeviceGetCount_v2(unsigned *), nvmlDeviceGetHandleByIndex_v2(unsigned, P *);
 int nvmlDeviceGetUUID(P, char *, unsigned);
@@ -107,10 +110,24 @@ static void count_is_remembered(void) {
     use_some_memory();
 }
 
-static void green_context(void) {
-    P green;
-    cuInit(0);
-    printf("%d\n", cuGreenCtxCreate(&green, NULL, 0, 1));
+static void green_stream_has_no_guard(void) {
+    char all[144], part[144];
+    unsigned parts = 1;
+    P description, green, stream, owner, owners_green, current;
+    open_device(0);
+    cuDeviceGetDevResource(0, all, 1);
+    cuDevSmResourceSplitByCount(part, &parts, all, NULL, 0, 16);
+    cuDevResourceGenerateDesc(&description, part, 1);
+    cuGreenCtxCreate(&green, description, 0, 1);
+    cuGreenCtxStreamCreate(&stream, green, NON_BLOCKING, 0);
+
+    cuStreamGetCtx_v2(stream, &owner, &owners_green);
+    if (owners_green) cuCtxFromGreenCtx(&owner, owners_green);
+    if (fixed || !owners_green) cuCtxSetCurrent(owner);
+    use_some_memory();
+    cuCtxGetCurrent(&current);
+    printf("%d\n", current == owner);
+    cuCtxSetCurrent(NULL), cuStreamDestroy_v2(stream), cuGreenCtxDestroy(green);
 }
 
 static void *launch_for_session(void *stream) {
@@ -169,7 +186,7 @@ int main(int count, char **words) {
     CLIENT(capture_on_another_device);
     CLIENT(probe_before_fork);
     CLIENT(count_is_remembered);
-    CLIENT(green_context);
+    CLIENT(green_stream_has_no_guard);
     CLIENT(worker_starts_on_device_0);
     CLIENT(tracking_event_is_captured);
     CLIENT(ordinal_taken_for_index);

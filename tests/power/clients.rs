@@ -101,17 +101,8 @@ fn pytorch_95073_is_missed() {
 }
 
 #[test]
-fn cccl_11090_is_missed_as_no_green_context_can_be_made() {
-    let outcome = run("green_context", "buggy");
-    assert_eq!(
-        (&*outcome.printed, &*outcome.kinds),
-        ("801\n", &[Kind::Incomplete][..])
-    );
-    assert!(
-        outcome.report.contains("cuGreenCtxCreate"),
-        "{}",
-        outcome.report
-    );
+fn cccl_11090_is_missed() {
+    assert_missed("green_stream_has_no_guard");
 }
 
 #[test]

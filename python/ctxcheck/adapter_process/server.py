@@ -55,12 +55,11 @@ def serve(path: str) -> None:
 
     _kill_group_on_exit(channel)
     try:
-        from ..hooks import cuda_bindings
-        from . import driver_state, raw, script
+        from . import bindings, driver_state, raw, script
         from .case import Case
 
         if driver_state.ON_MOCK:
-            cuda_bindings.install_at_import()
+            bindings.route_to_mock()
         adapter = Adapter(path)
         if hasattr(raw.libcuda, "cuGreenCtxCreate"):
             adapter.abilities.append("green context")

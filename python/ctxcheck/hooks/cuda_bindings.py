@@ -9,9 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any
 
 MODULE = "cuda.bindings.cyruntime"
 # In CUDA 12's header, these names stand for their second versions.
@@ -23,7 +21,7 @@ RENAMED_IN_12 = {
 }
 
 
-def _reroute(module: ModuleType) -> None:
+def reroute(module: ModuleType) -> None:
     major = sys.modules["cuda.bindings"].__version__.split(".")[0]
     if major not in ("12", "13"):
         return
@@ -41,24 +39,4 @@ def _reroute(module: ModuleType) -> None:
 
 
 def install() -> None:
-    """For `run`, just after the module's import."""
-    _reroute(sys.modules[MODULE])
-
-
-class _Loader(ExtensionFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        _reroute(module)
-
-
-class _Finder:
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == MODULE else None
-        if spec and spec.origin:
-            spec.loader = _Loader(name, spec.origin)
-        return spec
-
-
-def install_at_import() -> None:
-    """For an adapter's process, which has no other hooks."""
-    sys.meta_path.insert(0, _Finder())
+    reroute(sys.modules[MODULE])

@@ -33,6 +33,7 @@ const PYTHON_PACKAGE: &[(&str, &str)] = &[
     python_file!("ctxcheck/__init__.py"),
     python_file!("ctxcheck/adapter_process/__init__.py"),
     python_file!("ctxcheck/adapter_process/adapter.py"),
+    python_file!("ctxcheck/adapter_process/bindings.py"),
     python_file!("ctxcheck/adapter_process/case.py"),
     python_file!("ctxcheck/adapter_process/raw.py"),
     python_file!("ctxcheck/adapter_process/script.py"),
