@@ -150,12 +150,13 @@ impl Model {
             .fold(1, u64::saturating_mul);
         let mut axes = launch.grid.iter().zip(cluster);
         require(
-            axes.all(|(blocks, each)| blocks.is_multiple_of(each))
-                && in_cluster <= CLUSTER_LIMITS[usize::from(own(NON_PORTABLE_CLUSTERS)? != 0)],
+            in_cluster == 1
+                || axes.all(|(blocks, each)| blocks.is_multiple_of(each))
+                    && in_cluster <= CLUSTER_LIMITS[usize::from(own(NON_PORTABLE_CLUSTERS)? != 0)],
             Status::INVALID_CLUSTER_SIZE,
         )?;
         let shared_fits = require(
-            launch.shared_bytes <= own(MAX_DYNAMIC_SHARED_BYTES)?,
+            launch.shared_bytes == 0 || launch.shared_bytes <= own(MAX_DYNAMIC_SHARED_BYTES)?,
             Status::INVALID_VALUE,
         );
         if is_captured {

@@ -243,11 +243,7 @@ impl Checker {
         access: &MemoryAccess,
         kernel: Option<&Arc<str>>,
     ) -> bool {
-        if self
-            .ledger
-            .memory_at(access.addresses.start, Moment::NOW)
-            .is_none()
-        {
+        if !self.ledger.has_memory_at(access.addresses.start) {
             return false;
         }
         let check = Check {

@@ -232,6 +232,11 @@ impl Ledger {
         kept.or(live.map(|(_, it)| it).filter(holds))
     }
 
+    pub(super) fn has_memory_at(&mut self, address: u64) -> bool {
+        // Most pointers are to the start of an allocation, which is quicker to find.
+        self.memory.contains_key(&address) || self.memory_at(address, Moment::NOW).is_some()
+    }
+
     /// Keeps memory that is freed from now on, so that [`memory_at`](Self::memory_at) can look back.
     pub(super) fn keep_from_now(&mut self) -> Moment {
         self.keeps_freed = true;

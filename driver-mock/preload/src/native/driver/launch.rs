@@ -33,6 +33,7 @@ struct Attribute {
     value: [u32; 16],
 }
 
+const COOPERATIVE_CALLS: [&str; 2] = ["cuLaunchCooperative", "cudaLaunchCooperative"];
 const COOPERATIVE: u32 = 2;
 const CLUSTER_SIZE: u32 = 4;
 
@@ -95,7 +96,9 @@ pub fn run(call: &Call, function: Function, how: Configuration, arguments: Argum
             block: how.block.sizes,
             cluster: how.attributes.get(CLUSTER_SIZE),
             shared_bytes: how.shared_bytes,
-            is_cooperative: call.symbol.name.contains("Cooperative")
+            is_cooperative: COOPERATIVE_CALLS
+                .iter()
+                .any(|it| call.symbol.name.starts_with(it))
                 || how.attributes.get(COOPERATIVE).is_some_and(|it| it[0] != 0),
             parameters: arguments.packed(signature.map_or(&[], |it| &it.parameters))?,
         };
