@@ -48,6 +48,8 @@ def test_elementwise_reduction_and_raw_kernels():
     assert np.array_equal(squares.get(), np.arange(1000) ** 2)
     assert (int(values.sum()), int(values.argmax())) == (499_500, 999)
     assert list(values.reshape(2, 500).max(axis=1).get()) == [499, 999]
-    source = 'extern "C" __global__ void negate(float *x) { x[blockIdx.x * 100 + threadIdx.x] *= -1; }'
+    source = (
+        'extern "C" __global__ void negate(float *x) { x[blockIdx.x * 100 + threadIdx.x] *= -1; }'
+    )
     cupy.RawKernel(source, "negate")((10,), (100,), (values,))
     assert np.array_equal(values.get(), -np.arange(1000))

@@ -38,7 +38,9 @@ def boxes():
         must("cuMemsetD8_v2", memory, 0, 64)
         yield what, (call("cuMemcpy3D_v2", copy_3d(*parameters)), contents(memory, 48))
     yield "null", call("cuMemcpy3D_v2", 0)
-    peer = list(unpack("25Q", copy_3d((zeros(), 8, 3), (memory, 4, 4), (2, 2, 2), (DEVICE, DEVICE))))
+    peer = list(
+        unpack("25Q", copy_3d((zeros(), 8, 3), (memory, 4, 4), (2, 2, 2), (DEVICE, DEVICE)))
+    )
     peer[8] = peer[19] = context
     yield "peer", call("cuMemcpy3DPeer", array(peer))
     on = stream()
@@ -66,7 +68,10 @@ def runtime_boxes():
     to, source = (memory, 8, 8, 3), (counting(), 4, 4, 4)
     filled = call("cudaMemset3D", struct.pack("4Q", *to), 0xEE, struct.pack("3Q", 3, 2, 2))
     yield "fill", (filled, contents(memory, 48))
-    yield "fill, too wide", call("cudaMemset3D", struct.pack("4Q", *to), 0, struct.pack("3Q", 9, 2, 2))
+    yield (
+        "fill, too wide",
+        call("cudaMemset3D", struct.pack("4Q", *to), 0, struct.pack("3Q", 9, 2, 2)),
+    )
     copied = call("cudaMemcpy3D", runtime_box(to, source, (2, 2, 2), 1, (1, 1, 0)))
     yield "copy", (copied, contents(memory, 48))
     yield "too wide", call("cudaMemcpy3D", runtime_box(to, source, (5, 2, 2), 1))
@@ -101,7 +106,10 @@ def batches():
     failing = [(memory, source + 32, 4), (memory + 4092, source, 8)]
     yield "one past the end", (call(BATCH, *copies(failing), on), contents(memory, 4))
     index = pack("Q", 9)
-    yield "first version", (call("cuMemcpyBatchAsync", *copies(failing), index, on), unpack("q", index))
+    yield (
+        "first version",
+        (call("cuMemcpyBatchAsync", *copies(failing), index, on), unpack("q", index)),
+    )
     yield "the runtime's", call("cudaMemcpyBatchAsync", *copies(two), on)
     for what, each, order in [
         ("pinned download", (host, memory, 4), IN_STREAM_ORDER),
@@ -113,7 +121,10 @@ def batches():
         yield f"{what} waits", waits(hold(on), BATCH, *copies([each], (order,)), on)
         must("cuCtxSynchronize")
     must("cuStreamBeginCapture_v2", on, 0)
-    yield "captured", (call(BATCH, *copies([(host, memory, 4)]), on), ask("cuStreamIsCapturing", on, ...))
+    yield (
+        "captured",
+        (call(BATCH, *copies([(host, memory, 4)]), on), ask("cuStreamIsCapturing", on, ...)),
+    )
 
 
 @case

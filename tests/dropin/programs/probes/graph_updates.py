@@ -36,7 +36,11 @@ def whole_graphs():
         "a fill to the host": (("MemsetNode", fill(host, 5), context), running, copying),
         "the function": (filling, ("KernelNode_v2", run_of(store, memory, 8)), copying),
         "the grid": (filling, ("KernelNode_v2", run_of(plus, memory, 2, grid=3)), copying),
-        "a copy's size": (filling, running, ("MemcpyNode", copy_1d(memory + 8, memory, 8), context)),
+        "a copy's size": (
+            filling,
+            running,
+            ("MemcpyNode", copy_1d(memory + 8, memory, 8), context),
+        ),
         "a copy to the host": (filling, running, ("MemcpyNode", copy_1d(host, memory, 4), context)),
         "a node fewer": (filling, running),
         "a node more": (filling, running, copying, ("EmptyNode",)),
@@ -56,7 +60,10 @@ def whole_graphs():
     yield "an edge fewer", update(executable, g)
     yield "no result", call("cuGraphExecUpdate_v2", executable, g, 0)
     node, reason = pack("Q", 0), pack("I", 0)
-    yield "first version", (call("cuGraphExecUpdate", executable, g, node, reason), unpack("I", reason))
+    yield (
+        "first version",
+        (call("cuGraphExecUpdate", executable, g, node, reason), unpack("I", reason)),
+    )
 
 
 @case
@@ -77,9 +84,15 @@ def single_nodes():
 
     set_kernel = "cuGraphExecKernelNodeSetParams_v2"
     set_fill, set_copy = "cuGraphExecMemsetNodeSetParams", "cuGraphExecMemcpyNodeSetParams"
-    yield "the graph's node", then(call("cuGraphKernelNodeSetParams_v2", running, run_of(plus, memory, 50)))
+    yield (
+        "the graph's node",
+        then(call("cuGraphKernelNodeSetParams_v2", running, run_of(plus, memory, 50))),
+    )
     yield "kernel", then(call(set_kernel, executable, running, run_of(plus, memory, 4)))
-    yield "function", then(call(set_kernel, executable, running, run_of(kernel("store"), memory, 9)))
+    yield (
+        "function",
+        then(call(set_kernel, executable, running, run_of(kernel("store"), memory, 9))),
+    )
     yield "bad shape", then(call(set_kernel, executable, running, run_of(plus, memory, 4, block=0)))
     yield "wrong kind", call(set_kernel, executable, filling, run_of(plus, memory, 4))
     later = add("KernelNode_v2", g, [], run_of(plus, memory, 2))
@@ -89,7 +102,10 @@ def single_nodes():
     yield "fill", then(call(set_fill, executable, filling, fill(memory, 7, 3), context))
     yield "fill of rows", call(set_fill, executable, filling, fill(memory, 7, 1, 2, 8), context)
     yield "copy", then(call(set_copy, executable, copying, copy_1d(memory + 8, memory, 4), context))
-    yield "copy of nothing", call(set_copy, executable, copying, copy_1d(memory + 8, memory, 0), context)
+    yield (
+        "copy of nothing",
+        call(set_copy, executable, copying, copy_1d(memory + 8, memory, 0), context),
+    )
     yield "copy to the host", call(set_copy, executable, copying, copy_1d(host, memory, 4), context)
     rows = copy_3d((memory + 64, 8, 2), (memory, 8, 2), (4, 2, 1))
     yield "copy of rows", call(set_copy, executable, copying, rows, context)
@@ -115,7 +131,11 @@ def launches_keep_their_parameters():
 def disabled_nodes():
     context = start()
     memory, plus = zeros(), kernel("add")
-    steps = ("MemsetNode", fill(memory, 1), context), ("KernelNode_v2", run_of(plus, memory, 2)), ("EmptyNode",)
+    steps = (
+        ("MemsetNode", fill(memory, 1), context),
+        ("KernelNode_v2", run_of(plus, memory, 2)),
+        ("EmptyNode",),
+    )
     g = chain(*steps)
     _, running, idle = nodes_of(g)
     executable = instantiate(g)
@@ -145,7 +165,10 @@ def other_kinds():
     embedded, recording, calling = nodes_of(g)
     executable = instantiate(g)
     set_child = "cuGraphExecChildGraphNodeSetParams"
-    yield "child", call(set_child, executable, embedded, chain(("MemsetNode", fill(memory, 2), context)))
+    yield (
+        "child",
+        call(set_child, executable, embedded, chain(("MemsetNode", fill(memory, 2), context))),
+    )
     yield "child of another shape", call(set_child, executable, embedded, chain(("EmptyNode",)))
     yield "event", call("cuGraphExecEventRecordNodeSetEvent", executable, recording, second)
     yield "event as a wait", call("cuGraphExecEventWaitNodeSetEvent", executable, recording, second)
@@ -156,7 +179,10 @@ def other_kinds():
     yield "value", words(memory)
     yield "posted", [libc.sem_trywait(ctypes.c_void_p(gate)) == 0 for gate in gates]
     (inner,) = nodes_of(get("cuGraphChildGraphNodeGetGraph", embedded, ...))
-    yield "a child's node", call("cuGraphExecMemsetNodeSetParams", executable, inner, fill(memory, 3), context)
+    yield (
+        "a child's node",
+        call("cuGraphExecMemsetNodeSetParams", executable, inner, fill(memory, 3), context),
+    )
     run(executable)
     yield "its value", words(memory)
 

@@ -32,7 +32,7 @@ def dependencies():
     g, other = graph(), graph()
     a, b, c, foreign = empty(g), empty(g), empty(g), empty(other)
     d = empty(g, c, a)
-    names = dict(a=a, b=b, c=c, d=d)
+    names = {"a": a, "b": b, "c": c, "d": d}
     yield "null graph", refusal("EmptyNode", 0, [])
     yield "null result", call("cuGraphAddEmptyNode", 0, g, 0, 0)
     yield "null list", status("cuGraphAddEmptyNode", ..., g, 0, 1)
@@ -56,7 +56,7 @@ def dependencies():
     yield "remove again", link(removes, g, (b, d))
     yield "destroy a", call("cuGraphDestroyNode", a)
     yield "destroy null", call("cuGraphDestroyNode", 0)
-    names = dict(b=b, c=c, d=d, e=empty(g))
+    names = {"b": b, "c": c, "d": d, "e": empty(g)}
     yield "nodes left", named(nodes_of(g), **names)
     yield "edges left", edges_of(g, **names)
 
@@ -165,7 +165,10 @@ def parameters_read_back():
     must("cuGraphMemsetNodeGetParams", filling, out)
     yield "fill", (unpack("Q", out) == (memory,), unpack("8xQIIQQ", out))
     yield "as a kernel", call("cuGraphKernelNodeGetParams_v2", filling, out)
-    yield "set as a kernel", call("cuGraphKernelNodeSetParams_v2", filling, run_of(store, memory, 1))
+    yield (
+        "set as a kernel",
+        call("cuGraphKernelNodeSetParams_v2", filling, run_of(store, memory, 1)),
+    )
     given = run_of(store, memory, 9, grid=2)
     running = add("KernelNode_v2", g, [], given)
     must("cuGraphKernelNodeGetParams_v2", running, out)
@@ -176,10 +179,17 @@ def parameters_read_back():
     ends = (host, 32, 4), (memory, 16, 8)
     given = copy_3d(*ends, (8, 2, 2), (HOST, DEVICE))
     yield "copy", copy_fields(add("MemcpyNode", g, [], given, context), host=host, memory=memory)
-    must("cuGraphHostNodeGetParams", add("HostNode", g, [], pack("QQ", address_of(libc.getpid), 3)), out)
+    must(
+        "cuGraphHostNodeGetParams",
+        add("HostNode", g, [], pack("QQ", address_of(libc.getpid), 3)),
+        out,
+    )
     yield "host node", unpack("QQ", out) == (address_of(libc.getpid), 3)
     e = event()
-    yield "record", ask("cuGraphEventRecordNodeGetEvent", add("EventRecordNode", g, [], e), ...) == e
+    yield (
+        "record",
+        ask("cuGraphEventRecordNodeGetEvent", add("EventRecordNode", g, [], e), ...) == e,
+    )
     yield "wait", ask("cuGraphEventWaitNodeGetEvent", add("EventWaitNode", g, [], e), ...) == e
 
     on = stream()

@@ -60,7 +60,9 @@ def resources():
     for flags, least, room in [(0, 0, 2), (0, 1, 2), (0, 9, 2), (0, 16, 4), (0, 64, 1), (0, 132, 1),
                                (0, 133, 1), (0, 8, 0), (1, 1, 80), (1, 7, 80)]:  # fmt: skip
         parts, rest = split(whole(), least, flags, room)
-        found = parts if isinstance(parts, str) else (len(parts), {described(it)[1] for it in parts})
+        found = (
+            parts if isinstance(parts, str) else (len(parts), {described(it)[1] for it in parts})
+        )
         yield f"{room} of at least {least} with flags {flags}", (found, described(rest)[:2])
     count = pack("I", 0)
     must("cuDevSmResourceSplitByCount", 0, count, whole(), 0, 1, 16)
@@ -106,7 +108,7 @@ def owners():
     primary = start()
     own, own_event, store = stream(), event(), kernel("store")
     made, context = green()
-    names = dict(primary=primary, context=context, green=made)
+    names = {"primary": primary, "context": context, "green": made}
     yield "a blocking stream", status("cuGreenCtxStreamCreate", ..., made, 0, 0)
     streams = {"plain": own, "green": green_stream(made)}
     must("cuCtxSetCurrent", context)
@@ -121,12 +123,21 @@ def owners():
     yield "memory", named(ask("cuPointerGetAttribute", ..., 1, memory), **names)
     other = green_stream(green()[0])
     for what, on in [("plain", own), ("green", streams["green"]), ("another green", other)]:
-        yield f"events on a {what} stream", [call("cuEventRecord", it, on) for it in (own_event, green_event)]
-        yield f"kernels on a {what} stream", [launch(it, memory, 1, on) for it in (store, green_store)]
+        yield (
+            f"events on a {what} stream",
+            [call("cuEventRecord", it, on) for it in (own_event, green_event)],
+        )
+        yield (
+            f"kernels on a {what} stream",
+            [launch(it, memory, 1, on) for it in (store, green_store)],
+        )
         must("cuStreamSynchronize", on)
     must("cuCtxSetCurrent", primary)
     must("cuEventDestroy_v2", green_event)
-    must("cuStreamDestroy_v2", streams["green"]), must("cuStreamDestroy_v2", streams["made under it"])
+    (
+        must("cuStreamDestroy_v2", streams["green"]),
+        must("cuStreamDestroy_v2", streams["made under it"]),
+    )
     must("cuGreenCtxDestroy", made)
     yield "memory afterwards", named(ask("cuPointerGetAttribute", ..., 1, memory), **names)
 
@@ -181,9 +192,15 @@ def events():
     on = green_stream(made)
     for what, holder in [("its own", on), ("the primary's", own)]:
         with held(holder):
-            yield f"a record beside {what} work", (call("cuGreenCtxRecordEvent", made, e), is_done("cuEventQuery", e))
+            yield (
+                f"a record beside {what} work",
+                (call("cuGreenCtxRecordEvent", made, e), is_done("cuEventQuery", e)),
+            )
     with held(on):
-        yield "the primary's record", (call("cuCtxRecordEvent", primary, e), is_done("cuEventQuery", e))
+        yield (
+            "the primary's record",
+            (call("cuCtxRecordEvent", primary, e), is_done("cuEventQuery", e)),
+        )
     with held(own):
         must("cuEventRecord", e, own)
         yield "a wait", (call("cuGreenCtxWaitEvent", made, e), runs(on, scratch))

@@ -113,8 +113,6 @@ def waiting_runs(shared, on):
     return runs(on, scratch[0])
 
 
-
-
 def prepare():
     scratch.append(zeros())
     return stream()

@@ -7,7 +7,6 @@ def graph():
     return get("cuGraphCreate", ..., 0)
 
 
-
 def refusal(kind, into, after, *rest):
     return status(f"cuGraphAdd{kind}", ..., into, array(after), len(after), *rest)
 

@@ -36,18 +36,28 @@ def finding_devices():
     uuid = text("nvmlDeviceGetUUID", handle)
     yield "index out of range", ask("nvmlDeviceGetHandleByIndex_v2", 99, ...)
     yield "no result", call("nvmlDeviceGetHandleByIndex_v2", 0, 0)
-    for what, wanted in [("whole", uuid), ("unknown", f"{uuid[:-12]}{'0' * 12}"), ("nonsense", "x")]:
+    for what, wanted in [
+        ("whole", uuid),
+        ("unknown", f"{uuid[:-12]}{'0' * 12}"),
+        ("nonsense", "x"),
+    ]:
         found = ask("nvmlDeviceGetHandleByUUID", pack("96s", wanted.encode()), ...)
         yield f"by UUID, {what}", named(found, handle=handle)
     pci = pack("96x")
     must("nvmlDeviceGetPciInfo_v3", handle, pci)
     legacy, domain, bus, slot, _, _, long = unpack("16s5I32s", pci)
-    yield "bus ids", [
-        it.rstrip(b"\0").decode() == f"{domain:0{digits}X}:{bus:02X}:{slot:02X}.0"
-        for it, digits in [(legacy, 4), (long, 8)]
-    ]
+    yield (
+        "bus ids",
+        [
+            it.rstrip(b"\0").decode() == f"{domain:0{digits}X}:{bus:02X}:{slot:02X}.0"
+            for it, digits in [(legacy, 4), (long, 8)]
+        ],
+    )
     yield "by bus id", ask("nvmlDeviceGetHandleByPciBusId_v2", pci + 36, ...) == handle
-    yield "by an unknown bus id", ask("nvmlDeviceGetHandleByPciBusId_v2", pack("16s", b"0000:FF:1F.0"), ...)
+    yield (
+        "by an unknown bus id",
+        ask("nvmlDeviceGetHandleByPciBusId_v2", pack("16s", b"0000:FF:1F.0"), ...),
+    )
     yield "index", ask("nvmlDeviceGetIndex", handle, ...)
 
 
@@ -71,13 +81,22 @@ def properties():
     yield "capability", unpack("i", major) + unpack("i", minor)
     for name in ("Architecture", "Brand", "ComputeMode"):
         yield name, ask(f"nvmlDeviceGet{name}", handle, ...)
-    yield "MIG", (ask("nvmlDeviceGetMigMode", handle, ..., pack("I", 0)), ask("nvmlDeviceIsMigDeviceHandle", handle, ...))
+    yield (
+        "MIG",
+        (
+            ask("nvmlDeviceGetMigMode", handle, ..., pack("I", 0)),
+            ask("nvmlDeviceIsMigDeviceHandle", handle, ...),
+        ),
+    )
     memory = pack("3Q", 0, 0, 0)
     must("nvmlDeviceGetMemoryInfo", handle, memory)
     total, free, used = unpack("3Q", memory)
     yield "memory adds up", total == free + used
     yield "memory, of no version", call("nvmlDeviceGetMemoryInfo_v2", handle, pack("I", 0))
-    yield "memory, second version", call("nvmlDeviceGetMemoryInfo_v2", handle, pack("I", 2 << 24 | 40))
+    yield (
+        "memory, second version",
+        call("nvmlDeviceGetMemoryInfo_v2", handle, pack("I", 2 << 24 | 40)),
+    )
     readings = {
         "UtilizationRates": [()],
         "PowerUsage": [()],

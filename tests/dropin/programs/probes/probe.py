@@ -26,7 +26,7 @@ def start(case):
     try:
         for question, answer in case():
             os.write(writing, f"{case.__name__}: {question}: {answer}\n".encode())
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         traceback.print_exc()
         os.write(writing, f"{case.__name__}: raised {error!r}\n".encode())
     os._exit(0)

@@ -42,7 +42,10 @@ def conditions():
     ]:  # fmt: skip
         store(flag, now)
         must(f"cuStreamWaitValue{bits}_v2", on, flag, value, condition)
-        yield f"{bits} bits, {now:#x} against {value:#x} by {condition}", is_done("cuStreamQuery", on)
+        yield (
+            f"{bits} bits, {now:#x} against {value:#x} by {condition}",
+            is_done("cuStreamQuery", on),
+        )
         store(flag, then)
         must("cuStreamSynchronize", on)
 
@@ -70,7 +73,10 @@ def batches():
     for count in (0, 255, 256, 257):
         yield f"{count}", call(name, on, count, batch(*[write] * 257), 0)
     yield "with flags", call(name, on, 1, three, 1)
-    yield "an unknown operation", call(name, on, 2, batch((WRITE_32, memory, 8, 0), (99, 0, 0, 0)), 0)
+    yield (
+        "an unknown operation",
+        call(name, on, 2, batch((WRITE_32, memory, 8, 0), (99, 0, 0, 0)), 0),
+    )
     yield "which does nothing", words(memory)
     yield "a barrier", call(name, on, 1, batch((BARRIER, 0, 0, 0)), 0)
     yield "a flush", call(name, on, 1, batch((FLUSH, 0, 0, 0)), 0)

@@ -41,8 +41,14 @@ def making():
     yield "before cuInit", status("cuMemAddressReserve", ..., PAGE, 0, 0, 0)
     must("cuInit", 0)
     for option in (0, 1, 2):
-        yield f"granularity {option}", ask("cuMemGetAllocationGranularity", ..., properties(), option)
-    yield "granularity of no device", ask("cuMemGetAllocationGranularity", ..., properties(device=99), 0)
+        yield (
+            f"granularity {option}",
+            ask("cuMemGetAllocationGranularity", ..., properties(), option),
+        )
+    yield (
+        "granularity of no device",
+        ask("cuMemGetAllocationGranularity", ..., properties(device=99), 0),
+    )
     reservations = {
         "a page": (PAGE, 0, 0, 0),
         "nothing": (0, 0, 0, 0),
@@ -61,7 +67,10 @@ def making():
     yield "free a part", call("cuMemAddressFree", base, PAGE)
     yield "free from the middle", call("cuMemAddressFree", base + PAGE, 3 * PAGE)
     yield "free null", call("cuMemAddressFree", 0, PAGE)
-    yield "a hint at a taken address is followed", get("cuMemAddressReserve", ..., PAGE, 0, base, 0) == base
+    yield (
+        "a hint at a taken address is followed",
+        get("cuMemAddressReserve", ..., PAGE, 0, base, 0) == base,
+    )
     memories = {
         "a page": (PAGE, properties(), 0),
         "nothing": (0, properties(), 0),
@@ -142,7 +151,10 @@ def bytes_in_mappings():
     yield "retained", (again == second, words(mapped(again)))
     yield "retain plain memory", status("cuMemRetainAllocationHandle", ..., zeros())
     out = properties(9, 9, 9, 9)
-    yield "properties", (call("cuMemGetAllocationPropertiesFromHandle", out, again), unpack("4i", out))
+    yield (
+        "properties",
+        (call("cuMemGetAllocationPropertiesFromHandle", out, again), unpack("4i", out)),
+    )
     must("cuDevicePrimaryCtxReset_v2", 0), start()
     yield "after a reset", words(alias)
 
@@ -155,7 +167,7 @@ def pointers():
         for attribute in (1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 16):
             value = ask("cuPointerGetAttribute", ..., attribute, address)
             is_address = attribute in (1, 3, 11)
-            names = dict(base=base, second=base + PAGE, itself=address)
+            names = {"base": base, "second": base + PAGE, "itself": address}
             yield f"{where} {attribute}", named(value, **names) if is_address else value
         start_at, size = pack("Q", 0), pack("Q", 0)
         result = call("cuMemGetAddressRange_v2", start_at, size, address)

@@ -8,7 +8,7 @@ use super::access::MemoryAccess;
 use super::clock::{Clock, Epoch};
 use super::downloads::Downloads;
 use super::history::History;
-use super::ledger::{Ledger, Moment, Owned};
+use super::ledger::{Ledger, Owned};
 use super::order::{Order, StreamClock};
 use super::races::{Check, Executed, Races};
 use super::violation::{Access, Action, Name};
