@@ -30,10 +30,10 @@ pub(super) struct SubjectFlags {
     /// Hold a library to the default contract, without the options that its adapter names
     #[arg(long)]
     strict: bool,
-    /// How long a library may take over a step before that is a hang
-    #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().timeout.as_secs())]
+    /// How long a library may take over a step, or to start, before that is a hang [default: 20, and 300 to start]
+    #[arg(long, value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
-    timeout: u64,
+    timeout: Option<u64>,
     #[command(flatten)]
     policy: PolicyFlags,
 }
@@ -47,8 +47,11 @@ impl SubjectFlags {
             check.settings = Settings {
                 python: self.python.clone(),
                 strict: self.strict,
-                timeout: Duration::from_secs(self.timeout),
+                ..Settings::default()
             };
+            if let Some(seconds) = self.timeout {
+                check.settings.set_timeout(Duration::from_secs(seconds));
+            }
             (check.policy, check.interrupted) = (policy.clone(), interrupted.clone());
             Ok(check)
         })

@@ -191,7 +191,7 @@ impl Check {
 
     /// How long a step may take before it counts as hung. The default is 20 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.settings.timeout = timeout;
+        self.settings.set_timeout(timeout);
         self
     }
 

@@ -8,7 +8,7 @@ use crate::{PYTHON, Toy, detail, findings, signatures, steps, text};
 
 /// Runs a finding's script with the adapter gone, and gives its last line of output.
 #[track_caller]
-fn script_fails_with(toy: &Toy, finding: &Value) -> String {
+pub(super) fn script_fails_with(toy: &Toy, finding: &Value) -> String {
     let _ = fs::remove_file(toy.path("toy.py"));
     let mut command = toy.command("run --");
     let output = command

@@ -4,6 +4,7 @@
 
 mod contracts;
 mod findings;
+mod plain_python;
 mod processes;
 
 use std::fs;

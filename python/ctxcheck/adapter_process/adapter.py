@@ -86,6 +86,7 @@ class Adapter:
         }
         self._refuse_misspellings(path)
         self._refuse_wrong_parameters()
+        self._refuse_deferred_bodies()
         self.abilities = [ability for ability in ABILITIES if self._has(ability)]
 
     def _require_own_name(self, function: object, role: str) -> None:
@@ -125,6 +126,18 @@ class Adapter:
                 raise AdapterError(
                     f"`{signature}` cannot be called: it is given {wanted} argument(s)"
                 )
+
+    def _refuse_deferred_bodies(self) -> None:
+        """A call would run none of the function, and count as a step that passed."""
+        locators = filter(None, map(self.locator, self.operations))
+        for name in [*FUNCTIONS, *(name for name, _ in self.operations.values()), *locators]:
+            function = self.names.get(name)
+            inner = inspect.unwrap(function) if callable(function) else None
+            if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
+                raise AdapterError(f"`{name}` is async, and nothing awaits it; write a plain `def`")
+            if inspect.isgeneratorfunction(function):
+                cure = "add `@contextlib.contextmanager`" if "_scope" in name else "remove `yield`"
+                raise AdapterError(f"`{name}` is a generator, so a call runs none of it; {cure}")
 
     def takes_device(self, function: str) -> bool:
         """A maker of streams that takes no device works on the current one."""

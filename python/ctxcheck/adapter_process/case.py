@@ -1,6 +1,7 @@
 """One program's steps, each on its own real thread, in a process that serves no other."""
 
 import gc
+import inspect
 import os
 import queue
 import sys
@@ -20,7 +21,7 @@ class Case:
         self._adapter = adapter
         self._send = send
         self._steps = Steps(adapter)
-        self._names = {**vars(raw), **adapter.names}
+        self._names = self._steps.namespace()
         self._threads: dict[int | None, tuple[threading.Thread, queue.SimpleQueue[Message]]] = {}
         self._streams: list[int] = []
         self._destructor_errors: list[str] = []
@@ -95,6 +96,8 @@ class Case:
                 scope = eval(self._steps.scope(request), self._names)
                 if not hasattr(scope, "__enter__"):
                     raise AdapterError(f"a scope must be a context manager, not {scope!r}")
+                if _is_used_up(scope):
+                    raise NotImplementedError
                 scope.__enter__()
                 scopes.append(scope)
             case "end":
@@ -132,7 +135,7 @@ class Case:
                 return {"handle": handle, "owner": driver_state.place_of_stream(handle)}
             case "make_foreign_context":
                 return {"handle": made.value}
-            case "call" if locator := self._adapter.locator(request["operation"]):
+            case "call" if locator := self._steps.locator(request["operation"]):
                 place = self._names[locator](made)
                 if not isinstance(place, tuple | list) or len(place) != 2:
                     raise AdapterError(f"`{locator}` must give a device and an address")
@@ -146,6 +149,12 @@ def _integer(value: Any, function: str) -> int:
         return int(value)
     except (TypeError, ValueError):
         raise AdapterError(f"`{function}` must give an integer, not {value!r}") from None
+
+
+def _is_used_up(scope: object) -> bool:
+    """A `@contextmanager` gives a scope that can be entered only once, as every user knows."""
+    generator = getattr(scope, "gen", None)
+    return inspect.isgenerator(generator) and inspect.getgeneratorstate(generator) != "GEN_CREATED"
 
 
 def _leave(scope: Any, by: str) -> None:

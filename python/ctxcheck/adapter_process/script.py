@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import Message, describe, raw
 from .adapter import Adapter
-from .source import Definitions
+from .source import Definitions, rename_globals
 from .steps import EXITS, Steps
 
 SECONDS_TO_CONFIRM = 30
@@ -81,7 +81,8 @@ class _Writer:
         self._title = request["title"]
         self._expect = request["expect"]
         self._steps = Steps(adapter)
-        self._source = Definitions(HELPERS, adapter.source, Path(raw.__file__).read_bytes())
+        theirs = rename_globals(adapter.source, self._steps.renamed)
+        self._source = Definitions(HELPERS, theirs, Path(raw.__file__).read_bytes())
         *earlier, last = request["steps"]
         steps = [step for step in earlier if step["do"] != "observe"] + [last]
         exits = any(step["do"] == "exit" for step in steps[:-1])
@@ -189,7 +190,7 @@ class _Writer:
                 seen = "libcuda.cuStreamQuery(ctypes.c_void_p(watched))"
                 return _check(seen, "in (0, 600)", f"stream {expect['stream']} to be alive")
             case "memory_is_on":
-                locator = self._adapter.locator(step["operation"])
+                locator = self._steps.locator(step["operation"])
                 located = f"claimed, address = {locator}({self._steps.variable(step['name'])})\n"
                 device = expect["device"]
                 return located + _check("memory_device(address)", f"== {device}", f"gpu{device}")

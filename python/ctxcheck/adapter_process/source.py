@@ -2,6 +2,7 @@
 
 import ast
 import copy
+from collections.abc import Sequence
 from typing import cast
 
 
@@ -33,6 +34,60 @@ class _Substitute(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self._values.get(node.id, node)
+
+
+class _Rename(ast.NodeVisitor):
+    """A local of the same name is renamed too, unless other code knows it by that name."""
+
+    def __init__(self, names: dict[str, str]) -> None:
+        self._names = names
+
+    def _visit_without(self, kept: set[str], nodes: Sequence[ast.AST]) -> None:
+        inner = _Rename({old: new for old, new in self._names.items() if old not in kept})
+        for node in nodes:
+            inner.visit(node)
+
+    def visit_Name(self, node: ast.Name) -> None:
+        node.id = self._names.get(node.id, node.id)
+
+    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> None:
+        node.names = [self._names.get(name, name) for name in node.names]
+
+    visit_Nonlocal = visit_Global
+
+    def visit_alias(self, node: ast.alias) -> None:
+        node.asname = self._names.get(node.asname or node.name, node.asname)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
+        node.name = node.name and self._names.get(node.name, node.name)
+        self.generic_visit(node)
+
+    def visit_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> None:
+        self.visit(node.args)
+        parameters = {it.arg for it in ast.walk(node.args) if isinstance(it, ast.arg)}
+        self._visit_without(parameters, node.body if isinstance(node.body, list) else [node.body])
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
+        node.name = self._names.get(node.name, node.name)
+        self._visit_without(set(), node.decorator_list)
+        self.visit_Lambda(node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        node.name = self._names.get(node.name, node.name)
+        self._visit_without(set(), [*node.decorator_list, *node.bases, *node.keywords])
+        attributes = set().union(*map(_defines, node.body))
+        for statement in node.body:
+            if isinstance(statement, ast.FunctionDef):
+                self._visit_without(attributes, statement.decorator_list)
+                self.visit_Lambda(statement)
+            else:
+                self._visit_without(attributes, [statement])
+
+
+def rename_globals(source: bytes, names: dict[str, str]) -> bytes:
+    tree = ast.parse(source)
+    _Rename(names).visit(tree)
+    return ast.unparse(tree).encode()
 
 
 class _Portable(ast.NodeTransformer):

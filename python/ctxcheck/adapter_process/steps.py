@@ -1,8 +1,10 @@
 """Each step as Python source. Cases run it and scripts print it, so the two cannot differ."""
 
 import builtins
+import inspect
 import keyword
 import re
+from typing import Any
 
 from . import Message, raw
 from .adapter import Adapter
@@ -10,24 +12,55 @@ from .adapter import Adapter
 # What `end by error` and `end by panic` raise inside the scope.
 EXITS = {"error": LookupError, "panic": KeyboardInterrupt}
 DEFAULT_STREAMS = {"default": "default_stream", "per_thread": "per_thread_stream"}
+THREAD = re.compile(r"t\d+_*\d*")
+RESERVED = {
+    *vars(raw),
+    *vars(builtins),
+    *keyword.kwlist,
+    *("collections", "gc", "ThreadPoolExecutor", "interleave", "declare"),
+    *("seen", "handle", "claimed", "address", "watched"),
+}
+
+
+def _clashes(name: str, value: object) -> bool:
+    is_the_same_import = getattr(value, "__name__", None) == name and (
+        inspect.ismodule(value) or name in ("Iterator", "ThreadPoolExecutor")
+    )
+    is_ours = name in RESERVED or THREAD.fullmatch(name) is not None
+    return is_ours and not is_the_same_import and not name.startswith("__")
 
 
 class Steps:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
-        self._taken = {*adapter.names, *vars(raw), *vars(builtins), *keyword.kwlist}
-        self._taken |= {"gc", "seen", "handle", "claimed", "address", "declare", "interleave"}
-        self._taken.add("watched")
+        self._taken = {*adapter.names, *RESERVED}
         self._variables: dict[str, str] = {}
+        # Steps and scripts know an adapter's global by another name if they need its own.
+        self.renamed = {
+            name: self._unused(name)
+            for name, value in adapter.names.items()
+            if _clashes(name, value)
+        }
+
+    def _unused(self, name: str) -> str:
+        while name in self._taken or THREAD.fullmatch(name):
+            name = f"the_{name}_"
+        self._taken.add(name)
+        return name
 
     def variable(self, name: str) -> str:
         if name not in self._variables:
-            variable = re.sub(r"\W", "_", name)
-            while variable in self._taken or re.fullmatch(r"t\d+_*\d*", variable):
-                variable = f"the_{variable}_"
-            self._taken.add(variable)
-            self._variables[name] = variable
+            self._variables[name] = self._unused(re.sub(r"\W", "_", name))
         return self._variables[name]
+
+    def namespace(self) -> dict[str, Any]:
+        """What the steps run in."""
+        theirs = {self.renamed.get(name, name): it for name, it in self.adapter.names.items()}
+        return {**vars(raw), **theirs}
+
+    def locator(self, operation: str) -> str | None:
+        name = self.adapter.locator(operation)
+        return name and self.renamed.get(name, name)
 
     def implied_device(self, request: Message) -> int | None:
         """The device that must be current already, as the adapter cannot be told it."""
@@ -60,6 +93,7 @@ class Steps:
                 return "work()"
             case "call":
                 function, _ = self.adapter.operations[request["operation"]]
+                function = self.renamed.get(function, function)
                 call = f"{function}({', '.join(map(self.variable, request['arguments']))})"
                 return f"{made} = {call}" if made else call
             case "make_stream":

@@ -35,6 +35,15 @@ pub(crate) struct Settings {
     pub(crate) strict: bool,
     /// How long a step may take.
     pub(crate) timeout: Duration,
+    /// How long an adapter process may take to load its library.
+    pub(crate) time_to_start: Duration,
+}
+
+impl Settings {
+    /// Python itself may need more time to start than a quick library does for a step.
+    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
+        (self.timeout, self.time_to_start) = (timeout, timeout.max(Duration::from_secs(5)));
+    }
 }
 
 impl Default for Settings {
@@ -43,6 +52,8 @@ impl Default for Settings {
             python: "python3".into(),
             strict: false,
             timeout: Duration::from_secs(20),
+            // Importing a large library from a cold disk takes minutes.
+            time_to_start: Duration::from_secs(300),
         }
     }
 }
@@ -77,7 +88,7 @@ impl Subprocess {
         let spawner = Spawner::new(adapter, &settings.python).map_err(Error)?;
         let mut worker = Worker::new(hardware.is_none(), devices)?;
         let (process, hello) = spawner
-            .spawn(worker.mock.as_ref(), &interrupted)
+            .spawn(worker.mock.as_ref(), settings.time_to_start, &interrupted)
             .map_err(Error)?;
         worker.process = Some(process);
         if hardware.is_none() && !hello.mock {
@@ -109,7 +120,11 @@ impl Subprocess {
         drop(idle);
         let mut worker = found.map_or_else(|| Worker::new(self.hardware.is_none(), devices), Ok)?;
         if worker.process.is_none() {
-            let spawned = self.spawner.spawn(worker.mock.as_ref(), &self.interrupted);
+            let spawned = self.spawner.spawn(
+                worker.mock.as_ref(),
+                self.settings.time_to_start,
+                &self.interrupted,
+            );
             worker.process = Some(spawned.map_err(Error)?.0);
         }
         let result = task(&mut worker)?;

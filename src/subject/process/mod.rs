@@ -18,9 +18,6 @@ use protocol::Hello;
 
 use crate::dropin::DropIn;
 
-/// Importing a large library from a cold disk takes minutes.
-const TIME_TO_START: Duration = Duration::from_secs(300);
-
 macro_rules! python_file {
     ($path:literal) => {
         ($path, include_str!(concat!("../../../python/", $path)))
@@ -181,6 +178,7 @@ impl Spawner {
     pub(crate) fn spawn(
         &self,
         mock: Option<&DropIn>,
+        timeout: Duration,
         interrupted: &AtomicBool,
     ) -> Result<(AdapterProcess, Hello), String> {
         let mut command = match mock {
@@ -201,7 +199,7 @@ impl Spawner {
                 Some(_) => format!("cannot run `{program}`: {error}; name a Python with --python"),
                 None => format!("cannot run `{program}`: {error}"),
             })?;
-        let cause = match process.receive(Hello::parse, deadline(TIME_TO_START), interrupted) {
+        let cause = match process.receive(Hello::parse, deadline(timeout), interrupted) {
             Ok(hello) if hello.error.is_none() => return Ok((process, hello)),
             Ok(Hello {
                 missing: Some(module),
@@ -220,7 +218,9 @@ impl Spawner {
             }) => return Err(format!("the adapter is wrong: {cause}")),
             Ok(hello) => hello.error.unwrap_or_default(),
             Err(ReceiveError::Exited(code)) => format!("its process {}", describe_exit(code)),
-            Err(ReceiveError::TimedOut) => format!("it said nothing in {TIME_TO_START:?}"),
+            Err(ReceiveError::TimedOut) => {
+                format!("it had not loaded in {timeout:?}; see --timeout")
+            }
             Err(ReceiveError::Interrupted) => return Err("interrupted".into()),
             Err(ReceiveError::Malformed(cause)) => {
                 return Err(format!("the subject would not start: {cause}"));
