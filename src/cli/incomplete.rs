@@ -26,11 +26,16 @@ pub(super) fn notes(records: &Records, may_all_fail: bool) -> Vec<Finding> {
     }
     // Only a static runtime asks for the tables, and a log callback changes no work.
     let refused = records.usage.iter().filter(|usage| usage.refusals > 0);
-    let refused: BTreeSet<_> = refused.map(|usage| usage.symbol.call()).collect();
-    for call in refused {
+    let refused: BTreeSet<_> = refused
+        .map(|it| (it.symbol.call(), it.symbol.modelled))
+        .collect();
+    for (call, is_modelled) in refused {
         if call != "cuGetExportTable" && !call.starts_with("cuLogs") && !call.starts_with("nvml") {
             note(
-                format!("{call} is not modelled, and failed"),
+                match is_modelled {
+                    true => format!("{call} is not modelled with these arguments, and failed"),
+                    false => format!("{call} is not modelled, and failed"),
+                },
                 "test that part on a GPU; docs/calls.md lists what is modelled",
             );
         }

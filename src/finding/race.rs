@@ -38,6 +38,10 @@ impl Finding {
                 call.stack = Some(frames.cloned().collect());
             }
             finding.add_site(role, description(access), &call, stacks);
+            if let Some(node) = &access.node {
+                let added = format!("added by {}", node.name_or_default());
+                finding.add_site("node", added, node, stacks);
+            }
         }
         let doubt = match second.action {
             Action::Change => "somewhere in ",
@@ -147,7 +151,7 @@ fn advice(first: &check::Access, second: &check::Access) -> String {
     let (earlier, later) = (launching(first), launching(second));
     // Only the second may have had its stack taken.
     let [one, other] = [&first.call, &second.call].map(|it| (it.thread, it.tag, it.return_address));
-    let in_one_graph = in_graph(first) && in_graph(second) && one == other;
+    let in_one_graph = (in_graph(first) || in_graph(second)) && one == other;
     let operands = [first, second].map(|access| access.operand.as_deref());
     if operands.iter().any(Option::is_some) {
         let streams = match in_one_graph {
@@ -162,6 +166,8 @@ fn advice(first: &check::Access, second: &check::Access) -> String {
         format!(
             "before the host touches these bytes, synchronize {earlier},\nor an event recorded on it after the first access"
         )
+    } else if in_one_graph && first.node.is_some() && second.node.is_some() {
+        "add an edge between the two nodes, or between the child graphs that hold them".into()
     } else if in_one_graph {
         "while capturing, record an event after the first access,\nand make the other branch wait for it".into()
     } else {

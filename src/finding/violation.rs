@@ -109,7 +109,7 @@ impl Finding {
             MisuseKind::NoContext => Kind::NoContext,
             MisuseKind::BrokenCapture => Kind::BrokenCapture,
             MisuseKind::CrossDeviceLaunch => Kind::CrossDeviceLaunch,
-            MisuseKind::Forgotten => Kind::Incomplete,
+            MisuseKind::Forgotten | MisuseKind::WaitAbandoned => Kind::Incomplete,
         };
         let mut finding = match misuse.kernel.as_deref().map(short_name) {
             Some(kernel) => Self::new(kind, format!("the kernel `{kernel}` {}", misuse.summary)),
@@ -140,6 +140,7 @@ impl Finding {
         }
         let help = match kind {
             Kind::KernelHung => "if it is only slow on a CPU, raise --kernel-timeout",
+            _ if misuse.kind == MisuseKind::WaitAbandoned => "add --execute",
             Kind::Incomplete => {
                 "synchronize now and then, or test at a smaller size; docs/races.md has the limits"
             }

@@ -323,7 +323,9 @@ impl Model {
     }
 
     pub(super) fn check_host_wait(&mut self, awaited: &[After]) {
-        self.checker.host_waits(sources(awaited));
+        let unfinished = self.unfinished(awaited.iter().copied());
+        let unfinished = unfinished.into_iter().map(|op| op.0).collect();
+        self.checker.host_waits(sources(awaited), unfinished);
     }
 
     /// Gives a stream the name under which violations show it.

@@ -88,7 +88,7 @@ impl Model {
             }
             self.checker.unprotect(&access);
             if is_early {
-                self.check_access(None, &access, None);
+                self.checker.check_in_host_function(&access);
             }
             return None;
         }

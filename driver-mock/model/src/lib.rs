@@ -158,7 +158,7 @@ pub struct Model {
     /// The count of multiprocessors in each.
     resource_descriptions: Table<ResourceDescription, u32>,
     /// The latest stream writes whose values nothing else has replaced, oldest first.
-    written_values: std::collections::VecDeque<(OpId, MemOp)>,
+    written_values: std::collections::VecDeque<stream_memory::WrittenValue>,
     nvml: Nvml,
     queue: queue::Queue,
     pending: pending::PendingWork,

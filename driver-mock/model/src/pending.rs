@@ -213,7 +213,8 @@ impl Model {
         }
         self.checker.work_finished(op.0);
         let (mut unblocked, mut finished) = (BinaryHeap::new(), Some(op));
-        while let Some(done) = finished.and_then(|op| self.pending.all.remove(&op)) {
+        while let Some((op, done)) = finished.and_then(|op| self.pending.all.remove_entry(&op)) {
+            self.checker.unblock(op.0);
             self.pending.deferred -= usize::from(done.deferred);
             for follower in done.followers {
                 let pending = self.pending.all.get_mut(&follower).expect("it is held");

@@ -254,7 +254,7 @@ impl Model {
         }
     }
 
-    fn unfinished(&self, after: impl Iterator<Item = After>) -> Vec<OpId> {
+    pub(super) fn unfinished(&self, after: impl Iterator<Item = After>) -> Vec<OpId> {
         if self.is_idle() {
             return Vec::new();
         }

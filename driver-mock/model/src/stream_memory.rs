@@ -18,7 +18,12 @@ use crate::{
 const MAX_REMEMBERED: usize = 256;
 /// A kernel that is not executed sets no flag, so a wait beside one ends after this long.
 const WAIT_BESIDE_KERNELS: Duration = Duration::from_millis(200);
+/// The same if the host may set it.
+const WAIT_FOR_HOST: Duration = Duration::from_secs(5);
 const FLUSH: u32 = 1 << 30;
+
+/// A write, after its place in its stream and before the value that it replaced.
+pub(crate) type WrittenValue = (OpId, MemOp, Option<u64>);
 
 /// One operation on 4 or 8 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,11 +100,15 @@ impl MemOp {
         }
     }
 
+    fn found_in(&self, bytes: &dyn Buffer) -> Option<u64> {
+        let mut found = [0; 8];
+        let is_there = bytes.read(self.address, &mut found[..self.size as usize]);
+        is_there.then_some(u64::from_le_bytes(found))
+    }
+
     /// Bytes that are gone hold nothing up.
     pub(crate) fn is_met_in(&self, bytes: &dyn Buffer) -> bool {
-        let mut found = [0; 8];
-        !bytes.read(self.address, &mut found[..self.size as usize])
-            || self.is_met_by(u64::from_le_bytes(found))
+        self.found_in(bytes).is_none_or(|it| self.is_met_by(it))
     }
 }
 
@@ -132,7 +141,7 @@ impl ValueTask {
         let mut model = machine.lock();
         if !is_met {
             let waited = self.waits_since.get_or_insert_with(Instant::now).elapsed();
-            if !model.gives_up_waiting(waited, call) {
+            if !model.gives_up_waiting(&what, waited, call) {
                 return false;
             }
         }
@@ -148,9 +157,22 @@ impl ValueTask {
 }
 
 impl Model {
-    fn gives_up_waiting(&mut self, waited: Duration, call: &CallSite) -> bool {
+    fn gives_up_waiting(&mut self, wait: &MemOp, waited: Duration, call: &CallSite) -> bool {
         if !self.executes {
-            return self.kernels_launched > 0 && waited >= WAIT_BESIDE_KERNELS;
+            let is_for_host = self.is_shared_with_host(wait.address)
+                && self.checker.download_at(&wait.access()).is_none();
+            let limit = if is_for_host {
+                WAIT_FOR_HOST
+            } else {
+                WAIT_BESIDE_KERNELS
+            };
+            let gives_up = self.kernels_launched > 0 && waited >= limit;
+            if gives_up && is_for_host {
+                let summary = "a stream stopped waiting for a value, which a kernel that was not executed may write";
+                let misuse = Misuse::new(MisuseKind::WaitAbandoned, call, None, summary.into());
+                self.checker.ledger.report(misuse);
+            }
+            return gives_up;
         }
         let Some(limit) = self.kernel_timeout.filter(|limit| waited >= *limit) else {
             return self.failure().is_some();
@@ -223,6 +245,7 @@ impl Model {
             self.schedule(stream, Work::Marker, &[After::Saved(write)]);
             return;
         }
+        let before = self.value_before(&what);
         self.schedule(stream, Work::Value(what, None), &[]);
         if what.is_wait() {
             return;
@@ -231,12 +254,19 @@ impl Model {
             self.may_become_known(After::Stream(stream));
         }
         let place = self.save_place(stream);
-        self.written_values.push_back((place, what));
+        self.written_values.push_back((place, what, before));
         if self.written_values.len() > MAX_REMEMBERED
-            && let Some((oldest, _)) = self.written_values.pop_front()
+            && let Some((oldest, ..)) = self.written_values.pop_front()
         {
             self.forget_place(oldest);
         }
+    }
+
+    /// What a write replaces, if no work that is still to run, or that is not executed, can change that.
+    fn value_before(&self, write: &MemOp) -> Option<u64> {
+        let is_known = self.is_idle() && (self.executes || self.kernels_launched == 0);
+        (is_known && !write.is_wait()).then_some(())?;
+        write.found_in(&*self.bytes_of(write)?)
     }
 
     /// The first write from which on a wait's condition has held.
@@ -246,19 +276,20 @@ impl Model {
             .written_values
             .iter()
             .rev()
-            .filter(|(_, it)| it.access().overlaps(&wait.access()));
-        let meets = |(_, it): &&(OpId, MemOp)| it.size == wait.size && wait.is_met_by(it.value);
-        let (write, _) = here.take_while(meets).last()?;
+            .filter(|(_, it, _)| it.access().overlaps(&wait.access()));
+        let meets = |(_, it, _): &&WrittenValue| it.size == wait.size && wait.is_met_by(it.value);
+        let (write, _, before) = here.take_while(meets).last()?;
+        before.is_none_or(|it| !wait.is_met_by(it)).then_some(())?;
         // The host, or another process, may have changed it since.
         (!self.is_finished(*write) || wait.is_met_in(&*self.bytes_of(wait)?)).then_some(*write)
     }
 
     pub(crate) fn forget_written_values(&mut self, access: &MemoryAccess) {
         if !self.written_values.is_empty() && access.action.writes() {
-            for (place, what) in std::mem::take(&mut self.written_values) {
+            for (place, what, before) in std::mem::take(&mut self.written_values) {
                 match what.access().overlaps(access) {
                     true => self.forget_place(place),
-                    false => self.written_values.push_back((place, what)),
+                    false => self.written_values.push_back((place, what, before)),
                 }
             }
         }

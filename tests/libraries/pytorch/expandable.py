@@ -1,4 +1,4 @@
-"""The allocator maps and unmaps parts of one range."""
+"""The allocator maps and unmaps parts of one range. It passes on a GPU too."""
 
 import os
 import sys

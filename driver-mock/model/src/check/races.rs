@@ -270,6 +270,16 @@ impl Races {
         evidence.may_follow = self.flags.limit(clocks);
         let (evidence, base) = (Arc::new(evidence), live.object.name.handle);
         let mut conflicts = access.conflicts(live, clocks);
+        match access.action {
+            Action::Allocate => live.is_freed = false,
+            Action::Free => live.is_freed = epoch.is_some(),
+            // With a conflict, it races with the free.
+            _ if live.is_freed && conflicts.is_empty() => {
+                let object = live.object.clone();
+                return ledger.used_after_free_node(&evidence, &object);
+            }
+            _ => {}
+        }
         if let Some(stream) = anyway.as_ref().filter(|_| !conflicts.is_empty()) {
             let anyway = access.conflicts(live, Clocks { stream, ..clocks });
             reported.extend(anyway.iter().map(|it| (base, it.access.number)));

@@ -39,10 +39,12 @@ impl Violation {
     /// Every call in the evidence, starting with [`Violation::call`].
     pub fn calls_mut(&mut self) -> Vec<&mut CallSite> {
         let (mut calls, object) = match self {
-            Violation::Race(race) => (
-                vec![&mut race.second.call, &mut race.first.call],
-                Some(&mut race.allocation),
-            ),
+            Violation::Race(race) => {
+                let mut calls = vec![&mut race.second.call, &mut race.first.call];
+                let nodes = [&mut race.second.node, &mut race.first.node];
+                calls.extend(nodes.into_iter().flatten().map(Arc::make_mut));
+                (calls, Some(&mut race.allocation))
+            }
             Violation::Misuse(misuse) => {
                 let calls = [&mut misuse.call].into_iter().chain(&mut misuse.began);
                 (calls.collect(), misuse.object.as_mut())
@@ -86,6 +88,9 @@ impl Race {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Access {
+    /// For a node of a graph that was not captured, the call that added it.
+    #[serde(default)]
+    pub node: Option<Arc<CallSite>>,
     /// The [`HistoryEntry`] at which it was queued.
     pub number: u64,
     /// The call that queued it.
@@ -293,6 +298,8 @@ pub enum MisuseKind {
     CrossDeviceLaunch,
     /// The checker had to forget something that a later finding could have needed.
     Forgotten,
+    /// A stream went on without the value that it was waiting for.
+    WaitAbandoned,
 }
 
 /// One call into the driver.

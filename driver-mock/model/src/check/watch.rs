@@ -30,6 +30,8 @@ pub(super) struct Watch {
     protection: Option<Protection>,
     /// The host's first store since the copy, if that was seen.
     pub store: Option<Access>,
+    /// The bytes around that store, which a sample may leave out, and their sum before it.
+    stored_to: Option<(MemoryAccess, Option<u64>)>,
     /// None until the copy has run, and while a host function may change the bytes.
     sum: Option<u64>,
     /// The first host function that follows the copy, once it has started.
@@ -50,9 +52,12 @@ impl Watch {
     }
 
     pub fn has_changed(&self) -> bool {
-        let now = || sum(&self.bytes, &*self.buffer);
-        self.sum
-            .is_some_and(|old| now().is_some_and(|new| new != old))
+        let differs = |bytes, old: Option<u64>| {
+            old.is_some_and(|old| sum(bytes, &*self.buffer).is_some_and(|new| new != old))
+        };
+        differs(&self.bytes, self.sum)
+            || self.sum.is_some()
+                && (self.stored_to.as_ref()).is_some_and(|(bytes, old)| differs(bytes, *old))
     }
 }
 
@@ -80,6 +85,7 @@ impl Watches {
             allocation,
             protection,
             store: None,
+            stored_to: None,
             sum: None,
             host_function: None,
         });
@@ -101,6 +107,12 @@ impl Watches {
             watch.protection = None;
             if let (Some(store), None) = (by_host, &watch.store) {
                 watch.store = Some(store.clone());
+                if watch.bytes.gaps.is_none() {
+                    let start = access.addresses.start.max(watch.bytes.addresses.start);
+                    let size = (watch.bytes.addresses.end - start).min(MAX_LINES * LINE);
+                    let bytes = MemoryAccess::new(Action::Read, start, size);
+                    watch.stored_to = Some((bytes.clone(), sum(&bytes, &*watch.buffer)));
+                }
                 // A host function that is running could otherwise take the blame.
                 if watch.host_function.is_some() {
                     watch.sum = watch.sum.or_else(|| sum(&watch.bytes, &*watch.buffer));

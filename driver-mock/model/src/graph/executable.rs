@@ -239,7 +239,9 @@ impl Model {
                 true => step.work.clone(),
                 false => NodeWork::Queued(Work::Marker),
             };
+            self.checker.node = step.added_by.clone();
             self.schedule_node(streams[own], work, &after);
+            self.checker.node = None;
             if plan.is_awaited[index] {
                 places.insert(index, self.save_place(streams[own]));
             }

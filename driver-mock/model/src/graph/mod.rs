@@ -14,6 +14,7 @@ pub(crate) use parameters::KernelNode;
 pub use parameters::NodeParams;
 pub use update::UpdateError;
 
+use crate::check::CallSite;
 use crate::queue::Work;
 use crate::user_object::Owner;
 use crate::{Allocation, Event, Graph, Map, MemOp, Model, Node, Result, Status, ThreadId, require};
@@ -36,6 +37,8 @@ pub(crate) struct NodeState {
     work: NodeWork,
     dependencies: Vec<Node>,
     dependents: Vec<Node>,
+    /// None if it was captured.
+    added_by: Option<Arc<CallSite>>,
 }
 
 #[derive(Clone)]
@@ -114,10 +117,20 @@ impl Model {
 
     /// `cuGraphDestroy`.
     pub fn graph_destroy(&mut self, graph: Graph) -> Result<()> {
-        let is_owned = self.graph(graph)?.is_child || self.is_being_captured(graph);
+        let is_owned = self.graph(graph)?.is_child || self.holds_a_capture(graph);
         require(!is_owned, Status::INVALID_VALUE)?;
         self.remove_graph(graph);
         Ok(())
+    }
+
+    /// Whether it, or a graph within it, is being captured into.
+    fn holds_a_capture(&self, graph: Graph) -> bool {
+        let mut nodes = self.graphs[graph].nodes.iter();
+        self.is_being_captured(graph) || nodes.any(|it| self.node_holds_a_capture(*it))
+    }
+
+    fn node_holds_a_capture(&self, node: Node) -> bool {
+        matches!(self.nodes[node].work, NodeWork::Child(child) if self.holds_a_capture(child))
     }
 
     pub(crate) fn remove_graph(&mut self, graph: Graph) {
@@ -155,7 +168,9 @@ impl Model {
                 NodeWork::Child(child) => NodeWork::Child(self.copy_graph(child, true)),
                 ref other => other.clone(),
             };
-            copies.insert(node, self.add_node(graph, &[], work));
+            let copy = self.add_node(graph, &[], work);
+            self.nodes[copy].added_by = self.nodes[node].added_by.clone();
+            copies.insert(node, copy);
         }
         for node in nodes {
             for earlier in self.nodes[node].dependencies.clone() {
@@ -203,7 +218,9 @@ impl Model {
             }
             other => self.node_work(thread, other)?,
         };
-        Ok(self.add_node(graph, dependencies, work))
+        let node = self.add_node(graph, dependencies, work);
+        self.nodes[node].added_by = Some(Arc::new(self.checker.ledger.call.clone()));
+        Ok(node)
     }
 
     pub(crate) fn add_node(&mut self, graph: Graph, dependencies: &[Node], work: NodeWork) -> Node {
@@ -213,6 +230,7 @@ impl Model {
             work,
             dependencies: Vec::new(),
             dependents: Vec::new(),
+            added_by: None,
         });
         self.graphs[graph].nodes.insert(node);
         dependencies
@@ -256,6 +274,7 @@ impl Model {
     /// `cuGraphDestroyNode`.
     pub fn node_destroy(&mut self, node: Node) -> Result<()> {
         self.refuse_memory_nodes(self.node(node)?.graph)?;
+        require(!self.node_holds_a_capture(node), Status::INVALID_VALUE)?;
         let NodeState {
             graph,
             dependencies,

@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 
 use super::NodeWork;
+use crate::check::CallSite;
 use crate::queue::Work;
 use crate::{Graph, Map, Model, Node};
 
@@ -17,6 +19,7 @@ pub(super) struct Step {
     /// How many of the next steps are its child graph's own.
     pub inner: usize,
     pub is_enabled: bool,
+    pub added_by: Option<Arc<CallSite>>,
 }
 
 impl Step {
@@ -27,6 +30,7 @@ impl Step {
             after,
             inner: 0,
             is_enabled: true,
+            added_by: None,
         }
     }
 }
@@ -47,6 +51,7 @@ impl Model {
         for &node in &self.graphs[graph].nodes {
             let (work, start) = (&self.nodes[node].work, steps.len());
             steps.push(Step::new(node, work.clone(), Vec::new()));
+            steps[start].added_by = self.nodes[node].added_by.clone();
             if let NodeWork::Child(child) = *work {
                 let mut is_last = vec![true];
                 let inner = self.steps_of(child);

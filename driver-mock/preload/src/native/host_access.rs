@@ -12,7 +12,7 @@ use super::machine::{MACHINE, guard, is_interrupted};
 use super::protection::{self, Opened};
 use super::reporter::Reporter;
 use super::single_step::{self, Interrupted};
-use super::{recorder, stacks, system};
+use super::{libc_calls, recorder, stacks, system};
 use crate::records::Record;
 
 /// A load of bytes that may be a flag, and the key of the race that was reported for it.
@@ -63,17 +63,37 @@ pub fn output(name: &'static str, bytes: Range<u64>) {
 /// Reports the access if it is early, and lets it through.
 pub fn protection_fault(address: u64, interrupted: Interrupted) {
     let is_watched = protection::is_watched(&(address..address + 1));
-    let flag = is_watched
+    let flag = (is_watched && !may_overshoot(address, &interrupted))
         .then(|| reporting(|| check_early(address, &interrupted)))
         .flatten()
         .flatten();
     if let Some(flag) = flag {
         return show_stale(flag, interrupted);
     }
-    if protection::explains(address) && protection::pay_for_step(address, single_step::IS_POSSIBLE)
-    {
+    if !protection::explains(address) {
+        return;
+    }
+    let is_lock = !is_watched && interrupted.is_atomic();
+    if is_lock {
+        protection::note_lock(address);
+    }
+    if protection::pay_for_step(address, single_step::IS_POSSIBLE && !is_lock) {
         single_step::start(interrupted, address, None);
     }
+}
+
+/// libc scans a string in whole vectors: past its end, and near the end of a page from before its start.
+fn may_overshoot(address: u64, interrupted: &Interrupted) -> bool {
+    const REACH: u64 = 256;
+    if !libc_calls::scans_strings(interrupted.instruction()) {
+        return false;
+    }
+    let is_free = |byte: u64| !protection::is_watched(&(byte..byte + 1));
+    let page = address / system::page_size() * system::page_size();
+    let last = page + system::page_size() - 1;
+    let may_follow_string = (page.max(address.saturating_sub(REACH))..address).any(is_free);
+    let may_precede_string = last - address < REACH && is_free(last);
+    may_follow_string || may_precede_string
 }
 
 /// Gives a flag that the host may yet turn out to be polling.

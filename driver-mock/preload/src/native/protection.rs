@@ -17,14 +17,18 @@ const FREE_STEPS: u32 = 20_000;
 const STEPS_FOR_EACH: u32 = 16;
 /// With this much room, a signal handler need not allocate.
 const ROOM: usize = 2048;
+/// A large block of `malloc` starts at most this far into a page of its own.
+const MALLOC_HEADER: u64 = 64;
 const OPEN: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 static TABLE: SpinLock<Table> = SpinLock::new(Table {
     protected: Vec::new(),
     opened: Vec::new(),
+    with_locks: Vec::new(),
     free_steps: FREE_STEPS,
 });
 static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+static COUNT: AtomicU64 = AtomicU64::new(0);
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 static RELEASES: AtomicU64 = AtomicU64::new(0);
 
@@ -32,6 +36,8 @@ pub struct Table {
     protected: Vec<Entry>,
     /// Each with its id, and the access that it needs.
     opened: Vec<(u64, Range<u64>, c_int)>,
+    /// Pages whose other bytes may hold a futex, which the kernel reads at any time.
+    with_locks: Vec<u64>,
     free_steps: u32,
 }
 
@@ -113,12 +119,17 @@ pub fn start() {
         && let Some(mut table) = TABLE.lock()
     {
         table.opened.reserve(ROOM);
+        table.with_locks.reserve(ROOM);
         IS_IN_USE.store(true, Relaxed);
     }
 }
 
 pub fn is_in_use() -> bool {
     IS_IN_USE.load(Relaxed)
+}
+
+pub fn protects_any() -> bool {
+    COUNT.load(Relaxed) > 0
 }
 
 /// Changes whenever a page stops being protected.
@@ -137,6 +148,15 @@ pub fn explains(address: u64) -> bool {
     match TABLE.lock() {
         Some(table) => table.protected.iter().any(|it| it.pages.contains(&address)),
         None => false,
+    }
+}
+
+/// Keeps the page of `address` from being protected for a part of its bytes.
+pub fn note_lock(address: u64) {
+    if let Some(mut table) = TABLE.lock().filter(|it| it.with_locks.len() < ROOM) {
+        table
+            .with_locks
+            .push(pages_of(&(address..address + 1)).start);
     }
 }
 
@@ -176,7 +196,7 @@ pub fn pay_for_step(address: u64, can_step: bool) -> bool {
 pub struct Protection(u64);
 
 impl Protection {
-    /// It takes only the pages that lie wholly within the allocation.
+    /// It takes only the pages that hold nothing but the allocation.
     pub fn new(
         Protected {
             bytes,
@@ -185,13 +205,20 @@ impl Protection {
         }: Protected,
     ) -> Option<Self> {
         let (pages, size) = (pages_of(&bytes), system::page_size());
-        let pages = pages.start.max(within.start.next_multiple_of(size))
-            ..pages.end.min(within.end / size * size);
+        let first = (within.start.saturating_sub(MALLOC_HEADER)).next_multiple_of(size);
+        let mut pages = pages.start.max(first)..pages.end.min(within.end / size * size);
         if !is_in_use() || pages.is_empty() {
             return None;
         }
         segv::install();
         let (mut table, id) = (TABLE.lock()?, NEXT_ID.fetch_add(1, Relaxed));
+        if pages.start < bytes.start && table.with_locks.contains(&pages.start) {
+            pages.start += size;
+        }
+        if pages.end > bytes.end && table.with_locks.contains(&(pages.end - size)) {
+            pages.end = pages.start.max(pages.end - size);
+        }
+        COUNT.fetch_add(1, Relaxed);
         table.protected.push(Entry {
             id,
             bytes,
@@ -210,6 +237,7 @@ impl Protection {
 
 impl Drop for Protection {
     fn drop(&mut self) {
+        COUNT.fetch_sub(1, Relaxed);
         if let Some(mut table) = TABLE.lock()
             && let Some(index) = table.protected.iter().position(|it| it.id == self.0)
         {

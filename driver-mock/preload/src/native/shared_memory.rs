@@ -63,6 +63,7 @@ pub fn create_file(size: u64) -> Option<(File, FileName)> {
     let descriptor = unsafe { libc::memfd_create(c"ctxcheck".as_ptr(), libc::MFD_CLOEXEC) };
     // SAFETY: it is new, so nothing else owns it.
     let file = (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) })?;
+    let file = above_the_limit(&file).unwrap_or(file);
     file.set_len(size).ok()?;
     let name = [
         std::process::id().into(),
@@ -70,6 +71,30 @@ pub fn create_file(size: u64) -> Option<(File, FileName)> {
         file.metadata().ok()?.ino(),
     ];
     Some((file, name))
+}
+
+/// A real driver takes no descriptor for memory, so these must not use up the program's.
+fn above_the_limit(file: &File) -> Option<File> {
+    // Programs with a higher limit have enough, and a table that reached it would be large.
+    const PLENTY: libc::rlim_t = 1 << 16;
+    // SAFETY: the limits are live locals, and the new descriptor has no other owner.
+    unsafe {
+        let mut usual = std::mem::zeroed();
+        (libc::getrlimit(libc::RLIMIT_NOFILE, &mut usual) == 0 && usual.rlim_cur < PLENTY)
+            .then_some(())?;
+        let raised = libc::rlimit {
+            rlim_cur: usual.rlim_max,
+            ..usual
+        };
+        libc::setrlimit(libc::RLIMIT_NOFILE, &raised);
+        let copy = libc::fcntl(
+            file.as_raw_fd(),
+            libc::F_DUPFD_CLOEXEC,
+            usual.rlim_cur as i32,
+        );
+        libc::setrlimit(libc::RLIMIT_NOFILE, &usual);
+        (copy >= 0).then(|| File::from_raw_fd(copy))
+    }
 }
 
 pub fn open_file([process, descriptor, inode]: FileName) -> Option<File> {

@@ -26,6 +26,15 @@ impl Interrupted<'_> {
         }
     }
 
+    /// Whether it has a `lock` prefix or is an `xchg`, as each step of a mutex or a semaphore is.
+    pub fn is_atomic(&self) -> bool {
+        let code = self.instruction() as *const u8;
+        // SAFETY: the processor has fetched the instruction, and reading ends at its opcode.
+        let mut bytes = (0..).map(|index| unsafe { code.add(index).read() });
+        let first = bytes.find(|it| !matches!(it, 0x40..=0x4f | 0x66 | 0x67));
+        matches!(first, Some(0xf0 | 0x86 | 0x87))
+    }
+
     fn set_trap(&mut self, on: bool) {
         const TRAP_FLAG: i64 = 0x100;
         let flags = &mut self.0.uc_mcontext.gregs[libc::REG_EFL as usize];
@@ -42,6 +51,11 @@ impl Interrupted<'_> {
     /// A store counts as one too, which races just the same.
     pub fn access(&self) -> HostUse {
         HostUse::Load
+    }
+
+    /// No page is stepped over here, so it does not matter.
+    pub fn is_atomic(&self) -> bool {
+        false
     }
 
     fn set_trap(&mut self, _: bool) {}

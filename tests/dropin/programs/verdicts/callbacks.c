@@ -196,3 +196,21 @@ CORRECT(stream_is_busy_while_its_callback_runs) {
     wake(NULL);
     MUST(cudaStreamSynchronize(one) || cudaStreamQuery(one));
 }
+
+static void read_after_a_pause(P unused) {
+    usleep(20 * 1000);
+    seen = output[0]; /* second of late_callback_reads_beside_a_download */
+}
+
+FIXABLE(late_callback_reads_beside_a_download) {
+    MUST(cudaMemcpyAsync(output, a, BYTES, TO_HOST, one)); /* first */
+    MUST(cudaLaunchHostFunc(fixed ? one : two, read_after_a_pause, NULL) || cudaDeviceSynchronize());
+}
+
+static void write_after_a_pause(P unused) { usleep(20 * 1000), input[3] = -1; }
+
+FIXABLE(late_callback_writes_beside_an_upload) {
+    MUST(cudaMemcpyAsync(a, input, BYTES, TO_DEVICE, one)); /* first */
+    MUST(cudaLaunchHostFunc(fixed ? one : two, write_after_a_pause, NULL) || cudaDeviceSynchronize());
+    VERIFY(counts(fetch(a, N), N, 0, 1));
+}

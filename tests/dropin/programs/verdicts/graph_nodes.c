@@ -162,3 +162,30 @@ CORRECT(wide_graph_launched_often_without_a_wait) {
     VERIFY(counts(fetch(a, 100), 100, 0, 1));
     finish(executable, graph);
 }
+
+WRONG(kernel_after_the_free_node) {
+    struct { int properties[22]; P access; size_t access_count, size; int *address; } scratch = {{1, 0, 1}, .size = BYTES};
+    P graph = new_graph(), made, freed;
+    MUST(cudaGraphAddMemAllocNode(&made, graph, NULL, 0, &scratch));
+    MUST(cudaGraphAddMemFreeNode(&freed, graph, &made, 1, scratch.address));
+    P executable = instantiate(graph);
+    MUST(cudaGraphLaunch(executable, one));
+    MUST(FILL(scratch.address, 7, N, one)); /* here */
+    finish(executable, graph);
+}
+
+WRONG(each_node_names_its_line) {
+    P graph = new_graph(), node;
+    MUST(cudaGraphAddMemsetNode(&node, graph, NULL, 0, ONE_ROW(a, 1, N))); /* first */
+    MUST(cudaGraphAddMemsetNode(&node, graph, NULL, 0, ONE_ROW(a, 2, N))); /* second */
+    run_once(graph);
+}
+
+WRONG(destroyed_while_its_child_is_captured) {
+    int cudaGraphChildGraphNodeGetGraph(P, P *), cudaStreamBeginCaptureToGraph(P, P, P, P, size_t, int);
+    P graph = new_graph(), inner = new_graph(), node, child;
+    MUST(cudaGraphAddChildGraphNode(&node, graph, NULL, 0, inner) || cudaGraphChildGraphNodeGetGraph(node, &child));
+    MUST(cudaStreamBeginCaptureToGraph(one, child, NULL, NULL, 0, 2));
+    EXPECT(cudaGraphDestroy(graph) == INVALID_VALUE);
+    MUST(cudaMemsetAsync(a, 1, BYTES, one) || cudaStreamEndCapture(one, &child));
+}

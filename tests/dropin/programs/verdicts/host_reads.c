@@ -215,3 +215,25 @@ FIXABLE(clears_the_download_buffer_too_late) {
     MUST(cudaStreamSynchronize(one));
     VERIFY(all_are(output, N, ONES));
 }
+
+FIXABLE(start_of_a_registered_vector) {
+    enum { LARGE = 1 << 20 };
+    int *vector = calloc(LARGE, 1);
+    MUST(cudaHostRegister(vector, LARGE, 0));
+    MUST(cudaMemcpyAsync(vector, a, BYTES, TO_HOST, one)); /* first */
+    if (fixed) MUST(cudaStreamSynchronize(one));
+    EXPECT(*(volatile int *)vector == 0); /* second */
+    MUST(cudaStreamSynchronize(one) || cudaHostUnregister(vector));
+    free(vector);
+}
+
+FIXABLE(one_store_into_a_large_upload) {
+    enum { LARGE = 1 << 20 };
+    char *pinned, *device;
+    MUST(cudaMallocHost((P *)&pinned, LARGE) || cudaMalloc((P *)&device, LARGE));
+    memset(pinned, 0, LARGE);
+    MUST(cudaMemcpyAsync(device, pinned, LARGE, TO_DEVICE, one)); /* first */
+    if (fixed) MUST(cudaStreamSynchronize(one));
+    pinned[31111] = 1; /* second */
+    MUST(cudaFree(device) || cudaFreeHost(pinned));
+}

@@ -1,5 +1,7 @@
 /* Correct uses of pinned memory on the same page as a copy that nobody has waited for. */
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
@@ -215,4 +217,35 @@ CORRECT(spin_on_a_sequence_number) {
         while (__atomic_load_n(sequence, __ATOMIC_ACQUIRE) != step * 0x100000001) {}
         VERIFY(all_are(output, WORDS, step));
     }
+}
+
+CORRECT(paths_and_structures) {
+    struct { char path[64]; struct stat status; int ends[2]; struct pollfd polled; struct timespec pause; } *own = (P)BESIDE;
+    strcpy(own->path, "/dev/null");
+    start_download();
+    FILE *file = fopen(own->path, "r");
+    EXPECT(file && !fclose(file) && !stat(own->path, &own->status) && !access(own->path, R_OK) && !pipe(own->ends));
+    own->polled = (struct pollfd){own->ends[1], POLLOUT};
+    EXPECT(poll(&own->polled, 1, 0) == 1 && getcwd(own->path + 512, 3000) && !nanosleep(&own->pause, NULL));
+    finish_download();
+}
+
+static void post_after_a_pause(P semaphore) { usleep(20 * 1000), sem_post(semaphore); }
+
+CORRECT(semaphore_that_a_callback_posts) {
+    sem_t *done = (P)BESIDE;
+    MUST(sem_init(done, 0, 0));
+    for (int round = 0; round < 2; round++) {
+        start_download();
+        MUST(cudaLaunchHostFunc(one, post_after_a_pause, done) || sem_wait(done));
+        finish_download();
+    }
+}
+
+CORRECT(strings_on_both_sides) {
+    char *volatile before = (char *)output, *volatile after = before + PAGE - 12;
+    memset(before, 'x', 300), before[300] = 0, strcpy(after, "last");
+    MUST(cudaMemcpyAsync(before + 304, a, PAGE - 12 - 304, TO_HOST, one));
+    EXPECT(strlen(before) == 300 && strlen(after) == 4 && !strchr(before, 'y') && !strchr(after, 'y'));
+    MUST(cudaStreamSynchronize(one));
 }

@@ -173,3 +173,13 @@ FIXABLE(reads_a_batch_too_early) {
     if (fixed) MUST(cudaStreamSynchronize(one));
     VERIFY(output[9] == ONES); /* second */
 }
+
+CORRECT(more_allocations_than_descriptors) {
+    enum { COUNT = 150 };
+    P physical[COUNT];
+    struct rlimit limit;
+    set_up();
+    MUST(getrlimit(RLIMIT_NOFILE, &limit) || setrlimit(RLIMIT_NOFILE, &(struct rlimit){128, limit.rlim_max}));
+    for (int i = 0; i < COUNT; i++) MUST(cuMemCreate(&physical[i], GRANULE, (int[8]){1, 0, 1, 0}, 0));
+    for (int i = 0; i < COUNT; i++) MUST(cuMemRelease(physical[i]));
+}

@@ -116,3 +116,19 @@ FIXABLE(stream_outlives_its_green_context) {
     VERIFY(device_holds(a, N, ONES));
     if (fixed) MUST(cudaStreamDestroy(stream) || cuGreenCtxDestroy(green));
 }
+
+FIXABLE(waits_for_the_first_value) {
+    MUST(cudaMemsetAsync(a, 1, BYTES, one)); /* first */
+    MUST(cuStreamWriteValue32_v2(one, c, 1, 0) || cuStreamWaitValue32_v2(two, c, fixed, AT_LEAST));
+    MUST(cudaMemcpyAsync(b, a, BYTES, ON_DEVICE, two)); /* second */
+    VERIFY(device_holds(b, N, ONES));
+}
+
+CORRECT(host_opens_a_gate_late) {
+    MUST(FILL(b, 1, N, one) || cuStreamWaitValue32_v2(one, output, 1, EQUAL));
+    MUST(cudaMemcpyAsync(a, input, BYTES, TO_DEVICE, one));
+    usleep(400 * 1000);
+    input[0] = -1;
+    __atomic_store_n(output, 1, __ATOMIC_SEQ_CST);
+    EXPECT(fetch(a, 1)[0] == -1);
+}

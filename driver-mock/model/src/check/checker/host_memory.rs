@@ -10,7 +10,7 @@ use crate::check::clock::{Clock, Epoch};
 use crate::check::downloads::Download;
 use crate::check::ledger::Moment;
 use crate::check::order::Order;
-use crate::check::races::race;
+use crate::check::races::{Check, race};
 use crate::check::shadow::Entry;
 use crate::check::violation::{Access, Action};
 use crate::check::watch::Watch;
@@ -98,6 +98,33 @@ impl Checker {
     pub fn work_finished(&mut self, op: u64) {
         self.watches.start(op);
         self.downloads.protect();
+    }
+
+    /// Ends each blocked wait whose work is now all done.
+    pub fn unblock(&mut self, op: u64) {
+        let count = self.blocked.len();
+        self.blocked
+            .retain_mut(|(left, _)| !(left.remove(&op) && left.is_empty()));
+        if self.blocked.len() < count {
+            self.end_awaited();
+        }
+    }
+
+    pub fn check_in_host_function(&mut self, access: &MemoryAccess) {
+        let check = Check {
+            evidence: self.describe(None, access, None),
+            access: access.clone(),
+            epoch: None,
+            anyway: None,
+        };
+        let no_stream = Clock::default();
+        let mut clocks = self.order.at(&no_stream);
+        clocks.host = self
+            .blocked
+            .first()
+            .map_or(clocks.host, |(_, before)| before);
+        self.races
+            .check(check, clocks, (&mut self.ledger, &self.history));
     }
 
     /// The host function `op`, whose clock is under `key`, may use the bytes of earlier copies.

@@ -2,6 +2,7 @@
 
 mod host_memory;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::access::MemoryAccess;
@@ -11,7 +12,7 @@ use super::history::History;
 use super::ledger::{Ledger, Owned};
 use super::order::{Order, StreamClock};
 use super::races::{Check, Executed, Races};
-use super::violation::{Access, Action, Name};
+use super::violation::{Access, Action, CallSite, Name};
 use super::watch::Watches;
 use crate::Map;
 
@@ -49,6 +50,8 @@ pub(crate) struct Queued {
 #[derive(Default)]
 pub(crate) struct Checker {
     pub ledger: Ledger,
+    /// The call that added the node that is being scheduled.
+    pub node: Option<Arc<CallSite>>,
     order: Order,
     streams: Vec<Stream>,
     saved: Map<u64, SavedClock>,
@@ -58,6 +61,9 @@ pub(crate) struct Checker {
     downloads: Downloads,
     /// The `op` and the clock of each that is running.
     host_functions: Vec<(u64, Clock)>,
+    /// For each wait that a thread is blocked in: the work that is left, and what the host knew
+    /// before. A host function that runs meanwhile cannot rely on that wait.
+    blocked: Vec<(BTreeSet<u64>, Clock)>,
 }
 
 impl Checker {
@@ -119,11 +125,22 @@ impl Checker {
         stream: Option<usize>,
         sources: impl Iterator<Item = Source>,
     ) {
-        for source in sources {
+        // A join costs as much as its clocks differ, so many are joined as a balanced tree.
+        const BATCH: usize = 64;
+        let mut joined: Vec<Clock> = Vec::new();
+        for (index, source) in sources.enumerate() {
+            if index > 0 && index.is_multiple_of(BATCH) {
+                let mut batch = std::mem::take(clock);
+                for _ in 0..(index / BATCH).trailing_zeros() {
+                    joined.pop().iter().for_each(|it| batch.join(it));
+                }
+                joined.push(batch);
+            }
             if let Some(awaited) = self.learn(clock, source) {
                 self.note(stream, Some(awaited));
             }
         }
+        joined.iter().rev().for_each(|it| clock.join(it));
     }
 
     /// Adds the current call to the history, unless `stream` is the model's own.
@@ -189,11 +206,15 @@ impl Checker {
         );
     }
 
-    pub fn host_waits(&mut self, sources: impl Iterator<Item = Source>) {
+    pub fn host_waits(&mut self, sources: impl Iterator<Item = Source>, unfinished: BTreeSet<u64>) {
         let mut clock = Clock::default();
         self.learn_all(&mut clock, None, sources);
+        let before = (!unfinished.is_empty()).then(|| self.order.at(&clock).host.clone());
         self.order.host_learns(&clock);
-        self.end_awaited();
+        match before {
+            Some(before) => self.blocked.push((unfinished, before)),
+            None => self.end_awaited(),
+        }
     }
 
     /// A host function has been queued on `stream`. Its clock is kept under `key`.
@@ -233,6 +254,7 @@ impl Checker {
             operand: access.operand.clone(),
             has_gaps: access.gaps.is_some(),
             may_follow: 0,
+            node: self.node.clone(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Ended, Ledger, MAX_ENDED};
-use crate::check::{CallSite, Misuse, MisuseKind, Object};
+use crate::check::{Access, CallSite, Misuse, MisuseKind, Object};
 
 impl Ledger {
     /// Reports the current call, as in "cuMemFree `did`".
@@ -62,6 +62,16 @@ impl Ledger {
             Some(ended) => self.blame_for_ended(MisuseKind::PossibleUseAfterFree, "may use", ended),
             None => {}
         }
+    }
+
+    pub(in crate::check) fn used_after_free_node(&self, access: &Access, object: &Object) {
+        let (kind, verb) = match access.certain {
+            true => (MisuseKind::UseAfterFree, "uses"),
+            false => (MisuseKind::PossibleUseAfterFree, "may use"),
+        };
+        let call = access.call.name_or_default();
+        let summary = format!("{call} {verb} {} after its graph has freed it", object.name);
+        self.report(Misuse::new(kind, &access.call, Some(object), summary));
     }
 
     /// The current call would free `address`, at which no live allocation starts.

@@ -46,6 +46,8 @@ pub(super) struct LiveObject {
     /// Whether it is the program's to end.
     must_end: bool,
     pub shadow: Shadow,
+    /// A graph keeps what it both allocates and frees, though none may use that between launches.
+    pub is_freed: bool,
 }
 
 /// A time in the run, as the count of frees before it.
@@ -172,6 +174,7 @@ impl Ledger {
             context,
             must_end,
             shadow: Shadow::default(),
+            is_freed: false,
         };
         self.log(|ledger| LifetimeEvent::Created(ledger.in_context(&live)));
         if context != 0 {

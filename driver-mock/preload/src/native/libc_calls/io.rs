@@ -97,7 +97,24 @@ pub fn by_number(call: LibcCall) -> usize {
         libc::SYS_recvmsg => (Message(b), false),
         libc::SYS_sendmsg => (Message(b), true),
         libc::SYS_getrandom => (One(a, b), false),
-        _ => return call.pass_on(),
+        _ => return small_buffers(call),
     };
     transfer(call, buffers, sends)
+}
+
+/// Any of its arguments may point to a path or a structure.
+pub fn small_buffers(call: LibcCall) -> usize {
+    if !protection::protects_any() {
+        return call.pass_on();
+    }
+    let opened = Opened::new();
+    system::keeping_errno(|| {
+        let addresses = call.arguments.map(|it| it as u64);
+        for address in addresses.into_iter().filter(|it| protection::explains(*it)) {
+            opened.add(address..address + libc::PATH_MAX as u64);
+        }
+    });
+    let result = call.pass_on();
+    system::keeping_errno(|| drop(opened));
+    result
 }

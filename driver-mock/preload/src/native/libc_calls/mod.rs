@@ -5,10 +5,13 @@
 mod exec;
 mod io;
 mod signals;
+mod strings;
 
 use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+
+pub(super) use strings::scans_strings;
 
 /// No function here takes more, or any that is not a number or a pointer.
 type Arguments = [usize; 7];
@@ -58,6 +61,7 @@ fn next(index: usize) -> usize {
 /// `dlsym` is not safe in a signal handler, so this asks beforehand.
 pub(super) fn start() {
     (0..BODIES.len()).for_each(|index| _ = next(index));
+    strings::start();
     // SAFETY: it only forgets the error for a function that libc lacks.
     unsafe { libc::dlerror() };
 }
