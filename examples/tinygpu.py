@@ -4,6 +4,8 @@ import ctypes
 import functools
 
 VERSION = "0.1"
+# NOT_INITIALIZED and INVALID_CONTEXT
+NO_CONTEXT = 3, 201
 
 libcuda = ctypes.CDLL("libcuda.so.1")
 
@@ -23,7 +25,10 @@ def primary(device: int) -> ctypes.c_void_p:
 
 def get_device() -> int | None:
     device = ctypes.c_int()
-    return None if libcuda.cuCtxGetDevice(ctypes.byref(device)) else device.value
+    status = libcuda.cuCtxGetDevice(ctypes.byref(device))
+    if status not in (0, *NO_CONTEXT):
+        raise RuntimeError(f"cuCtxGetDevice gave error {status}")
+    return None if status else device.value
 
 
 def set_device(device: int) -> None:

@@ -237,6 +237,7 @@ impl Check {
         let Some(folder) = self.save.as_ref().filter(|_| is_error) else {
             return;
         };
+        let has_faults = trace.program.steps.iter().any(|it| it.fault.is_some());
         let saved = store::save(folder, kind.name(), &trace.program);
         match &saved {
             Ok(file) if self.has_command => {
@@ -244,7 +245,9 @@ impl Check {
                 let not_a_flag = if file.starts_with('-') { "./" } else { "" };
                 let file = shell_word(&format!("{not_a_flag}{file}"));
                 finding.add("replay", format!("ctxcheck replay {flags}{file}"));
-                if self.backend == Backend::Model {
+                // Only the mock can fail a call of another process.
+                let needs_mock = has_faults && runner.library().is_some();
+                if self.backend == Backend::Model && !needs_mock {
                     finding.add("confirm", "add --backend cuda on a machine with a GPU");
                 }
             }

@@ -343,3 +343,33 @@ def init(device):
     let report = toy.report("replay . --subject toy.py --scripts scripts");
     assert_eq!(signatures(&report), ["unexpected-error at init"]);
 }
+
+#[test]
+fn an_error_path_that_skips_its_pop_is_found_unless_faults_are_off() {
+    let toy = Toy::with(
+        "
+def ask():
+    current = ctypes.c_void_p()
+    ok(driver.cuCtxGetCurrent(ctypes.byref(current)))
+    ok(driver.cuCtxPushCurrent_v2(current))
+    ok(driver.cuCtxSynchronize())
+    ok(driver.cuCtxPopCurrent_v2(None))
+OPERATIONS = {ask: {'needs_context': True}}
+del use_stream, stream_scope, make_stream, current_stream, work",
+    );
+    let without = toy.check("--cases 40 --no-faults");
+    assert_eq!(without["verdict"], "passed", "{without:#}");
+    let report = toy.check("--fail-fast");
+    let finding = &findings(&report)[0];
+    assert!(steps(finding).contains("call ask, call"), "{finding:#}");
+    assert!(script_fails_with(&toy, finding).contains(", got ["));
+}
+
+#[test]
+fn a_failed_pop_that_is_reported_is_no_finding() {
+    let toy = Toy::with("");
+    toy.write_program("1.ctx", "", "with gpu0; with gpu1; end, call 1 fails; end");
+    let report = toy.report("replay 1.ctx --subject toy.py");
+    assert_eq!(findings(&report).len(), 0, "{report:#}");
+    assert_eq!(report["counts"]["faults"]["cuCtxPopCurrent"], 1);
+}

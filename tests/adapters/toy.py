@@ -7,6 +7,8 @@ import threading
 
 LIBRARY = "toy 1.0"
 
+NOT_INITIALIZED, INVALID_CONTEXT = 3, 201
+
 driver = ctypes.CDLL("libcuda.so.1")
 local = threading.local()
 
@@ -25,7 +27,8 @@ def primary(device):
 
 def top():
     context = ctypes.c_void_p()
-    driver.cuCtxGetCurrent(ctypes.byref(context))
+    status = driver.cuCtxGetCurrent(ctypes.byref(context))
+    ok(0 if status == NOT_INITIALIZED else status)
     return context.value
 
 
@@ -48,10 +51,10 @@ class Scope:
         return vars(local).setdefault("saved", [])
 
     def __enter__(self):
-        self.saved().append(dict(streams()))
         ok(driver.cuCtxPushCurrent_v2(primary(self.device)))
+        self.saved().append(dict(streams()))
         if self.stream:
-            streams()[top()] = self.stream
+            streams()[primary(self.device).value] = self.stream
 
     def __exit__(self, kind, *_):
         local.streams = self.saved().pop()
@@ -68,7 +71,11 @@ def device_scope(device):
 
 def current_device():
     device = ctypes.c_int()
-    return None if driver.cuCtxGetDevice(ctypes.byref(device)) else device.value
+    status = driver.cuCtxGetDevice(ctypes.byref(device))
+    if status in (NOT_INITIALIZED, INVALID_CONTEXT):
+        return None
+    ok(status)
+    return device.value
 
 
 def make_stream(device):
@@ -81,7 +88,7 @@ def stream_handle(stream):
 
 def use_stream(stream):
     use_device(stream.device)
-    streams()[top()] = stream
+    streams()[primary(stream.device).value] = stream
 
 
 def stream_scope(stream):

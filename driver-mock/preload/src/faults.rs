@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Api, SYMBOLS};
+use super::{Api, SYMBOLS, Symbol};
 use model::Status;
 
 /// Names the faults, separated by spaces.
@@ -26,19 +26,19 @@ pub struct Fault {
 impl Fault {
     /// The functions that can be made to fail: those whose result is their own status.
     pub fn calls() -> impl Iterator<Item = (&'static str, &'static str)> {
-        let returns_status = |call: &str| {
-            let others = [
-                "cudaGetErrorName",
-                "cudaGetErrorString",
-                "cudaGetLastError",
-                "cudaPeekAtLastError",
-            ];
-            !others.contains(&call) && !call.starts_with("__")
-        };
-        let symbols = SYMBOLS.iter().filter(|symbol| symbol.api != Api::Nvml);
-        symbols
-            .map(|symbol| (symbol.name, symbol.call()))
-            .filter(move |(_, call)| returns_status(call))
+        let symbols = SYMBOLS.iter().filter(|symbol| Self::can_strike(symbol));
+        symbols.map(|symbol| (symbol.name, symbol.call()))
+    }
+
+    pub(crate) fn can_strike(symbol: &Symbol) -> bool {
+        let others = [
+            "cudaGetErrorName",
+            "cudaGetErrorString",
+            "cudaGetLastError",
+            "cudaPeekAtLastError",
+        ];
+        let call = symbol.call();
+        symbol.api != Api::Nvml && !others.contains(&call) && !call.starts_with("__")
     }
 }
 

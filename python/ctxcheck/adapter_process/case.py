@@ -91,6 +91,8 @@ class Case:
             raise NotImplementedError
         if implied is not None and request["thread"] is not None and raw.top_device() != implied:
             raise NotImplementedError
+        if request["do"] in ("with", "end", "look"):
+            exec(self._steps.fault(request), self._names)
         match request["do"]:
             case "with":
                 scope = eval(self._steps.scope(request), self._names)
@@ -127,6 +129,8 @@ class Case:
     def _examine_result(self, request: Message) -> Message:
         if request["do"] == "drop" or not request.get("name"):
             return {}
+        if "fail" in request:
+            raw.fail_call(0)
         made = self._names[self._steps.variable(request["name"])]
         match request["do"]:
             case "make_stream" | "make_foreign_stream":

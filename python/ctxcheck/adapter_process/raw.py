@@ -14,6 +14,11 @@ def cu(call: str, *arguments: object) -> None:
         raise RuntimeError(f"{call} gave error {status}")
 
 
+def fail_call(nth: int) -> None:
+    """Makes this thread's nth call from now on fail, or with 0 none. It needs `ctxcheck run`."""
+    libcuda.ctxcheck_mock_fail(nth)
+
+
 def retain_primary(device: int) -> ctypes.c_void_p:
     if device not in retained:
         cu("cuInit", 0)

@@ -87,6 +87,7 @@ class _Writer:
         steps = [step for step in earlier if step["do"] != "observe"] + [last]
         exits = any(step["do"] == "exit" for step in steps[:-1])
         self._plain = plain and not exits and len({it["thread"] for it in steps} - {None}) < 2
+        self._has_faults = any("fail" in step for step in steps)
         self._live: dict[int | None, _Thread] = {}
         self._threads: list[_Thread] = []
         self._turns: list[_Thread] = []
@@ -114,6 +115,7 @@ class _Writer:
         if step.get("name"):
             thread.variables.add(self._steps.variable(step["name"]))
         if step["do"] == "with" and not step.get("failed"):
+            thread.write(self._steps.fault(step))
             thread.write(f"with {inline(self._steps.scope(step))}:")
             thread.scopes.append(len(thread.lines) - 1)
         elif step["do"] == "end":
@@ -134,7 +136,7 @@ class _Writer:
 
     def _statement(self, step: Message, last: bool) -> str:
         if step["do"] == "with":
-            code = f"{self._steps.scope(step)}.__enter__()"
+            code = f"{self._steps.fault(step)}{self._steps.scope(step)}.__enter__()"
         else:
             code = self._steps.statement(step)
         if step["do"] == "drop" and not self._plain:
@@ -148,6 +150,7 @@ class _Writer:
 
     def _end(self, thread: _Thread, step: Message, last: bool) -> None:
         raised = EXITS[step["by"]].__name__ if step["by"] in EXITS else None
+        thread.write(self._steps.fault(step))
         if raised:
             thread.write(f"raise {raised}")
         self._fill_scope(thread)
@@ -211,6 +214,8 @@ class _Writer:
         notes = [*self._title.splitlines(), f"Seen with {self._adapter.library}."]
         if self._expect["that"] == "mock_is_content":
             notes.append("A real driver does not report this. See it with `ctxcheck run`.")
+        elif self._has_faults:
+            notes.append("It makes a call of the mock fail, so run it with `ctxcheck run`.")
         heading = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
         return f"{heading}{self._source.needed_by(body)}\n\n{body}\n"
 

@@ -63,6 +63,8 @@ def serve(path: str) -> None:
         adapter = Adapter(path)
         if hasattr(raw.libcuda, "cuGreenCtxCreate"):
             adapter.abilities.append("green context")
+        if driver_state.ON_MOCK:
+            adapter.abilities.append("fail")
         # A child of a process that has started the driver cannot use it.
         forks = adapter.names.get("FORK", True) and not driver_state.driver_has_started()
         hello = {

@@ -76,8 +76,21 @@ class Steps:
             return self.variable(request["scope"])
         return self._choose("{}_scope", request)
 
+    def fault(self, request: Message) -> str:
+        """The line that goes just before the library's part of a step, if any."""
+        return f"fail_call({request['fail']})\n" if "fail" in request else ""
+
     def statement(self, request: Message) -> str:
         """Any step that neither opens nor ends a `with`."""
+        code = self._statement(request)
+        match request["do"]:
+            case "make_foreign_context":
+                return code
+            case "make_foreign_stream":
+                return code.replace("\n", f"\n{self.fault(request)}")
+        return self.fault(request) + code
+
+    def _statement(self, request: Message) -> str:
         do = request["do"]
         made = self.variable(request["name"]) if request.get("name") else None
         match do:

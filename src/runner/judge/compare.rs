@@ -118,12 +118,23 @@ impl Judge {
         let state = self.contract.thread(step.thread);
         let top = top.filter(|_| !contexts.is_empty());
         let closes = matches!(step.action, Action::End(_) | Action::Pop);
-        // An operation may have scopes of its own, whose ends can fail as a step's can.
-        let is_operation = matches!(step.action, Action::Call { .. });
-        let is_restore = |fault: InjectedFault| closes || is_operation && fault.is_restore;
+        let binds = matches!(
+            step.action,
+            Action::Use(_) | Action::With(_) | Action::Push(_)
+        );
+        // Any other step may have scopes of its own, whose ends can fail too.
+        let is_restore = |fault: InjectedFault| closes || !binds && fault.is_restore;
         let failed_to_restore = seen.fault.is_some_and(is_restore) && seen.outcome != Outcome::Done;
         let uncovers = matches!(step.action, Action::Foreign(_)) && state.is_depth_unknown();
         let actual = || contexts.iter().map(|&one| self.handles.context(one));
+        // A library that pushes and pops is now one pop behind, in each scope around this one.
+        if failed_to_restore && seen.fault.is_some_and(|it| it.call == "cuCtxPopCurrent") {
+            self.unverifiable.scopes.extend(state.open_scopes());
+        }
+        // With no context, only the library knows which device it failed to leave.
+        if failed_to_restore && self.profile.options.default_device {
+            self.unverifiable.getters.insert(step.thread);
+        }
         if failed_to_restore || uncovers {
             return self.adopt_stack(step.thread, &seen.stack);
         }
@@ -149,10 +160,6 @@ impl Judge {
             .history
             .last_change(step.thread)
             .and_then(|last| last.closes);
-        let binds = matches!(
-            step.action,
-            Action::Use(_) | Action::With(_) | Action::Push(_)
-        );
         let (kind, message) = match (&seen.outcome, seen.fault, opened_at) {
             (Outcome::Done, Some(fault), _) if closes || binds => (
                 Kind::SilentFailure,

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::AtomicBool;
 
+use driver_mock::abi::faults::Fault;
+
 use super::request::request;
 use super::worker::{Limitation, StepRecords, Worker};
 use crate::driver::StreamHandle;
@@ -9,12 +11,14 @@ use crate::program::{Action, Gpu};
 use crate::runner::error::Error;
 use crate::runner::interface::Run;
 use crate::runner::judge::{Judge, Order};
-use crate::runner::observation::{Effect, Getters, Made, Observation, Outcome, Stack};
+use crate::runner::observation::{
+    Effect, Getters, InjectedFault, Made, Observation, Outcome, Stack,
+};
 use crate::runner::profile::Profile;
 use crate::runner::seen::SeenContext;
 use crate::runner::watchdog::{StepTimer, Watchdog};
 use crate::subject::process::protocol::{
-    self, ContextLine, Expectation, Reply, Request, Verb, View,
+    self, ContextLine, Expectation, FailedCall, Reply, Request, Verb, View,
 };
 use crate::subject::process::{ReceiveError, describe_exit};
 
@@ -69,8 +73,10 @@ impl<'a> Case<'a> {
             let order = judge.next();
             let seen = match &order {
                 Order::Start => self.begin(&judge),
-                Order::Declare(made) => self.take(&Action::Make(*made), None, &judge),
-                Order::Step(step) => self.take(&step.action, Some(step.thread.0), &judge),
+                Order::Declare(made) => self.take(&Action::Make(*made), None, None, &judge),
+                Order::Step(step) => {
+                    self.take(&step.action, Some(step.thread.0), step.fault, &judge)
+                }
                 Order::Finish => {
                     self.finish(&judge);
                     return Ok((judge.finish()?, self.transcript));
@@ -117,7 +123,13 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn take(&mut self, action: &Action, thread: Option<u32>, judge: &Judge) -> Observation {
+    fn take(
+        &mut self,
+        action: &Action,
+        thread: Option<u32>,
+        fault: Option<u32>,
+        judge: &Judge,
+    ) -> Observation {
         let contract = judge.contract();
         let request = match self.profile.supports(action, contract) {
             true => request(action, contract),
@@ -132,6 +144,7 @@ impl<'a> Case<'a> {
             return Outcome::Unsupported.into();
         };
         request.thread = thread;
+        request.fail = fault.filter(|_| self.profile.capabilities.injects_faults);
         let seen = match self.ask(&request, judge) {
             Ok(reply) => self.observation(&request, reply),
             Err(outcome) => Err(outcome),
@@ -139,6 +152,7 @@ impl<'a> Case<'a> {
         let seen = seen.unwrap_or_else(Observation::from);
         if seen.outcome != Outcome::Unsupported {
             request.failed = matches!(seen.outcome, Outcome::Failed(_));
+            request.fail = request.fail.filter(|_| seen.fault.is_some());
             self.transcript.requests.push(request);
         }
         seen
@@ -184,15 +198,25 @@ impl<'a> Case<'a> {
             violations,
             limitation,
         } = self.worker.take_records()?;
-        let outcome = match (reply.outcome, reply.error.or(reply.reported)) {
+        let failed = reply.driver.as_ref().and_then(|view| view.failed.as_ref());
+        let fault = failed.and_then(injected_fault);
+        // If only letting go of an object failed, the step itself has still succeeded.
+        let reported = reply
+            .reported
+            .filter(|_| !fault.is_some_and(|it| it.is_release));
+        let outcome = match (reply.outcome, reply.error.or(reported)) {
             (Some(protocol::Outcome::Unsupported), _) => Outcome::Unsupported,
             (Some(protocol::Outcome::Done), None) => Outcome::Done,
-            (Some(protocol::Outcome::Broken), error) => Outcome::Broken(format!(
-                "the adapter is wrong, or its library is not fully installed: {}",
-                error.unwrap_or_default()
-            )),
+            // After a fault, the adapter's own code may trip over what the library gave it.
+            (Some(protocol::Outcome::Broken), error) if fault.is_none() => {
+                Outcome::Broken(format!(
+                    "the adapter is wrong, or its library is not fully installed: {}",
+                    error.unwrap_or_default()
+                ))
+            }
             (_, error) => {
                 let error = error.unwrap_or_default();
+                let limitation = limitation.filter(|_| fault.is_none());
                 limitation.map_or_else(|| Outcome::Failed(error.clone()), |it| it.explain(&error))
             }
         };
@@ -222,16 +246,24 @@ impl<'a> Case<'a> {
         let stack = view.stack.iter().filter_map(|&handle| view.context(handle));
         let stack: Vec<_> = stack.map(seen_context).collect();
         let stream = |handle| StreamHandle::from_raw(handle).raw();
+        // A getter says "none" for an error, as that is how the driver says "no context".
+        let is_answer = |is_some: bool| is_some || fault.is_none();
+        let (device, handle) = (reply.getters.device, reply.getters.stream);
         Ok(Observation {
             outcome,
+            fault,
             stack: match view.whole {
                 true => Stack::Whole(stack),
                 false => Stack::Top(stack.last().copied()),
             },
             made: made.or(memory),
             getters: Getters {
-                stream: reply.getters.stream.map(|seen| seen.map(stream)),
-                device: reply.getters.device.map(|seen| seen.map(Gpu)),
+                stream: handle
+                    .filter(|it| is_answer(it.is_some()))
+                    .map(|seen| seen.map(stream)),
+                device: device
+                    .filter(|it| is_answer(it.is_some()))
+                    .map(|seen| seen.map(Gpu)),
             },
             effects: view.landed.is_some().then_some(effects),
             ..Observation::default()
@@ -272,6 +304,27 @@ impl<'a> Case<'a> {
         self.live_contexts = alive;
         effects
     }
+}
+
+fn injected_fault(failed: &FailedCall) -> Option<InjectedFault> {
+    // A restore often starts by asking what is current, or whether a device has a context.
+    const MAY_RESTORE: [&str; 7] = [
+        "cuCtxSetCurrent",
+        "cuCtxGetCurrent",
+        "cuCtxGetDevice",
+        "cuCtxDestroy",
+        "cuDevicePrimaryCtxGetState",
+        "cudaSetDevice",
+        "cudaGetDevice",
+    ];
+    let (_, call) = Fault::calls().find(|(_, call)| *call == failed.call)?;
+    let releases = ["Destroy", "Free", "Release", "Unload"];
+    Some(InjectedFault {
+        call,
+        is_release: releases.iter().any(|verb| call.contains(verb)),
+        is_restore: call == "cuCtxPopCurrent"
+            || failed.in_another_context && MAY_RESTORE.contains(&call),
+    })
 }
 
 fn seen_context(line: ContextLine) -> SeenContext {

@@ -98,7 +98,7 @@ impl Subprocess {
         }
         Ok(Self {
             idle: Mutex::new(vec![worker]),
-            profile: Arc::new(profile(&hello, settings.strict)?),
+            profile: Arc::new(profile(&hello, settings.strict, hardware.is_none())?),
             spawner,
             hello,
             hardware,
@@ -156,7 +156,7 @@ impl Hardware {
     }
 }
 
-fn profile(hello: &Hello, strict: bool) -> Result<Profile, Error> {
+fn profile(hello: &Hello, strict: bool, on_model: bool) -> Result<Profile, Error> {
     let in_adapter = |cause| {
         Error(format!(
             "the adapter of {} is wrong: {cause}",
@@ -188,6 +188,7 @@ fn profile(hello: &Hello, strict: bool) -> Result<Profile, Error> {
     let options = if strict { Options::default() } else { options };
     let mut profile = Profile::new(options, operations.collect(), Capabilities::SUBPROCESS)?;
     profile.abilities = Some(Abilities::parse(&hello.abilities));
+    profile.capabilities.injects_faults = on_model && hello.abilities.iter().any(|it| it == "fail");
     Ok(profile)
 }
 
@@ -251,7 +252,10 @@ impl Runner for Subprocess {
             };
             report.add("contract", contract);
         }
-        let mut unseen = String::from("failing driver calls, and what the library leaves at exit");
+        let mut unseen = String::from("what the library leaves at exit");
+        if !self.profile.capabilities.injects_faults {
+            unseen.insert_str(0, "failing driver calls, and ");
+        }
         if self.hardware.is_some() {
             unseen +=
                 "\nroutes, lifetimes, races, and the stack below its top before a thread exits";

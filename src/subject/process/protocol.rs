@@ -107,6 +107,9 @@ pub(crate) struct Request {
     pub(crate) green: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) priority: Option<i32>,
+    /// Which of the library's calls in this step is to fail, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) fail: Option<u32>,
     /// In a script's steps only: it failed when it was taken.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) failed: bool,
@@ -241,6 +244,16 @@ pub(crate) struct View {
     pub(crate) landed: Option<Vec<QueuedWork>>,
     #[serde(default)]
     pub(crate) dead_streams: Vec<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) failed: Option<FailedCall>,
+}
+
+/// The call that a request's `fail` struck.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FailedCall {
+    pub(crate) call: String,
+    /// Whether another context was current than the one that the step found.
+    pub(crate) in_another_context: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

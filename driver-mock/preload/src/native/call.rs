@@ -116,7 +116,7 @@ impl Call {
             index,
             symbol,
             caller,
-            fault: injector::fault_for(symbol.call()),
+            fault: injector::fault_for(symbol),
             reporter: Reporter::of_call(symbol, caller),
         }
     }
@@ -154,7 +154,7 @@ impl Call {
         recorder::add(Counter::Failures { symbol }, 1);
         // The report names injected faults and unmodelled calls apart.
         let is_own = self.fault.is_none();
-        let is_refusal = is_own && error == self.not_supported();
+        let is_refusal = is_own && error == self.not_supported() && !self.gpu_refuses_too();
         if is_refusal {
             recorder::add(Counter::Refusals { symbol }, 1);
         }
@@ -170,6 +170,19 @@ impl Call {
                 }
             });
         }
+    }
+
+    /// Whether this call gives not-supported only where a GPU was seen to.
+    fn gpu_refuses_too(&self) -> bool {
+        const CALLS: [&str; 6] = [
+            "GraphInstantiate",
+            "GraphClone",
+            "GraphAddChildGraphNode",
+            "GraphDestroyNode",
+            "GraphRemoveDependencies",
+            "FreeAsync",
+        ];
+        self.symbol.modelled && CALLS.iter().any(|it| self.symbol.name.contains(it))
     }
 
     /// The answer to what is not modelled. The report names each call that gave it.

@@ -4,6 +4,7 @@
 pub use model::{Context, Stream};
 
 pub use super::declare::declare;
+pub use super::injector::fail_call;
 pub use super::observer::{look, stream_owner, version};
 pub use super::pointers::{In, Out};
 pub use super::process::on_load;
@@ -47,6 +48,11 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         extern "C" fn ctxcheck_mock_stream_owner(stream: Stream) -> Context {
             stream_owner(stream)
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn ctxcheck_mock_fail(nth: u32) {
+            fail_call(nth)
         }
 
         #[unsafe(export_name = "nvrtcGetCUBIN")]

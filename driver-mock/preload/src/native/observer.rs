@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use model::{Context, Device, Model, Stream, ThreadId};
 use serde::Serialize;
 
+use super::injector;
 use super::machine::{BesideModel, MACHINE, guard};
 use super::pointers::Out;
 use crate::Symbol;
@@ -36,6 +37,8 @@ struct View<'a> {
     contexts: Vec<ContextView>,
     retains: Vec<u32>,
     landed: &'a [Queued],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failed: Option<injector::Failed>,
 }
 
 /// For each thread that has ever looked, the distinct places of its work since its last look.
@@ -60,6 +63,7 @@ pub fn note_queued(model: &Model, thread: ThreadId, symbol: &Symbol, stream: Str
 
 pub fn forget(model: &Model, thread: ThreadId) {
     QUEUED.get(model).remove(&thread);
+    injector::forget(model, thread);
 }
 
 fn describe(model: &Model, thread: ThreadId, queued: &[Queued]) -> String {
@@ -83,6 +87,7 @@ fn describe(model: &Model, thread: ThreadId, queued: &[Queued]) -> String {
         contexts: contexts.collect(),
         retains: devices.map(|device| model.retain_count(device)).collect(),
         landed: queued,
+        failed: injector::failed_on(model, thread),
     };
     serde_json::to_string(&view).expect("it holds only numbers and names")
 }
@@ -103,6 +108,7 @@ pub fn look(buffer: Out<u8>, room: usize) -> usize {
         let text = describe(&model, thread, queued);
         if text.len() <= room && buffer.set_all(text.as_bytes()).is_ok() {
             queued.clear();
+            injector::forget(&model, thread);
         }
         text.len()
     });

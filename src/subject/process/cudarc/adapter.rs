@@ -41,6 +41,7 @@ pub(super) fn hello() -> Hello {
             "make stream",
             "work on",
             "green context",
+            "fail",
         ]
         .map(Into::into)
         .into(),

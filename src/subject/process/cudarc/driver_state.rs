@@ -53,6 +53,14 @@ fn look_at_mock(streams: &[usize]) -> Result<View> {
     })
 }
 
+/// Only for the mock. `None` makes no call fail.
+pub(super) fn fail_call(nth: Option<u32>) -> Result {
+    // SAFETY: the mock exports it with this signature.
+    let fail = unsafe { *sys::culib().get::<extern "C" fn(u32)>("ctxcheck_mock_fail")? };
+    fail(nth.unwrap_or(0));
+    Ok(())
+}
+
 pub(super) fn describe(driver: &Cuda, context: ContextHandle) -> Result<ContextLine> {
     driver.push_context(context)?;
     let line = describe_top(driver, context);

@@ -118,11 +118,20 @@ impl Case {
         let device = request.device.unwrap_or_default();
         let name = request.name.as_deref().unwrap_or_default();
         let mut reply = done();
+        // Our own calls must neither count nor fail.
+        let fail = |nth: Option<u32>| {
+            request
+                .fail
+                .map(|_| driver_state::fail_call(nth))
+                .transpose()
+        };
+        fail(request.fail)?;
         match request.verb {
             Verb::Init => drop(self.library.init(device)?),
             Verb::Use => self.library.use_device(device)?,
             Verb::MakeStream => {
                 let handle = self.library.make_stream(name, device)?;
+                fail(None)?;
                 self.streams.push(handle);
                 let owner = driver.stream_context(StreamHandle::from_raw(handle))?;
                 reply.handle = Some(handle);
@@ -134,15 +143,18 @@ impl Case {
             Verb::Call => {
                 let operation = request.operation.as_deref().unwrap_or_default();
                 let arguments = request.arguments.as_deref().unwrap_or_default();
+                fail(None)?;
                 let current = match arguments {
                     [] => driver.current_device()?.0,
                     _ => 0,
                 };
+                fail(request.fail)?;
                 self.library
                     .call(operation, arguments, request.name.as_deref(), current)?;
             }
             Verb::Drop => self.library.drop_object(name),
             Verb::MakeForeignContext => {
+                fail(None)?;
                 driver.init()?;
                 let context = match request.green {
                     Some(true) => driver.create_green_context(Device(device))?,
