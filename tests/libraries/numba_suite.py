@@ -12,6 +12,7 @@ STEP = 1 if "CTXCHECK_ALL_SAMPLES" in os.environ else 20
 LEFT_OUT = {
     "benchmark": "it needs pytest-benchmark",
     "managed_alloc": "it can ask for more memory than the machine has",
+    "test_ipc.py": "it reads a field of the handle that cuda-bindings 13.5 lacks",
     "test_device_arch_specific": "it uses a tensor map",
     "test_set_registers_no_max": "the count of registers is made up",
     "test_nrt_detect_linked_ptx_file": "its PTX calls a function that exists only as LTO IR",
