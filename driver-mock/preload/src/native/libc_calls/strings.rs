@@ -18,9 +18,8 @@ unsafe extern "C" {
 
 pub(super) fn start() {
     // SAFETY: each name is a C string.
-    STARTS.get_or_init(|| {
-        NAMES.map(|it| unsafe { libc::dlsym(libc::RTLD_NEXT, it.as_ptr()) } as usize)
-    });
+    let find = |name: &CStr| unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as usize;
+    STARTS.get_or_init(|| NAMES.map(find));
 }
 
 pub fn scans_strings(instruction: u64) -> bool {
