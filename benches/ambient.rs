@@ -51,7 +51,6 @@ fn scopes<D: Driver + 'static>(criterion: &mut Criterion, backend: &str, driver:
         "raw device" => driver.current_device().unwrap(),
         "current_device" => ambient.current_device().unwrap(),
 
-        "raw get, flags" => (get(), driver.stream_flags(a.handle()).unwrap()),
         "npp_context" => ambient.npp_context().unwrap(),
         "npp_context_on" => ambient.npp_context_on(black_box(GPU0)).unwrap(),
     }

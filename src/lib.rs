@@ -53,7 +53,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Code that calls CUDA directly, in any language, is checked by the `ctxcheck` command.
+//! For a library that calls cudarc or C, use [`Check::direct`]. [`OnMock`] runs the body of an ordinary
+//! test on the mock, and finds its races. Other languages are checked by the `ctxcheck` command.
 //!
 //! # Features
 //!
@@ -104,6 +105,9 @@ mod search;
 pub mod subject;
 mod sync;
 
+#[cfg(feature = "harness")]
+#[doc(inline)]
+pub use dropin::OnMock;
 #[cfg(feature = "harness")]
 pub use runner::{Backend, Error};
 #[cfg(feature = "harness")]

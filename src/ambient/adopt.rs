@@ -7,10 +7,10 @@ use cudarc::driver::{CudaContext, CudaStream};
 use super::instance::{Backend, retry_once};
 use super::keep_alive::KeepAlive;
 use super::{Ambient, Context, Error, Stream};
-use crate::driver::{ContextHandle, Device, StreamHandle};
+use crate::driver::{ContextHandle, Device, Status, StreamHandle};
 
 /// Another library's object, kept so that its handle stays alive.
-struct ForeignOwner {
+pub(super) struct ForeignOwner {
     backend: Arc<Backend>,
     context: ContextHandle,
     value: Option<Box<dyn Send + Sync>>,
@@ -63,7 +63,10 @@ impl Ambient {
         let context = self.driver().stream_context(handle)?;
         // SAFETY: the caller keeps the stream's context alive.
         let context = unsafe { self.adopt_context(context) }?;
-        Ok(Stream::new(handle, context))
+        Ok(Stream {
+            is_non_blocking: self.is_non_blocking(handle, context.handle)?,
+            ..Stream::new(handle, context)
+        })
     }
 
     /// Adopts cudarc's context, and keeps it alive for as long as `ambient` needs it.
@@ -79,10 +82,33 @@ impl Ambient {
         let context = self.adopt_cudarc_context(stream.context())?;
         let handle = StreamHandle::from_raw(stream.cu_stream() as usize);
         let owner = self.foreign(context.handle, stream.clone());
-        Ok(Stream::owning(handle, context, owner))
+        let is_non_blocking = self.is_non_blocking(handle, context.handle)?;
+        Ok(Stream::owning(handle, context, is_non_blocking, owner))
     }
 
-    fn foreign(&self, context: ContextHandle, value: impl Send + Sync + 'static) -> ForeignOwner {
+    /// `cuStreamGetFlags` would invalidate a capture. During one, the legacy stream tells without
+    /// harm whether a blocking stream is capturing, which is taken to be this one.
+    fn is_non_blocking(&self, stream: StreamHandle, context: ContextHandle) -> Result<bool, Error> {
+        // Measured: the default streams' flags are 0.
+        if stream.is_default() {
+            return Ok(false);
+        }
+        if !self.driver().is_capturing(stream)? {
+            return Ok(self.driver().stream_flags(stream)? & 1 == 1);
+        }
+        self.backend.bound(context, |driver| {
+            match driver.is_capturing(StreamHandle::LEGACY) {
+                Err(error) if error.status == Status::STREAM_CAPTURE_IMPLICIT => Ok(false),
+                answer => answer.map(|_| true),
+            }
+        })
+    }
+
+    pub(super) fn foreign(
+        &self,
+        context: ContextHandle,
+        value: impl Send + Sync + 'static,
+    ) -> ForeignOwner {
         ForeignOwner {
             backend: self.backend.clone(),
             context,

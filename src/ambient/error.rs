@@ -76,6 +76,9 @@ pub enum Error {
         /// The event.
         name: Arc<str>,
     },
+    /// cudarc was to be given a stream of the model, or of a private context.
+    #[error("cudarc can only be given a stream of a primary context, on the real driver")]
+    NotForCudarc,
 }
 
 impl Error {

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::route::StreamCache;
+use super::to_cudarc::LentStreams;
 use super::{Context, Error, NppStreamContext, thread_local};
-use crate::driver::{ContextHandle, Cuda, Device, Driver, DriverError, Status, StreamHandle};
+use crate::driver::{ContextHandle, Cuda, Device, Driver, DriverError, Status};
 
 type Handler = Box<dyn Fn(&Error) + Send + Sync>;
 
@@ -30,7 +31,7 @@ impl InstanceId {
 pub(super) struct Backend {
     pub(super) driver: Arc<dyn Driver>,
     /// The same driver, if it is the real one.
-    cuda: Option<Arc<Cuda>>,
+    pub(super) cuda: Option<Arc<Cuda>>,
     /// Whether the instance has been dropped.
     pub(super) retired: AtomicBool,
     handler: Handler,
@@ -60,7 +61,6 @@ impl Backend {
         current_context() -> Option<ContextHandle>;
         set_context(context: Option<ContextHandle>) -> ();
         current_device() -> Device;
-        stream_flags(stream: StreamHandle) -> u32;
     }
 
     /// Hands the handler an error that has no caller to go to.
@@ -127,6 +127,7 @@ pub struct Ambient {
     /// The device fields of each device's NPP context, read on first use.
     pub(super) npp_devices: Box<[OnceLock<NppStreamContext>]>,
     pub(super) routes: Mutex<StreamCache>,
+    pub(super) lent_to_cudarc: LentStreams,
 }
 
 impl Ambient {
@@ -261,6 +262,7 @@ impl Builder {
             starting: Mutex::new(()),
             npp_devices: (0..devices).map(|_| OnceLock::new()).collect(),
             routes: Mutex::default(),
+            lent_to_cudarc: LentStreams::default(),
         })
     }
 }

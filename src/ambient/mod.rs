@@ -43,6 +43,7 @@ mod sync;
 mod tests;
 mod thread_local;
 mod thread_state;
+mod to_cudarc;
 
 pub use context::Context;
 pub use error::Error;

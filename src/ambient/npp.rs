@@ -109,15 +109,13 @@ impl Ambient {
             Some(fields) => fields,
             None => self.read_device_fields(device, cache)?,
         };
-        let stream = context.map_or(StreamHandle::LEGACY, |it| self.stream_handle_in(it));
-        // Measured: the default streams' flags are 0. Asking would need their context bound.
-        let stream_flags = match stream.is_default() {
-            true => 0,
-            false => self.backend.stream_flags(stream)?,
-        };
+        let chosen = |it| thread_local::read(self.id, |state| state.stream_with_flag(it));
+        let (stream, is_non_blocking) = context
+            .and_then(chosen)
+            .unwrap_or((StreamHandle::LEGACY, false));
         Ok(NppStreamContext {
             stream,
-            stream_flags,
+            stream_flags: is_non_blocking.into(),
             ..*device_fields
         })
     }

@@ -283,6 +283,7 @@ impl Ambient {
                     context: stream.context,
                     stream: Some(stream.handle),
                     device: stream.device,
+                    is_non_blocking: stream.is_non_blocking,
                     keep_alive: stream.keep_alive.as_ref(),
                     is_own_context: false,
                 });
@@ -292,6 +293,7 @@ impl Ambient {
             context: context.handle,
             stream: None,
             device: context.device,
+            is_non_blocking: false,
             keep_alive: context.keep_alive.as_ref(),
             is_own_context: matches!(target, Target::Device(_)),
         })

@@ -31,6 +31,8 @@ pub struct Stream {
     pub(super) handle: StreamHandle,
     pub(super) context: ContextHandle,
     pub(super) device: Device,
+    /// Kept, as asking the driver would invalidate a capture.
+    pub(super) is_non_blocking: bool,
     /// A share in the stream, or in its context if the stream's life is not ours to end.
     pub(super) keep_alive: Option<KeepAlive>,
 }
@@ -54,6 +56,7 @@ impl Stream {
             handle,
             context: context.handle,
             device: context.device,
+            is_non_blocking: false,
             keep_alive: context.keep_alive,
         }
     }
@@ -62,9 +65,11 @@ impl Stream {
     pub(super) fn owning(
         handle: StreamHandle,
         context: Context,
+        is_non_blocking: bool,
         owner: impl Send + Sync + 'static,
     ) -> Self {
         let mut stream = Self::new(handle, context);
+        stream.is_non_blocking = is_non_blocking;
         stream.keep_alive = Some(KeepAlive::stream(owner, stream.keep_alive.take()));
         stream
     }
@@ -138,7 +143,12 @@ impl Ambient {
         self.backend.bound(context.handle, |driver| {
             let handle = driver.create_stream(options)?;
             let owner = StreamOwner(self.backend.clone(), handle);
-            Ok(Stream::owning(handle, context.clone(), owner))
+            Ok(Stream::owning(
+                handle,
+                context.clone(),
+                !options.blocking,
+                owner,
+            ))
         })
     }
 
@@ -167,7 +177,7 @@ impl Ambient {
 
     /// This thread's current stream in a context, which need not be bound.
     #[inline]
-    pub(super) fn stream_handle_in(&self, context: ContextHandle) -> StreamHandle {
+    fn stream_handle_in(&self, context: ContextHandle) -> StreamHandle {
         thread_local::read(self.id, |state| state.stream_handle(context))
             .unwrap_or(StreamHandle::LEGACY)
     }

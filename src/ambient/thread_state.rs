@@ -40,6 +40,7 @@ pub(super) struct Binding<'a> {
     pub(super) context: ContextHandle,
     pub(super) stream: Option<StreamHandle>,
     pub(super) device: Device,
+    pub(super) is_non_blocking: bool,
     pub(super) keep_alive: Option<&'a KeepAlive>,
     /// The instance keeps its own contexts alive, so one that is already current needs no lease.
     pub(super) is_own_context: bool,
@@ -55,6 +56,7 @@ struct StackEntry {
     context: Option<ContextHandle>,
     stream: Option<StreamHandle>,
     device: Device,
+    is_non_blocking: bool,
     /// How often the scope has put the context on the driver's stack. Foreign pushes can bury it.
     bound: u32,
     /// On the stream if there is one, as that keeps its context alive too.
@@ -68,6 +70,7 @@ impl StackEntry {
         context: None,
         stream: None,
         device: Device(0),
+        is_non_blocking: false,
         bound: 0,
         lease: LeaseId::NONE,
     };
@@ -104,10 +107,18 @@ impl ThreadState {
         self.with_stream(context)?.stream
     }
 
+    /// Also says whether it is non-blocking.
+    #[inline]
+    pub(super) fn stream_with_flag(&self, context: ContextHandle) -> Option<(StreamHandle, bool)> {
+        let entry = self.with_stream(context)?;
+        Some((entry.stream?, entry.is_non_blocking))
+    }
+
     #[inline]
     pub(super) fn stream(&mut self, instance: InstanceId, top: ContextHandle) -> Option<Stream> {
         let entry = self.with_stream(top)?;
         let (handle, device, lease) = (entry.stream?, entry.device, entry.lease);
+        let is_non_blocking = entry.is_non_blocking;
         let is_borrowed = lease == LeaseId::NONE && handle.is_default();
         Some(Stream {
             instance: if is_borrowed {
@@ -118,6 +129,7 @@ impl ThreadState {
             handle,
             context: top,
             device,
+            is_non_blocking,
             keep_alive: self.leases.share(lease),
         })
     }
@@ -170,6 +182,7 @@ impl ThreadState {
             context: Some(binding.context),
             stream: binding.stream,
             device: binding.device,
+            is_non_blocking: binding.is_non_blocking,
             bound: switched.into(),
             lease,
         });
@@ -228,6 +241,9 @@ impl ThreadState {
         entry.bound += bound;
         // The handle may have been that of a context which has since been destroyed.
         entry.device = binding.device;
+        if binding.stream.is_some() {
+            entry.is_non_blocking = binding.is_non_blocking;
+        }
         if binding.stream.is_some() || entry.lease == LeaseId::NONE {
             let lease = self.leases.acquire(binding.keep_alive);
             entry.stream = binding.stream.or(entry.stream);
@@ -306,6 +322,7 @@ impl ThreadState {
                     context,
                     stream: None,
                     device: entry.device,
+                    is_non_blocking: false,
                     keep_alive: keep_alive.as_ref(),
                     is_own_context: false,
                 };

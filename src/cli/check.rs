@@ -35,6 +35,9 @@ pub(super) struct Arguments {
     /// Make no driver call fail
     #[arg(long)]
     no_faults: bool,
+    /// The most switches between two steps that overlap; 0 for none [default: 2, or 0 with --exhaustive]
+    #[arg(long, value_name = "N")]
+    preemptions: Option<u32>,
     /// Stop at the first error
     #[arg(long)]
     fail_fast: bool,
@@ -87,6 +90,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     }
     if let Some(threads) = arguments.threads {
         check = check.threads(threads);
+    }
+    if let Some(most) = arguments.preemptions {
+        check = check.preemptions(most);
     }
     if let Some(cases) = arguments.cases {
         check = check.cases(cases);

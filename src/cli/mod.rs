@@ -2,7 +2,6 @@
 
 mod check;
 mod conform;
-mod incomplete;
 mod list;
 mod output;
 mod policy;
@@ -65,7 +64,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::execute(&arguments),
         Command::Conform(arguments) => conform::execute(&arguments),
         Command::List(arguments) => list::execute(&arguments),
-        Command::HostCudarc => cudarc::serve().map(|()| ExitCode::SUCCESS),
+        Command::HostCudarc => cudarc::serve(),
     };
     result.unwrap_or_else(|error| {
         // With stderr gone there is nobody left to tell.

@@ -2,7 +2,8 @@
 
 use super::{ContextId, Contract, Entry, ObjectKind, Options, ScopeKind, Taken};
 use crate::program::{
-    Action, Declaration, Foreign, Line, Name, Object, Place, Program, Step, Target, limits,
+    Action, Declaration, Foreign, Line, Mention, Name, Object, Place, Program, Routing, Step,
+    Target, Thread, limits,
 };
 
 /// Why a line cannot be run.
@@ -34,7 +35,9 @@ impl Contract {
                 first = Err((line, invalid));
             }
         });
-        first
+        first?;
+        let overlap = Self::invalid_overlaps(program, options).into_iter().next();
+        overlap.map_or(Ok(()), |(index, invalid)| Err((Line::Step(index), invalid)))
     }
 
     /// The program without the lines that make no sense, such as the `end` of a deleted `with`.
@@ -61,6 +64,9 @@ impl Contract {
                 Line::Declaration(index) => drop(program.declarations.remove(index)),
                 Line::Step(index) => drop(program.steps.remove(index)),
             }
+        }
+        for (index, _) in Self::invalid_overlaps(&program, options) {
+            program.steps[index].preemptions.clear();
         }
         program
     }
@@ -91,7 +97,24 @@ impl Contract {
         if opens && state.scopes.len() >= limits::NESTING {
             return refuse(format!("scopes nest at most {} deep", limits::NESTING));
         }
+        if self.abandoned.contains(&thread) {
+            return refuse(format!(
+                "{thread} has abandoned its scopes, and takes no more steps"
+            ));
+        }
+        self.admit_devices(step)?;
+        self.admit_capture(step)?;
         match &step.action {
+            Action::Collect(owner) => self.admit_collect(thread, *owner),
+            Action::Start(started) if self.abandoned.contains(started) => {
+                refuse(format!("{started} is already running"))
+            }
+            Action::Foreign(Foreign::Visible(_)) if self.has_used_cuda => {
+                refuse("only `count` may come before `foreign visible`, and no declaration")
+            }
+            Action::Foreign(Foreign::Release(_)) if !self.abandoned.is_empty() => {
+                refuse("an abandoned thread may still have that context")
+            }
             Action::With(Target::Named(name)) => match self.live_object(*name)?.kind {
                 ObjectKind::Scope(target) => self.admit_target(target),
                 _ => self.admit_target(Target::Named(*name)),
@@ -154,6 +177,65 @@ impl Contract {
                 })
             }
             _ => Ok(()),
+        }
+    }
+
+    fn admit_devices(&self, step: &Step) -> Admitted {
+        let Some(visible) = self.visible else {
+            return Ok(());
+        };
+        let mut admitted = Ok(());
+        step.clone().visit(&mut |mention| match mention {
+            Mention::Gpu(gpu) if gpu.0 >= visible => {
+                admitted = refuse(format!("{gpu} is not visible"))
+            }
+            _ => {}
+        });
+        admitted
+    }
+
+    /// Steps that queue work or wait have rules of their own in a capture, which are the user's to keep.
+    fn admit_capture(&self, step: &Step) -> Admitted {
+        let Some(stream) = step.capturing else {
+            return Ok(());
+        };
+        match step.action {
+            Action::Work(_)
+            | Action::Call { .. }
+            | Action::Collect(_)
+            | Action::Routing(Routing::Wait { .. } | Routing::Plan(_)) => {
+                refuse(format!("`{}` cannot be taken in a capture", step.kind()))
+            }
+            _ if step.fault.is_some() => refuse("a step in a capture has no failing call"),
+            Action::Drop(name) if name == stream => {
+                about(stream, "is dropped while it is capturing")
+            }
+            // The subject adopts a stream that is capturing already.
+            Action::Make(Declaration {
+                name,
+                foreign: true,
+                object: Object::Stream { .. },
+                ..
+            }) if name == stream => Ok(()),
+            _ => match self.live_object(stream)?.kind {
+                ObjectKind::Stream(_) => Ok(()),
+                _ => about(stream, "is not a stream"),
+            },
+        }
+    }
+
+    fn admit_collect(&self, collector: Thread, owner: Thread) -> Admitted {
+        let scopes = &self.thread(owner).scopes;
+        if collector == owner {
+            refuse("scopes are collected on another thread than their own")
+        } else if !scopes.iter().any(|scope| scope.kind == ScopeKind::With) {
+            refuse(format!("{owner} has no open `with` to collect"))
+        } else if scopes.iter().any(|scope| scope.is_object) {
+            refuse(format!(
+                "{owner} is in a scope object, which the program still holds"
+            ))
+        } else {
+            Ok(())
         }
     }
 

@@ -23,6 +23,7 @@
 mod admit;
 mod lifetime;
 mod options;
+mod overlap;
 pub(crate) mod routing;
 mod rule;
 mod state;
@@ -31,6 +32,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use admit::Invalid;
 pub use options::Options;
 pub(crate) use rule::Rule;
 pub(crate) use state::{
@@ -63,6 +65,12 @@ pub(crate) struct Contract {
     /// The primary contexts that foreign code has retained.
     foreign_retains: Vec<Gpu>,
     routes: routing::Routes,
+    /// Threads whose scopes have been collected. They take no further step.
+    abandoned: Vec<Thread>,
+    /// Whether the program has done anything but count devices.
+    has_used_cuda: bool,
+    /// How many devices `CUDA_VISIBLE_DEVICES` has been set to.
+    visible: Option<u32>,
 }
 
 impl Contract {
@@ -83,6 +91,10 @@ impl Contract {
         self.threads
             .entry(thread)
             .or_insert_with(|| self.new_thread.clone())
+    }
+
+    pub(crate) fn visible_devices(&self) -> Option<u32> {
+        self.visible
     }
 
     pub(crate) fn live_threads(&self) -> impl Iterator<Item = Thread> {
@@ -161,6 +173,7 @@ impl Contract {
             }
             Object::Stream { place, .. } => ObjectKind::Stream(self.context_at(place, false)),
         };
+        self.has_used_cuda = true;
         let entry = Entry::new(kind, made.foreign, by);
         self.live.insert(made.name, entry);
     }
@@ -179,6 +192,7 @@ impl Contract {
     /// Takes a step, which is admitted unless it was skipped. `index` is its place in the program.
     pub(crate) fn apply(&mut self, index: usize, step: &Step, taken: Taken) {
         let thread = step.thread;
+        self.has_used_cuda |= !matches!(step.action, Action::Count | Action::Start(_));
         match (&step.action, taken) {
             (Action::With(_), Taken::Failed | Taken::Skipped) => {
                 self.thread_mut(thread)
@@ -191,6 +205,11 @@ impl Contract {
             (Action::Drop(name), _) => {
                 self.thread_mut(thread);
                 self.dropped.extend(self.live.remove_entry(name));
+            }
+            (Action::Collect(owner), _) => {
+                self.thread_mut(thread);
+                self.threads.remove(owner);
+                self.abandoned.push(*owner);
             }
             (_, Taken::Failed) => drop(self.thread_mut(thread)),
             (action, Taken::Done) => self.succeed(index, thread, action),
@@ -227,6 +246,7 @@ impl Contract {
             Action::Foreign(Foreign::Release(gpu)) => {
                 self.foreign_retains.retain(|&retained| retained != gpu);
             }
+            Action::Foreign(Foreign::Visible(count)) => self.visible = Some(count),
             // Every other step leaves all as it was.
             _ => {}
         }
@@ -234,9 +254,10 @@ impl Contract {
 
     fn choose(&mut self, step: usize, thread: Thread, target: Target, opens: Option<ScopeKind>) {
         let (context, stream) = self.resolve(target);
+        let is_object = self.is_scope_object(target);
         let state = self.thread_mut(thread);
         if let Some(kind) = opens {
-            state.open(kind, step, Some((context, stream)));
+            state.open(kind, step, Some((context, stream))).is_object = is_object;
         }
         if opens.is_none() && state.options.use_pushes {
             state.stack.push(context);

@@ -5,7 +5,7 @@ use crate::program::{Action, Foreign, Gpu, Object, Step, text};
 
 macro_rules! options {
     ($($(#[$doc:meta])* $field:ident $name:literal,)*) => {
-        /// Where libraries rightly differ. Each loosens the default contract, but for the last.
+        /// Where libraries rightly differ. Each loosens the default contract, but for the last two.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Options {
@@ -26,6 +26,11 @@ macro_rules! options {
                     }
                 }
                 Ok(options)
+            }
+
+            pub(crate) fn names(self) -> Vec<String> {
+                let all = [$((self.$field, $name)),*].into_iter();
+                all.filter(|(is_on, _)| *is_on).map(|(_, name)| name.into()).collect()
             }
         }
     };
@@ -57,6 +62,8 @@ options! {
     /// A further promise: a dropped stream or context is destroyed in the step that ends its last
     /// use. A library that pools them does not make it.
     frees_promptly "frees-promptly",
+    /// A further promise: choosing, making and asking about streams leaves a graph capture valid.
+    capture_safe "capture-safe",
 }
 
 pub(super) const DEFAULT_CONTEXT: ContextId = ContextId::Primary(Gpu(0));

@@ -43,6 +43,15 @@ pub(crate) enum StreamId {
     Named(Name),
 }
 
+impl StreamId {
+    pub(crate) fn name(self) -> Option<Name> {
+        match self {
+            Self::Named(name) => Some(name),
+            Self::Legacy | Self::PerThread => None,
+        }
+    }
+}
+
 impl fmt::Display for StreamId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -105,6 +114,8 @@ pub(super) struct Scope {
     pub(super) opened_at: usize,
     /// What was entered, if the scope saves anything.
     pub(super) entered: Option<(ContextId, Option<StreamId>)>,
+    /// Whether the program holds it as a scope object.
+    pub(super) is_object: bool,
     pub(super) saved_stack: Vec<ContextId>,
     pub(super) saved_streams: Vec<CurrentStream>,
 }
@@ -255,12 +266,13 @@ impl ThreadState {
         kind: ScopeKind,
         opened_at: usize,
         entered: Option<(ContextId, Option<StreamId>)>,
-    ) {
+    ) -> &mut Scope {
         let saved_stack = entered.map_or_else(Vec::new, |_| self.stack.clone());
         let mut scope = Scope {
             kind,
             opened_at,
             entered,
+            is_object: false,
             saved_stack,
             saved_streams: Vec::new(),
         };
@@ -268,7 +280,9 @@ impl ThreadState {
         scope.saved_streams = streams
             .filter(|chosen| self.restores(&scope, chosen))
             .collect();
+        let index = self.scopes.len();
         self.scopes.push(scope);
+        &mut self.scopes[index]
     }
 
     /// Whether a scope puts back the stream of that choice's context.

@@ -93,6 +93,18 @@ fn programs_that_no_library_could_survive_are_refused() {
         "use g; use gpu1; drop g",
         "foreign release gpu1",
         "foreign set gpu1; foreign release gpu1",
+        "use a, preempted before call 1",
+        "use a, preempted before call 1; use b",
+        "use a, preempted before call 1; t1: drop a",
+        "use a, preempted before call 1; t1: foreign set f",
+        "use a, preempted before call 1; t1: use b, call 1 fails",
+        "call new as x; call one x, preempted before call 1; t1: call other x",
+        "route compute on gpu0 stream s priority -1, preempted before call 1; t1: route compute on gpu0 stream s priority -2",
+        "drop a, capturing a",
+        "use a; work, capturing a",
+        "t1: collect t0",
+        "with a; t1: collect t0; end",
+        "foreign visible 2 devices",
     ];
     let refusals = cases.map(|steps| {
         let (_, invalid) = Contract::validate(&program(steps), Options::default()).unwrap_err();

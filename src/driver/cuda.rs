@@ -69,6 +69,10 @@ calls! {
     cuStreamGetFlags(CUstream, *mut c_uint);
     cuStreamGetPriority(CUstream, *mut c_int);
     cuStreamGetCtx(CUstream, *mut CUcontext);
+    cuStreamIsCapturing(CUstream, *mut c_uint);
+    cuStreamBeginCapture "_v2" (CUstream, c_uint);
+    cuStreamEndCapture(CUstream, *mut *mut c_void);
+    cuGraphDestroy(*mut c_void);
     cuStreamSynchronize(CUstream);
     cuStreamQuery(CUstream);
     cuStreamWaitEvent(CUstream, CUevent, c_uint);
@@ -144,6 +148,11 @@ impl Cuda {
         unsafe { self.library.get::<*const c_void>("ctxcheck_mock_version") }.is_ok()
     }
 
+    #[cfg(feature = "harness")]
+    pub(crate) fn library(&self) -> &Library {
+        self.library
+    }
+
     /// The newest CUDA version that the driver supports, as major and minor.
     #[cfg_attr(not(feature = "harness"), allow(dead_code))]
     pub(crate) fn version(&self) -> Result<(i32, i32), DriverError> {
@@ -215,6 +224,17 @@ impl Cuda {
 }
 
 impl sealed::Sealed for Cuda {
+    fn begin_capture(&self, stream: StreamHandle) -> Result<(), DriverError> {
+        const GLOBAL: c_uint = 0;
+        call!(self.cuStreamBeginCapture(stream.as_ptr().cast(), GLOBAL))
+    }
+
+    fn end_capture(&self, stream: StreamHandle) -> Result<(), DriverError> {
+        let mut graph = null_mut();
+        call!(self.cuStreamEndCapture(stream.as_ptr().cast(), &mut graph))?;
+        call!(self.cuGraphDestroy(graph))
+    }
+
     fn create_green_context(&self, device: Device) -> Result<ContextHandle, DriverError> {
         const SM_RESOURCE: usize = 1;
         const DEFAULT_STREAM: usize = 1;
@@ -336,7 +356,6 @@ impl Driver for Cuda {
         call!(self.cuStreamDestroy(stream.as_ptr().cast()))
     }
 
-    #[inline]
     fn stream_flags(&self, stream: StreamHandle) -> Result<u32, DriverError> {
         let mut flags = 0;
         call!(self.cuStreamGetFlags(stream.as_ptr().cast(), &mut flags))?;
@@ -353,6 +372,12 @@ impl Driver for Cuda {
         let mut context = null_mut();
         call!(self.cuStreamGetCtx(stream.as_ptr().cast(), &mut context))?;
         non_null("cuStreamGetCtx", context)
+    }
+
+    fn is_capturing(&self, stream: StreamHandle) -> Result<bool, DriverError> {
+        let mut status = 0;
+        call!(self.cuStreamIsCapturing(stream.as_ptr().cast(), &mut status))?;
+        Ok(status != 0)
     }
 
     fn synchronize_stream(&self, stream: StreamHandle) -> Result<(), DriverError> {

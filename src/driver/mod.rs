@@ -31,12 +31,28 @@ pub use model::Model;
 use std::ops::RangeInclusive;
 
 pub(crate) mod sealed {
-    use super::{ContextHandle, Device, DriverError, Status};
+    use super::{ContextHandle, Device, DriverError, Status, StreamHandle};
 
     pub trait Sealed {
         /// For the harness's foreign code. Like `cuCtxCreate`, it pushes the context.
         fn create_green_context(&self, _: Device) -> Result<ContextHandle, DriverError> {
             Err(DriverError::new("cuGreenCtxCreate", Status::NOT_SUPPORTED))
+        }
+
+        /// For the same: `cuStreamBeginCapture`, in the global mode, which forbids the most.
+        fn begin_capture(&self, _: StreamHandle) -> Result<(), DriverError> {
+            Err(DriverError::new(
+                "cuStreamBeginCapture",
+                Status::NOT_SUPPORTED,
+            ))
+        }
+
+        /// For the same: `cuStreamEndCapture`. It destroys the graph.
+        fn end_capture(&self, _: StreamHandle) -> Result<(), DriverError> {
+            Err(DriverError::new(
+                "cuStreamEndCapture",
+                Status::NOT_SUPPORTED,
+            ))
         }
     }
 }
@@ -83,12 +99,14 @@ pub trait Driver: sealed::Sealed + std::any::Any + Send + Sync {
     fn create_stream(&self, options: StreamOptions) -> Result<StreamHandle, DriverError>;
     /// `cuStreamDestroy`.
     fn destroy_stream(&self, stream: StreamHandle) -> Result<(), DriverError>;
-    /// `cuStreamGetFlags`.
+    /// `cuStreamGetFlags`. It invalidates a capture of the stream.
     fn stream_flags(&self, stream: StreamHandle) -> Result<u32, DriverError>;
     /// `cuStreamGetPriority`.
     fn stream_priority(&self, stream: StreamHandle) -> Result<i32, DriverError>;
     /// `cuStreamGetCtx`.
     fn stream_context(&self, stream: StreamHandle) -> Result<ContextHandle, DriverError>;
+    /// `cuStreamIsCapturing`: whether it is in a capture, even an invalidated one.
+    fn is_capturing(&self, stream: StreamHandle) -> Result<bool, DriverError>;
     /// `cuStreamSynchronize`.
     fn synchronize_stream(&self, stream: StreamHandle) -> Result<(), DriverError>;
     /// `cuStreamQuery`. Fails with [`Status::NOT_READY`] while work is left.

@@ -156,6 +156,19 @@ fn event(event: EventHandle) -> mock::Event {
 }
 
 impl sealed::Sealed for Model {
+    fn begin_capture(&self, on: StreamHandle) -> Result<(), DriverError> {
+        self.call("cuStreamBeginCapture", |m, t| {
+            m.capture_begin(t, stream(on), mock::CaptureMode::Global)
+        })
+    }
+
+    fn end_capture(&self, on: StreamHandle) -> Result<(), DriverError> {
+        self.call("cuStreamEndCapture", |m, t| {
+            let graph = m.capture_end(t, stream(on))?;
+            m.graph_destroy(graph)
+        })
+    }
+
     fn create_green_context(&self, on: Device) -> Result<ContextHandle, DriverError> {
         const SM_RESOURCE: u32 = 1;
         const DEFAULT_STREAM: u32 = 1;
@@ -265,6 +278,12 @@ impl Driver for Model {
     fn stream_context(&self, of: StreamHandle) -> Result<ContextHandle, DriverError> {
         self.call("cuStreamGetCtx", |m, t| {
             handle(m.stream_context(t, stream(of))?)
+        })
+    }
+
+    fn is_capturing(&self, of: StreamHandle) -> Result<bool, DriverError> {
+        self.call("cuStreamIsCapturing", |m, t| {
+            Ok(m.capture_status(t, stream(of))?.0 != mock::CaptureStatus::None)
         })
     }
 

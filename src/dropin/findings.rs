@@ -58,7 +58,7 @@ fn is_pytorchs_own(violation: &Violation) -> bool {
         (MisuseKind::DriverError, Some("libc10_cuda.so")) => {
             matches!(
                 &*misuse.call.name,
-                "cudaMalloc" | "cudaDeviceEnablePeerAccess"
+                "cudaMalloc" | "cuMemCreate" | "cudaDeviceEnablePeerAccess"
             )
         }
         _ => false,

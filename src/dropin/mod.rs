@@ -3,23 +3,25 @@
 //! This is public only for ctxcheck's own tests, benches and fuzz targets, and is not part of the API.
 
 mod cache;
-#[cfg(feature = "cli")]
 mod children;
-#[cfg(feature = "cli")]
 mod findings;
-#[cfg(feature = "cli")]
 mod hooks;
+mod incomplete;
+mod on_mock;
+mod own_test;
+mod report;
+mod settings;
 #[cfg(feature = "cli")]
 mod signals;
-#[cfg(feature = "cli")]
 mod symbols;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use driver_mock::abi::records::{self, Records};
 use driver_mock::abi::{
@@ -27,16 +29,12 @@ use driver_mock::abi::{
 };
 use tempfile::TempDir;
 
-#[cfg(feature = "cli")]
-pub(crate) use children::may_use_cuda;
-#[cfg(feature = "cli")]
-pub(crate) use findings::findings;
-#[cfg(feature = "cli")]
-pub(crate) use hooks::unpack_hooks;
+pub use on_mock::OnMock;
+pub(crate) use own_test::OwnTest;
+pub(crate) use report::report;
+pub(crate) use settings::RunSettings;
 #[cfg(feature = "cli")]
 pub(crate) use signals::{allow_ctrl_c, run_forwarding_signals};
-#[cfg(feature = "cli")]
-pub(crate) use symbols::demangled;
 
 /// Why the drop-in libraries cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -121,8 +119,7 @@ impl DropIn {
     }
 
     /// Lets a child that keeps only `LD_LIBRARY_PATH` find the rest of the command's settings.
-    #[cfg(feature = "cli")]
-    pub(crate) fn keep_settings(&self, command: &mut Command) -> Result<(), Error> {
+    fn keep_settings(&self, command: &mut Command) -> Result<(), Error> {
         let variables = command.get_envs().filter_map(|(name, value)| {
             let name = name
                 .to_str()
@@ -144,8 +141,7 @@ impl DropIn {
 
     /// The variables that get PTX out of Python's compilers, and keep them out of the user's caches.
     /// They also cache the results of autotuning, which on the mock mean nothing.
-    #[cfg(feature = "cli")]
-    pub(crate) fn compiler_settings(&self) -> [(&'static str, OsString); 5] {
+    fn compiler_settings(&self) -> [(&'static str, OsString); 5] {
         let cache = |name| self.libraries.with_file_name("kernels").join(name).into();
         [
             ("CUPY_CACHE_DIR", cache("cupy")),
@@ -188,6 +184,12 @@ pub(crate) fn end_with_this_thread(command: &mut Command) {
             Ok(())
         });
     }
+}
+
+/// As a shell gives it.
+fn exit_code(status: ExitStatus) -> u8 {
+    let by_signal = status.signal().map(|signal| 128 + signal);
+    status.code().or(by_signal).unwrap_or(1) as u8
 }
 
 fn inherited(name: &str) -> OsString {

@@ -9,7 +9,7 @@ use std::process::Command;
 /// report. They stay blocked afterwards: see [`allow_ctrl_c`]. Call it once, from the main thread.
 #[cfg(target_os = "linux")]
 pub(crate) fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
-    use std::os::unix::process::{CommandExt, ExitStatusExt};
+    use std::os::unix::process::CommandExt;
     use std::{mem, ptr};
 
     use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -38,8 +38,7 @@ pub(crate) fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
     let mut child = command.spawn()?;
     loop {
         if let Some(status) = child.try_wait()? {
-            let by_signal = status.signal().map(|signal| 128 + signal);
-            return Ok(status.code().or(by_signal).unwrap_or(1) as u8);
+            return Ok(super::exit_code(status));
         }
         // SAFETY: all zeros is a valid `siginfo_t`. The child is not yet reaped, so the id is its.
         unsafe {
@@ -57,7 +56,7 @@ pub(crate) fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
 /// Runs a command to its end and returns its exit code.
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn run_forwarding_signals(command: &mut Command) -> io::Result<u8> {
-    Ok(command.status()?.code().unwrap_or(1) as u8)
+    command.status().map(super::exit_code)
 }
 
 /// Lets the next Ctrl-C end this process. Other signals stay blocked, since `timeout` sends its

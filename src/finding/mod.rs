@@ -12,7 +12,6 @@
 //! ```
 
 mod evidence;
-#[cfg(any(feature = "cli", test))]
 mod fold;
 mod kind;
 mod policy;
@@ -22,19 +21,16 @@ mod suppression;
 mod tests;
 mod violation;
 
-#[cfg(any(feature = "cli", test))]
 pub(crate) use evidence::Frame;
 #[cfg(test)]
 pub(crate) use evidence::{Access, TimelineEntry};
 pub(crate) use evidence::{Race, Site};
-#[cfg(any(feature = "cli", test))]
 pub(crate) use fold::fold;
 pub use kind::{Kind, Severity, UnknownKind};
 pub(crate) use policy::Policy;
 // For the fuzz targets.
 #[doc(hidden)]
 pub use suppression::Suppressions;
-#[cfg(feature = "cli")]
 pub(crate) use violation::Stacks;
 
 use serde::{Serialize, Serializer};

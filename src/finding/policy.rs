@@ -20,7 +20,6 @@ pub(crate) struct Policy {
 
 impl Policy {
     /// Gives findings of `kind` this severity.
-    #[cfg(any(feature = "cli", test))]
     pub(crate) fn set(&mut self, kind: Kind, severity: Severity) {
         self.severities.insert(kind, severity);
     }

@@ -50,7 +50,6 @@ const FIELDS: [(&str, Field); 6] = [
 
 impl Suppressions {
     /// Reads a file. An error is one line, with the file's name and the place that is wrong.
-    #[cfg(feature = "cli")]
     pub(crate) fn read(path: &std::path::Path) -> Result<Self, String> {
         let name = path.display();
         let text = text::read(path).map_err(|error| format!("cannot read {name}: {error}"))?;

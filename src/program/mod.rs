@@ -24,7 +24,9 @@ pub use parse::ParseError;
 pub(crate) use parse::{Line, Source};
 pub(crate) use routing::Routing;
 pub use routing::{Op, OpKind, Verb};
-pub(crate) use step::{Action, Declaration, Exit, Foreign, Mention, Object, Place, Target, Thread};
+pub(crate) use step::{
+    Action, Declaration, Exit, Foreign, Mention, Object, Place, Preemption, Target, Thread,
+};
 pub use step::{Gpu, Step};
 
 /// The format version that this release writes, and the newest that it reads.
@@ -39,7 +41,7 @@ pub(crate) mod limits {
     pub(crate) const FILE_BYTES: u64 = 16 << 20;
 }
 
-/// Objects made beforehand, and steps taken one at a time on numbered threads.
+/// Objects made beforehand, and steps taken in order on numbered threads.
 ///
 /// `Display` and `FromStr` are the `.ctx` format. `Debug` prints the same, so that a failing
 /// proptest case reads as a program.
@@ -83,6 +85,22 @@ impl Program {
     /// The fewest devices on which the program can run.
     pub(crate) fn devices_needed(&self) -> u32 {
         let named = self.named_devices();
-        named.iter().map(|gpu| gpu.0 + 1).max().unwrap_or(1)
+        let visible = self.steps.iter().filter_map(|step| match step.action {
+            Action::Foreign(Foreign::Visible(count)) => Some(count),
+            _ => None,
+        });
+        let named = named.iter().map(|gpu| gpu.0 + 1);
+        named.chain(visible).max().unwrap_or(1)
+    }
+
+    /// The index of each step that overlaps the next. That one's preemptions hand the turn back.
+    pub(crate) fn overlaps(&self) -> Vec<usize> {
+        let mut firsts = Vec::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            if !step.preemptions.is_empty() && firsts.last().is_none_or(|last| last + 1 < index) {
+                firsts.push(index);
+            }
+        }
+        firsts
     }
 }

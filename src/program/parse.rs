@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use super::name::numbered;
 use super::{
-    Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Program, Step, Target, Thread,
-    VERSION, limits, text,
+    Action, Declaration, Exit, Foreign, Gpu, Name, Object, Place, Preemption, Program, Step,
+    Target, Thread, VERSION, limits, text,
 };
 
 /// What is wrong with a program's text, and where.
@@ -120,7 +120,7 @@ impl<'a> Source<'a> {
 const DECLARATIONS: &[&str] = &["stream", "context", "scope", "foreign"];
 const STEPS: &[&str] = &[
     "init", "use", "with", "end", "push", "pop", "make", "drop", "start", "exit", "work", "look",
-    "call", "foreign", "npp", "route", "supply", "wait", "plan",
+    "call", "foreign", "npp", "route", "supply", "wait", "plan", "count", "collect",
 ];
 
 /// A cursor over the words of one line.
@@ -250,7 +250,7 @@ impl<'a> Words<'a> {
         Ok(name)
     }
 
-    /// Whether the action is over, though a fault may follow.
+    /// Whether the action is over, though more may follow a comma.
     pub(super) fn at_end(&self) -> bool {
         matches!(self.peek(), "" | ",")
     }
@@ -333,14 +333,41 @@ impl<'a> Words<'a> {
         let mut step = Step::new(thread, self.action()?);
         if self.is(",") && !step.action.calls_subject() {
             let kind = step.action.kind();
-            return Err(self.error(format!("`{kind}` makes no call of the subject's to fail")));
+            return Err(self.error(format!(
+                "`{kind}` makes no call of the subject's to fail or to stop at"
+            )));
         }
-        if self.take(",") {
-            self.one_of(&["call"])?;
-            step.fault = Some(self.number("a call's number", 1..=1_000_000)?);
-            self.one_of(&["fails"])?;
+        while self.take(",") {
+            let start = self.clone();
+            let is_repeated = match self.one_of(&["call", "preempted", "capturing"])? {
+                "call" => {
+                    let call = self.call_number()?;
+                    self.one_of(&["fails"])?;
+                    step.fault.replace(call).is_some()
+                }
+                "capturing" => step.capturing.replace(self.name()?).is_some(),
+                _ => {
+                    let is_after = self.one_of(&["before", "after"])? == "after";
+                    self.one_of(&["call"])?;
+                    let point = Preemption::new(self.call_number()?, is_after);
+                    if step.preemptions.last() >= Some(&point) {
+                        return Err(
+                            start.error("list preemptions in the order of their calls".into())
+                        );
+                    }
+                    step.preemptions.push(point);
+                    false
+                }
+            };
+            if is_repeated {
+                return Err(start.error(format!("`{}` is given twice", start.peek())));
+            }
         }
         Ok(step)
+    }
+
+    fn call_number(&mut self) -> Parsed<u32> {
+        self.number("a call's number", 1..=1_000_000)
     }
 
     fn action(&mut self) -> Parsed<Action> {
@@ -362,16 +389,28 @@ impl<'a> Words<'a> {
             "exit" => Action::Exit,
             "work" => Action::Work(self.take("on").then(|| self.name()).transpose()?),
             "look" => Action::Look,
+            "count" => {
+                self.take("devices");
+                Action::Count
+            }
+            "collect" => Action::Collect(self.thread()?),
             "call" => self.call()?,
             verb @ ("npp" | "route" | "supply" | "wait" | "plan") => {
                 Action::Routing(self.routing(verb)?)
             }
-            _ => Action::Foreign(match self.one_of(&["set", "push", "pop", "release"])? {
-                "set" => Foreign::Set(self.bare_place()?),
-                "push" => Foreign::Push(self.bare_place()?),
-                "pop" => Foreign::Pop,
-                _ => Foreign::Release(self.gpu()?),
-            }),
+            _ => Action::Foreign(
+                match self.one_of(&["set", "push", "pop", "release", "visible"])? {
+                    "set" => Foreign::Set(self.bare_place()?),
+                    "push" => Foreign::Push(self.bare_place()?),
+                    "pop" => Foreign::Pop,
+                    "visible" => {
+                        let count = self.number("a number of devices", 1..=limits::DEVICES)?;
+                        let _ = self.take("devices") || self.take("device");
+                        Foreign::Visible(count)
+                    }
+                    _ => Foreign::Release(self.gpu()?),
+                },
+            ),
         })
     }
 

@@ -103,7 +103,10 @@ impl Display for Action {
             Self::Make(made) => write!(f, "make {made}"),
             Self::Routing(step) => write!(f, "{step}"),
             Self::Drop(name) => write!(f, "{kind} {name}"),
-            Self::Start(thread) => write!(f, "{kind} {thread}"),
+            Self::Start(thread) | Self::Collect(thread) => write!(f, "{kind} {thread}"),
+            Self::Count => write!(f, "{kind} devices"),
+            Self::Foreign(Foreign::Visible(1)) => write!(f, "{kind} 1 device"),
+            Self::Foreign(Foreign::Visible(count)) => write!(f, "{kind} {count} devices"),
             Self::Work(Some(stream)) => write!(f, "{kind} on {stream}"),
             Self::Call {
                 operation,
@@ -131,10 +134,14 @@ impl Display for Action {
 impl Step {
     /// The step without its thread.
     pub(crate) fn body(&self) -> String {
-        match self.fault {
-            Some(call) => format!("{}, call {call} fails", self.action),
-            None => self.action.to_string(),
-        }
+        let mut parts = vec![self.action.to_string()];
+        parts.extend(self.capturing.map(|stream| format!("capturing {stream}")));
+        parts.extend(self.fault.map(|call| format!("call {call} fails")));
+        parts.extend(self.preemptions.iter().map(|point| {
+            let side = if point.is_after() { "after" } else { "before" };
+            format!("preempted {side} call {}", point.call())
+        }));
+        parts.join(", ")
     }
 }
 

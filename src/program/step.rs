@@ -85,6 +85,8 @@ pub(crate) enum Foreign {
     Pop,
     /// `foreign release gpu0`: gives up that retain.
     Release(Gpu),
+    /// `foreign visible 2 devices`: sets `CUDA_VISIBLE_DEVICES` to that many, from the first.
+    Visible(u32),
 }
 
 /// What a step does.
@@ -114,6 +116,10 @@ pub(crate) enum Action {
     Work(Option<Name>),
     /// `look`: asks the subject's getters.
     Look,
+    /// `count devices`: asks the subject how many there are.
+    Count,
+    /// `collect t0`: that thread never leaves its open scopes, and this one drops them.
+    Collect(Thread),
     /// `call copy x y as z`: one of the subject's own operations.
     Call {
         /// The operation.
@@ -138,6 +144,29 @@ pub struct Step {
     pub(crate) action: Action,
     /// `, call 2 fails`: which of the subject's driver calls in this step fails, counted from 1.
     pub(crate) fault: Option<u32>,
+    /// `, preempted before call 2`: where it gives way to the step that it overlaps, in rising order.
+    pub(crate) preemptions: Vec<Preemption>,
+    /// `, capturing a`: the stream that is being captured into a graph during the step.
+    pub(crate) capturing: Option<Name>,
+}
+
+/// A point in a step, at one of its driver calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Preemption(pub(crate) u32);
+
+impl Preemption {
+    pub(crate) fn new(call: u32, is_after: bool) -> Self {
+        Self(2 * call - u32::from(!is_after))
+    }
+
+    /// Counted from 1.
+    pub(crate) fn call(self) -> u32 {
+        self.0.div_ceil(2)
+    }
+
+    pub(crate) fn is_after(self) -> bool {
+        self.0.is_multiple_of(2)
+    }
 }
 
 /// A place in a program that names a thread, a device or an object.
@@ -171,12 +200,15 @@ impl Action {
             Self::Exit => "exit",
             Self::Work(_) => "work",
             Self::Look => "look",
+            Self::Count => "count",
+            Self::Collect(_) => "collect",
             Self::Call { .. } => "call",
             Self::Routing(step) => step.kind(),
             Self::Foreign(Foreign::Set(_)) => "foreign set",
             Self::Foreign(Foreign::Push(_)) => "foreign push",
             Self::Foreign(Foreign::Pop) => "foreign pop",
             Self::Foreign(Foreign::Release(_)) => "foreign release",
+            Self::Foreign(Foreign::Visible(_)) => "foreign visible",
         }
     }
 
@@ -202,11 +234,12 @@ impl Step {
     }
 
     pub(crate) fn new(thread: Thread, action: Action) -> Self {
-        let fault = None;
         Self {
             thread,
             action,
-            fault,
+            fault: None,
+            preemptions: Vec::new(),
+            capturing: None,
         }
     }
 
@@ -222,7 +255,7 @@ impl Step {
             Action::Make(made) => made.visit(visitor),
             Action::Routing(step) => step.visit(visitor),
             Action::Drop(name) | Action::Work(Some(name)) => visitor(Mention::Name(name)),
-            Action::Start(thread) => visitor(Mention::Thread(thread)),
+            Action::Start(thread) | Action::Collect(thread) => visitor(Mention::Thread(thread)),
             Action::Call {
                 arguments, result, ..
             } => {
@@ -235,7 +268,11 @@ impl Step {
             | Action::Exit
             | Action::Work(None)
             | Action::Look
-            | Action::Foreign(Foreign::Pop) => {}
+            | Action::Count
+            | Action::Foreign(Foreign::Pop | Foreign::Visible(_)) => {}
+        }
+        if let Some(stream) = &mut self.capturing {
+            visitor(Mention::Name(stream));
         }
     }
 }

@@ -2,11 +2,17 @@ use super::{ParseError, Program, text};
 
 /// Frozen: every release reads version 1 whole.
 const EVERY_FORM: &str = include_str!("../../tests/formats/program-v1.ctx");
+const ADDED_FORMS: &str = include_str!("../../tests/formats/program-v1-threads.ctx");
 
 #[test]
 fn every_form_prints_as_it_was_read() {
     let program: Program = EVERY_FORM.parse().unwrap();
     assert_eq!(program.to_string(), EVERY_FORM);
+    let program: Program = ADDED_FORMS.to_uppercase().parse().unwrap();
+    assert_eq!(
+        (program.to_string().as_str(), program.overlaps()),
+        (ADDED_FORMS, vec![5])
+    );
 }
 
 #[test]
@@ -46,6 +52,9 @@ fn errors_give_line_column_and_cause() {
         "t0: use gpu99999999999",
         "t0: exit, call 1 fails",
         "t0: pop, call 0 fails",
+        "t0: pop, preempted at call 1",
+        "t0: pop, preempted after call 2, preempted before call 2",
+        "t0: pop, call 1 fails, call 2 fails",
         "strem a on gpu0",
         "stream a on cpu",
         "stream gpu1 on gpu0",

@@ -2,7 +2,7 @@
 //! each program is too costly to spend on steps that would be skipped.
 
 use crate::contract::{Contract, ObjectKind, Options};
-use crate::program::{Action, Declaration, Object, Place, Target};
+use crate::program::{Action, Declaration, Foreign, Object, Place, Target};
 
 /// Whether one of `use`, `with` and `push` takes each sort of target.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +25,8 @@ pub(super) struct Abilities {
     getters: bool,
     work: bool,
     work_on: bool,
+    count: bool,
+    abandon: bool,
 }
 
 impl Abilities {
@@ -48,6 +50,8 @@ impl Abilities {
             getters: has("current device") || has("current stream"),
             work: has("work"),
             work_on: has("work on"),
+            count: has("device count"),
+            abandon: has("abandon scope"),
         }
     }
 
@@ -64,6 +68,8 @@ impl Abilities {
             Action::Work(None) => self.work,
             Action::Work(Some(_)) => self.work_on,
             Action::Look => self.getters,
+            Action::Count | Action::Foreign(Foreign::Visible(_)) => self.count,
+            Action::Collect(_) => self.abandon,
             Action::Routing(_) => false,
             Action::End(_)
             | Action::Start(_)

@@ -4,6 +4,8 @@
 pub(crate) struct Capabilities {
     /// A chosen driver call can be made to fail.
     pub(crate) injects_faults: bool,
+    /// Two steps can be taken at once, switching at their driver calls.
+    pub(crate) overlaps: bool,
     /// A scope can be made, kept and entered again. A Rust guard is used up by its one scope.
     pub(crate) has_scope_objects: bool,
     /// A program goes on after an error in the thread's state, so that one bug hides no other.
@@ -20,6 +22,7 @@ pub(crate) struct Capabilities {
 impl Capabilities {
     pub(super) const IN_PROCESS: Self = Self {
         injects_faults: true,
+        overlaps: true,
         has_scope_objects: false,
         continues_after_error: false,
         judges_implicit_ends: true,
@@ -29,6 +32,7 @@ impl Capabilities {
 
     pub(super) const SUBPROCESS: Self = Self {
         injects_faults: false,
+        overlaps: false,
         has_scope_objects: true,
         continues_after_error: true,
         judges_implicit_ends: false,

@@ -19,6 +19,12 @@ pub(crate) struct Coverage {
     pub(crate) unsupported: Vec<usize>,
     /// The same for each whose `call N fails` never struck.
     pub(crate) unstruck: Vec<usize>,
+    /// The same for each with a preemption that never took place.
+    pub(crate) unpreempted: Vec<usize>,
+    /// Pairs of steps in which the first gave way to the second.
+    pub(crate) overlaps: u64,
+    /// Steps that were taken during a graph capture.
+    pub(crate) captures: u64,
     /// Injected failures that the subject met, by driver call.
     pub(crate) faults: BTreeMap<&'static str, u64>,
     pub(crate) rules: BTreeMap<Rule, u64>,
@@ -48,6 +54,8 @@ impl Coverage {
     pub(crate) fn add(&mut self, other: Self) {
         self.programs += other.programs;
         self.too_large += other.too_large;
+        self.overlaps += other.overlaps;
+        self.captures += other.captures;
         self.checked += other.checked;
         self.stream_choices += other.stream_choices;
         self.stream_observations += other.stream_observations;
@@ -87,6 +95,11 @@ impl Coverage {
         };
         report.count("total", "programs", programs);
         report.count("total", "steps", steps);
+        for (name, count) in [("overlaps", self.overlaps), ("captures", self.captures)] {
+            if count > 0 {
+                report.count("total", name, count);
+            }
+        }
         let tables = [
             ("steps", &self.steps),
             ("skipped", &self.skipped),

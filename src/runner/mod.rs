@@ -19,7 +19,7 @@ mod watchdog;
 
 pub(crate) use coverage::{Coverage, plural};
 pub use error::Error;
-pub(crate) use in_process::{InProcess, Start};
+pub(crate) use in_process::{BYPASSES_DRIVER, InProcess, Start, panic_message};
 pub use interface::Backend;
 pub(crate) use interface::{Run, Runner, Script};
 pub(crate) use judge::EndOperation;

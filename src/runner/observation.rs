@@ -55,6 +55,9 @@ pub(crate) enum Made {
 pub(crate) struct Getters {
     pub(crate) stream: Option<Option<usize>>,
     pub(crate) device: Option<Option<Gpu>>,
+    /// The answer to `count`, and the driver's own if it has started.
+    pub(crate) count: Option<u32>,
+    pub(crate) drivers_count: Option<u32>,
 }
 
 /// What came of a step for NPP, routing or ordering.
@@ -88,6 +91,8 @@ pub(crate) enum Effect {
     StreamDestroyed(usize),
     /// Work landed on this stream of this context.
     Queued(usize, SeenContext),
+    /// One of the subject's own threads queued work, for either of two steps that overlap.
+    QueuedByHelper,
     /// What is wrong whatever the contract says, such as a race.
     Violation(Box<Finding>),
 }
@@ -113,6 +118,9 @@ pub(crate) struct Observation {
     pub(crate) outcome: Outcome,
     /// `None` if the step had none, or did not get that far.
     pub(crate) fault: Option<InjectedFault>,
+    /// How many of the step's preemptions took place.
+    pub(crate) preemptions: u32,
+    pub(crate) was_captured: bool,
     pub(crate) stack: Stack,
     pub(crate) made: Option<Made>,
     pub(crate) getters: Getters,

@@ -4,7 +4,7 @@ use super::abilities::Abilities;
 use super::capabilities::Capabilities;
 use super::error::Error;
 use crate::contract::{Contract, Options};
-use crate::program::{Action, Name};
+use crate::program::{Action, Foreign, Name};
 use crate::subject::Operation;
 
 /// What a subject says of itself, before any program runs.
@@ -44,8 +44,14 @@ impl Profile {
     }
 
     pub(crate) fn supports(&self, action: &Action, contract: &Contract) -> bool {
-        let abilities = self.abilities.as_ref();
-        abilities.is_none_or(|it| it.support(action, contract, self.options))
+        match &self.abilities {
+            Some(abilities) => abilities.support(action, contract, self.options),
+            // A scope here is a closure, and the environment is the whole search's.
+            None => !matches!(
+                action,
+                Action::Collect(_) | Action::Count | Action::Foreign(Foreign::Visible(_))
+            ),
+        }
     }
 
     pub(crate) fn operation(&self, name: Name) -> Option<&Operation> {

@@ -8,6 +8,7 @@ use super::check::{Check, DEFAULT_DEVICES};
 use super::enumerate::{Enumeration, STREAMS_PER_DEVICE};
 use super::findings::Findings;
 use super::reduce::Reducer;
+use super::schedules;
 use super::signature::signature;
 use super::store;
 use crate::finding::Finding;
@@ -118,12 +119,19 @@ impl Check {
             return (Box::new(cases), share(total));
         };
         let all = Enumeration::new(self.devices, self.threads, depth);
-        let total = all.total();
+        let overlaps = self.enumerates_overlaps(runner);
+        let overlaps = overlaps.then(|| all.clone().overlaps(runner.profile().clone()));
+        let overlaps = overlaps.into_iter().flatten();
+        let total = all.total() + overlaps.clone().count() as u64;
         let cases = (0..)
-            .zip(all.map(Some))
+            .zip(all.chain(overlaps).map(Some))
             .map(|(index, program)| Case { index, program });
         let own = cases.skip(first as usize).step_by(stride as usize);
         (Box::new(own), share(total))
+    }
+
+    fn enumerates_overlaps(&self, runner: &dyn Runner) -> bool {
+        self.most_preemptions() > 0 && runner.profile().capabilities.overlaps
     }
 
     fn search(
@@ -139,13 +147,20 @@ impl Check {
                 .iter()
                 .filter_map(|case| case.program.as_ref())
                 .collect();
-            let is_quick = !enumerated.is_empty() && !self.is_interrupted();
+            let has_schedules =
+                |it: &Program| self.exhaustive.is_some() && !it.overlaps().is_empty();
+            let is_quick = !enumerated.is_empty()
+                && !enumerated.iter().any(|it| has_schedules(it))
+                && !self.is_interrupted();
             let passed = is_quick.then(|| runner.run_enumerated(&enumerated, self.devices));
             let mut passed = passed.flatten().into_iter().flatten();
             let run_one = |Case { index, program }| {
                 let program = program.unwrap_or_else(|| cases::draw(&shape, self.seed, index));
-                let afresh =
-                    || (!self.is_interrupted()).then(|| runner.run(&program, self.devices));
+                let run = || match has_schedules(&program) {
+                    true => schedules::run_all(runner, &program, self.devices, shape.preemptions),
+                    false => runner.run(&program, self.devices),
+                };
+                let afresh = || (!self.is_interrupted()).then(run);
                 let run = passed.next().map(Ok).or_else(afresh);
                 (index, program, run)
             };
@@ -158,7 +173,13 @@ impl Check {
             };
             outcome = run.and_then(|run: Run| {
                 for finding in self.wanted(run.findings) {
-                    findings.add(&program, finding, &self.origin(index))?;
+                    // Of a program with many schedules, it has the one that failed.
+                    let failing = finding
+                        .trace
+                        .as_ref()
+                        .map_or(&program, |it| &it.program)
+                        .clone();
+                    findings.add(&failing, finding, &self.origin(index))?;
                 }
                 coverage.add(run.coverage);
                 Ok(())
@@ -201,6 +222,11 @@ impl Check {
                  {threads}, {STREAMS_PER_DEVICE} streams on each device"
             ),
         };
+        if self.exhaustive.is_some() && self.enumerates_overlaps(runner) {
+            let most = plural(self.most_preemptions().into(), "preemption");
+            search +=
+                &format!(";\nthe last two steps also overlap, in every way with up to {most}");
+        }
         if let (index, count @ 2..) = self.shard {
             search += &format!(", shard {index}/{count}");
         }

@@ -6,19 +6,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use super::cases;
 use super::generator::Shape;
 use super::strategy::Programs;
 use crate::driver::Driver;
-use crate::finding::{Finding, Policy};
+use crate::dropin::OwnTest;
+use crate::finding::{Finding, Kind, Policy};
 use crate::program::{limits, text};
 use crate::report::shell_word;
-use crate::runner::{Backend, Error, InProcess, Runner, Settings, Start, Subprocess, plural};
-use crate::subject::process::{Adapter, LIBRARIES};
+use crate::runner::{
+    BYPASSES_DRIVER, Backend, Error, InProcess, Runner, Settings, Start, Subprocess, plural,
+};
+use crate::subject::process::{Adapter, LIBRARIES, direct};
 use crate::subject::registry::BUILT_IN;
 use crate::subject::{self, Subject};
 
 pub(super) const DEFAULT_DEVICES: u32 = 4;
 const DEEPEST: usize = 8;
+const DEEPEST_WITH_PREEMPTIONS: usize = 5;
+const DEFAULT_PREEMPTIONS: u32 = 2;
+const MOST_PREEMPTIONS: u32 = 8;
 
 /// Is told how many programs are done, and how many there are.
 pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
@@ -32,6 +39,7 @@ enum Source {
         is_self_contained: bool,
     },
     Subprocess(Adapter),
+    Direct(direct::Start, OwnTest),
 }
 
 /// A search for a subject's bugs: `ctxcheck check`, from Rust.
@@ -53,6 +61,7 @@ pub struct Check {
     pub(super) seed: u64,
     pub(super) exhaustive: Option<usize>,
     pub(super) faults: bool,
+    preemptions: Option<u32>,
     pub(super) fail_fast: bool,
     pub(super) jobs: usize,
     pub(super) shard: (u64, u64),
@@ -78,6 +87,19 @@ impl Check {
             is_self_contained: false,
         };
         Self::of(name, source, false)
+    }
+
+    /// Checks a [`Subject`] that calls the driver itself, through cudarc or C.
+    ///
+    /// Call it on the thread of a `#[test]`. The test is started again on the mock, as far as this
+    /// check, so what comes before it runs twice and must not use CUDA. Each program then gets a
+    /// fresh process. The default is 1,000 programs. `examples/check_cudarc_guard.rs` is a whole one.
+    pub fn direct<S: Subject + 'static>(
+        name: &str,
+        start: impl Fn() -> subject::Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        let start: direct::Start = Arc::new(move || Ok(Box::new(start()?)));
+        Self::of(name, Source::Direct(start, OwnTest::next_part()), false)
     }
 
     /// Checks `ambient` or a specimen, by the name that `ctxcheck list` shows.
@@ -139,6 +161,7 @@ impl Check {
             seed: 0,
             exhaustive: None,
             faults: true,
+            preemptions: None,
             fail_fast: false,
             jobs: 1,
             shard: (1, 1),
@@ -189,6 +212,21 @@ impl Check {
         Self { faults, ..self }
     }
 
+    /// The most switches between two steps that overlap. With 0, none overlap. The default is 2,
+    /// or 0 for an [exhaustive](Self::exhaustive) search, which tries every schedule up to this bound.
+    pub fn preemptions(self, most: u32) -> Self {
+        let preemptions = Some(most);
+        Self {
+            preemptions,
+            ..self
+        }
+    }
+
+    pub(super) fn most_preemptions(&self) -> u32 {
+        let default = self.exhaustive.map_or(DEFAULT_PREEMPTIONS, |_| 0);
+        self.preemptions.unwrap_or(default)
+    }
+
     /// How long a step may take before it counts as hung. The default is 20 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.set_timeout(timeout);
@@ -228,19 +266,28 @@ impl Check {
             devices: self.devices.min(runner.most_devices()),
             threads: self.threads,
             faults: self.faults && runner.profile().capabilities.injects_faults,
+            preemptions: self.most_preemptions(),
             profile: runner.profile().clone(),
         }
     }
 
     pub(super) fn runner(&self) -> Result<Box<dyn Runner>, Error> {
         self.validate()?;
-        match &self.source {
-            Source::Subprocess(adapter) => Ok(Box::new(Subprocess::new(
+        let in_subprocess = |adapter: &Adapter| -> Result<Box<dyn Runner>, Error> {
+            let (machine, interrupted) = ((self.backend, self.devices), self.interrupted.clone());
+            Ok(Box::new(Subprocess::new(
                 adapter,
                 &self.settings,
-                (self.backend, self.devices),
-                self.interrupted.clone(),
-            )?)),
+                machine,
+                interrupted,
+            )?))
+        };
+        match &self.source {
+            Source::Subprocess(adapter) => in_subprocess(adapter),
+            Source::Direct(start, test) if test.is_this_process() => {
+                direct::serve(&self.name, direct::ALL_ABILITIES, start)
+            }
+            Source::Direct(_, test) => in_subprocess(&Adapter::Test(test.clone())),
             Source::InProcess {
                 start,
                 is_self_contained,
@@ -251,13 +298,42 @@ impl Check {
                     self.devices,
                     self.settings.timeout,
                 )?;
+                self.require_driver_calls(&runner)?;
                 Ok(Box::new(runner.self_contained(*is_self_contained)))
             }
         }
     }
 
+    /// What a subject does to another driver is not seen, so any verdict on it would be false.
+    fn require_driver_calls(&self, runner: &InProcess) -> Result<(), Error> {
+        const TRIES: u64 = 100;
+        let (shape, mut has_acted) = (self.shape(runner), false);
+        for index in (0..TRIES).take_while(|_| !runner.has_been_called()) {
+            let Ok(run) = runner.run(&cases::draw(&shape, 0, index), self.devices) else {
+                return Ok(());
+            };
+            if run.findings.iter().any(|it| it.kind == Kind::SubjectHung) {
+                return Ok(());
+            }
+            has_acted |= run.coverage.checked > 0;
+        }
+        match has_acted && !runner.has_been_called() {
+            true => Err(Error::new(BYPASSES_DRIVER)),
+            false => Ok(()),
+        }
+    }
+
     fn validate(&self) -> Result<(), Error> {
         let (index, count) = self.shard;
+        let (depth, deepest) = match self.most_preemptions() {
+            0 => ("the depth", DEEPEST),
+            1..=MOST_PREEMPTIONS => ("with preemptions, the depth", DEEPEST_WITH_PREEMPTIONS),
+            more => {
+                return Err(Error(format!(
+                    "the number of preemptions must be from 0 to {MOST_PREEMPTIONS}, not {more}"
+                )));
+            }
+        };
         let ranges = [
             (
                 "the number of devices",
@@ -275,11 +351,7 @@ impl Check {
                 1_000_000_000_000,
             ),
             ("the number of jobs", self.jobs as u64, 1024),
-            (
-                "the depth",
-                self.exhaustive.unwrap_or(1) as u64,
-                DEEPEST as u64,
-            ),
+            (depth, self.exhaustive.unwrap_or(1) as u64, deepest as u64),
             ("the number of shards", count, 1_000_000),
             ("the shard", index, count),
         ];

@@ -3,9 +3,11 @@
 //! Threads are alike, and so are devices and the streams of one device. Of the programs that
 //! differ only by such a swap, one is kept: that which first mentions each in counting order.
 
+use crate::contract::Contract;
 use crate::program::{
-    Action, Declaration, Exit, Gpu, Name, Object, Place, Program, Step, Target, Thread,
+    Action, Declaration, Exit, Gpu, Name, Object, Place, Preemption, Program, Step, Target, Thread,
 };
+use crate::runner::Profile;
 
 pub(super) const STREAMS_PER_DEVICE: usize = 2;
 
@@ -19,7 +21,38 @@ struct Prefix {
     streams: Vec<Vec<Name>>,
 }
 
+impl Prefix {
+    fn then(mut self, thread: usize, action: Action) -> Self {
+        if thread == self.open_withs.len() {
+            self.open_withs.push(0);
+        }
+        match action {
+            Action::With(_) => self.open_withs[thread] += 1,
+            Action::End(_) => self.open_withs[thread] -= 1,
+            _ => {}
+        }
+        self.program
+            .steps
+            .push(Step::new(Thread(thread as u32), action));
+        self
+    }
+}
+
+fn plain_stream(name: Name, gpu: Gpu) -> Declaration {
+    Declaration {
+        name,
+        foreign: false,
+        green: false,
+        object: Object::Stream {
+            place: Place::Device(gpu),
+            priority: 0,
+            blocking: false,
+        },
+    }
+}
+
 /// Shorter programs come first, so the first failure is a smallest one.
+#[derive(Clone)]
 pub(super) struct Enumeration {
     devices: usize,
     threads: usize,
@@ -64,22 +97,8 @@ impl Enumeration {
 
     fn continuations(&self, prefix: &Prefix) -> Vec<Prefix> {
         let mut all = Vec::new();
-        for thread in 0..self.threads.min(prefix.open_withs.len() + 1) {
-            let mut extend = |mut longer: Prefix, action: Action| {
-                if thread == longer.open_withs.len() {
-                    longer.open_withs.push(0);
-                }
-                match action {
-                    Action::With(_) => longer.open_withs[thread] += 1,
-                    Action::End(_) => longer.open_withs[thread] -= 1,
-                    _ => {}
-                }
-                longer
-                    .program
-                    .steps
-                    .push(Step::new(Thread(thread as u32), action));
-                all.push(longer);
-            };
+        for thread in self.next_threads(prefix) {
+            let mut extend = |longer: Prefix, action| all.push(longer.then(thread, action));
             for (longer, target) in self.targets(prefix) {
                 for step in [Action::Use, Action::With, Action::Push] {
                     extend(longer.clone(), step(target));
@@ -91,6 +110,72 @@ impl Enumeration {
             extend(prefix.clone(), Action::Pop);
         }
         all
+    }
+
+    /// Every program whose last two steps overlap. Those two may be any that take no object.
+    pub(super) fn overlaps(
+        mut self,
+        profile: Profile,
+    ) -> impl Iterator<Item = Program> + Clone + use<> {
+        let empty = (self.depth >= 2).then(Prefix::default);
+        self.depth = self.depth.saturating_sub(2);
+        let rules = self.clone();
+        let prefixes = empty
+            .into_iter()
+            .chain(std::iter::from_fn(move || self.next_prefix()));
+        prefixes.flat_map(move |prefix| {
+            let firsts = rules.overlapping_steps(&prefix, &profile).into_iter();
+            let pairs = firsts.flat_map(|mut first| {
+                let step = first.program.steps.last_mut();
+                step.into_iter()
+                    .for_each(|step| step.preemptions.push(Preemption(1)));
+                rules.overlapping_steps(&first, &profile)
+            });
+            let is_valid = |program: &Program| Contract::validate(program, profile.options).is_ok();
+            pairs
+                .map(|it| it.program)
+                .filter(is_valid)
+                .collect::<Vec<_>>()
+        })
+    }
+
+    fn overlapping_steps(&self, prefix: &Prefix, profile: &Profile) -> Vec<Prefix> {
+        let name = Name::nth(26 + prefix.program.steps.len());
+        let operations = profile
+            .operations
+            .iter()
+            .filter(|(_, it)| it.takes.is_empty());
+        let calls = operations.map(|(operation, known)| Action::Call {
+            operation: *operation,
+            arguments: Vec::new(),
+            result: known.makes.as_ref().map(|_| name),
+        });
+        let plain = [Action::Work(None), Action::Look].into_iter().chain(calls);
+        let mut actions: Vec<_> = plain.map(|action| (prefix.clone(), action)).collect();
+        for (longer, target) in self.targets(prefix) {
+            match target {
+                Target::Device(gpu) => {
+                    let make = Action::Make(plain_stream(name, gpu));
+                    actions.extend([(longer.clone(), Action::Init(gpu)), (longer, make)]);
+                }
+                Target::Named(stream) => actions.push((longer, Action::Drop(stream))),
+                _ => {}
+            }
+        }
+        let mut all = self.continuations(prefix);
+        for thread in self.next_threads(prefix) {
+            all.extend(
+                actions
+                    .iter()
+                    .cloned()
+                    .map(|(longer, action)| longer.then(thread, action)),
+            );
+        }
+        all
+    }
+
+    fn next_threads(&self, prefix: &Prefix) -> std::ops::Range<usize> {
+        0..self.threads.min(prefix.open_withs.len() + 1)
     }
 
     /// Each target, with the prefix as it is once that has been mentioned.
@@ -108,31 +193,18 @@ impl Enumeration {
             if prefix.streams[device].len() < STREAMS_PER_DEVICE {
                 let name = Name::nth(prefix.program.declarations.len());
                 prefix.streams[device].push(name);
-                prefix.program.declarations.push(Declaration {
-                    name,
-                    foreign: false,
-                    green: false,
-                    object: Object::Stream {
-                        place: Place::Device(gpu),
-                        priority: 0,
-                        blocking: false,
-                    },
-                });
+                prefix.program.declarations.push(plain_stream(name, gpu));
                 targets.push((prefix, Target::Named(name)));
             }
         }
         targets
     }
-}
 
-impl Iterator for Enumeration {
-    type Item = Program;
-
-    fn next(&mut self) -> Option<Program> {
+    fn next_prefix(&mut self) -> Option<Prefix> {
         loop {
             match self.waiting.pop() {
                 Some(prefix) if prefix.program.steps.len() == self.length => {
-                    return Some(prefix.program);
+                    return Some(prefix);
                 }
                 Some(prefix) => {
                     let longer = self.continuations(&prefix);
@@ -145,6 +217,14 @@ impl Iterator for Enumeration {
                 }
             }
         }
+    }
+}
+
+impl Iterator for Enumeration {
+    type Item = Program;
+
+    fn next(&mut self) -> Option<Program> {
+        self.next_prefix().map(|prefix| prefix.program)
     }
 }
 

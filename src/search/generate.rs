@@ -8,6 +8,7 @@ use proptest::prelude::RngExt;
 use proptest::test_runner::TestRng;
 
 use super::generator::{Generator, Shape};
+use super::variations::CALL_NUMBERS;
 use crate::contract::{Contract, ObjectKind, Taken};
 use crate::program::{
     Action, Declaration, Exit, Foreign, Name, Object, Place, Program, Routing, Step, Target, Thread,
@@ -51,10 +52,10 @@ pub(crate) fn generate(shape: &Shape, rng: &mut TestRng) -> Program {
         ..Program::default()
     };
     // Where programs are few, no step is wasted on being skipped.
-    match shape.profile.capabilities.has_costly_programs {
+    generator.vary(match shape.profile.capabilities.has_costly_programs {
         true => Contract::repair(program, shape.profile.options),
         false => program,
-    }
+    })
 }
 
 impl Generator<'_> {
@@ -96,7 +97,7 @@ impl Generator<'_> {
             if faults && step.action.calls_subject() && self.one_in(4) {
                 step.fault = Some(match step.action {
                     Action::Routing(Routing::Plan(_)) => self.rng.random_range(1..=40),
-                    _ => self.one_of(&[1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8]),
+                    _ => self.one_of(CALL_NUMBERS),
                 });
             }
             self.named += usize::from(step.action.makes().is_some());
@@ -138,7 +139,7 @@ impl Generator<'_> {
         }
     }
 
-    fn is_callable(&self, step: &Step) -> bool {
+    pub(super) fn is_callable(&self, step: &Step) -> bool {
         let Action::Call { operation, .. } = step.action else {
             return self.shape.profile.supports(&step.action, &self.contract);
         };

@@ -13,6 +13,8 @@ pub(crate) struct Shape {
     pub(crate) devices: u32,
     pub(crate) threads: u32,
     pub(crate) faults: bool,
+    /// The most in one pair of steps.
+    pub(crate) preemptions: u32,
     pub(crate) profile: Profile,
 }
 

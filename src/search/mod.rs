@@ -10,12 +10,14 @@ mod generator;
 mod reduce;
 mod replay;
 mod routing;
+mod schedules;
 mod shrink;
 mod signature;
 mod store;
 mod strategy;
 #[cfg(test)]
 mod tests;
+mod variations;
 
 pub use check::Check;
 #[cfg(feature = "cli")]

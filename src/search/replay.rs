@@ -106,6 +106,11 @@ fn incomplete(coverage: &Coverage, program: &Program) -> Vec<Finding> {
             "no driver call was made to fail in",
             "lower the call's number, or replay it on a subject whose calls can be made to fail",
         ),
+        about(
+            &coverage.unpreempted,
+            "a preemption did not take place in",
+            "lower the call's number; on a GPU, an adapter needs NVIDIA's libcupti",
+        ),
         (coverage.too_large > 0).then(|| note(None, too_large(), "replay it on the model")),
     ];
     notes.into_iter().flatten().collect()

@@ -17,6 +17,7 @@ type Pass = fn(&Program) -> Vec<Edit>;
 const PASSES: &[Pass] = &[
     cut_runs,
     cut_declarations,
+    cut_preemptions,
     simplify_steps,
     simplify_declarations,
     merge_threads,
@@ -38,6 +39,11 @@ enum Edit {
     CutPair(usize, usize),
     CutDeclaration(usize),
     CutFault(usize),
+    CutCapture(usize),
+    /// Keeps only these of a step's preemptions.
+    KeepPreemptions(usize, std::ops::Range<usize>),
+    /// Puts a step after the one that it overlaps, which keeps the only preemptions.
+    SwapOverlap(usize),
     Replace(usize, Action),
     Redeclare(usize, Declaration),
     /// Turns a `make` into a declaration.
@@ -128,6 +134,15 @@ impl Edit {
             }
             Self::CutDeclaration(index) => drop(program.declarations.remove(index)),
             Self::CutFault(index) => program.steps[index].fault = None,
+            Self::CutCapture(index) => program.steps[index].capturing = None,
+            Self::KeepPreemptions(index, ref kept) => {
+                let points = &mut program.steps[index].preemptions;
+                *points = points[kept.clone()].to_vec();
+            }
+            Self::SwapOverlap(first) => {
+                program.steps[first].preemptions.clear();
+                program.steps.swap(first, first + 1);
+            }
             Self::Replace(index, ref action) => program.steps[index].action = action.clone(),
             Self::Redeclare(index, made) => program.declarations[index] = made,
             Self::Hoist(index, made) => {
@@ -163,6 +178,8 @@ impl Edit {
 /// Programs that keep only what is likely to matter to a failure at a step, smallest first. One
 /// that still fails saves dozens of attempts.
 pub(super) fn aggressive_cuts(program: &Program, failing: usize, options: Options) -> Vec<Program> {
+    let is_overlapped = program.overlaps().contains(&failing);
+    let failing = failing + usize::from(is_overlapped);
     let so_far = &program.steps[..=failing];
     let thread = so_far[failing].thread;
     let mut cuts = Vec::new();
@@ -222,6 +239,21 @@ fn cut_pairs(program: &Program) -> Vec<Edit> {
         .collect()
 }
 
+fn cut_preemptions(program: &Program) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for first in program.overlaps() {
+        for index in [first + 1, first] {
+            let count = program.steps[index].preemptions.len();
+            let fewer = [0..0, 0..count.saturating_sub(1), 1.min(count)..count];
+            edits.extend(fewer.map(|kept| Edit::KeepPreemptions(index, kept)));
+        }
+        if !program.steps[first + 1].preemptions.is_empty() {
+            edits.push(Edit::SwapOverlap(first));
+        }
+    }
+    edits
+}
+
 fn cut_declarations(program: &Program) -> Vec<Edit> {
     (0..program.declarations.len())
         .rev()
@@ -245,6 +277,7 @@ fn simplify_steps(program: &Program) -> Vec<Edit> {
     let mut edits = Vec::new();
     for (index, step) in program.steps.iter().enumerate() {
         edits.extend(step.fault.map(|_| Edit::CutFault(index)));
+        edits.extend(step.capturing.map(|_| Edit::CutCapture(index)));
         if let Action::Make(made) = step.action {
             edits.push(Edit::Hoist(index, made));
         }
@@ -301,6 +334,7 @@ fn simpler_actions(program: &Program, action: &Action) -> Vec<Action> {
                 .chain([Action::Use(target)])
                 .collect()
         }
+        Action::Foreign(Foreign::Visible(2..)) => vec![Action::Foreign(Foreign::Visible(1))],
         Action::End(Exit::Panic) => vec![Action::End(Exit::Normal), Action::End(Exit::Error)],
         Action::End(_) => vec![Action::End(Exit::Normal)],
         Action::Routing(ref step) => step.simpler().into_iter().map(Action::Routing).collect(),

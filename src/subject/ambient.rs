@@ -88,6 +88,7 @@ impl Subject for AmbientSubject {
         Options {
             private_contexts: self.variant == Variant::PrivateContexts,
             frees_promptly: true,
+            capture_safe: true,
             ..Options::default()
         }
     }

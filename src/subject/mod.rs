@@ -179,8 +179,9 @@ impl Work<'_> {
 
 /// A library, as the harness drives it. There is one instance for each program, shared by its threads.
 ///
-/// All driver calls must go through the [`Driver`](crate::driver::Driver) that the instance was
-/// started with. `examples/check_your_wrapper.rs` is a whole one.
+/// Under [`Check::new`](crate::Check::new), all its driver calls go through the
+/// [`Driver`](crate::driver::Driver) that it was started with, as in `examples/check_your_wrapper.rs`.
+/// Under [`Check::direct`](crate::Check::direct) it calls cudarc or C, as in `examples/check_cudarc_guard.rs`.
 #[allow(unused_variables)]
 pub trait Subject: Send + Sync {
     /// Where the library rightly differs from the default contract.
@@ -248,6 +249,11 @@ pub trait Subject: Send + Sync {
         Err(Error::Unsupported)
     }
 
+    /// How many devices the library says there are. Only [`Check::direct`](crate::Check::direct) asks.
+    fn device_count(&self) -> Result<u32> {
+        Err(Error::Unsupported)
+    }
+
     /// Launches `work` as the library launches a kernel on its current stream.
     fn work(&self, work: Work<'_>) -> Result {
         Err(Error::Unsupported)
@@ -273,7 +279,7 @@ pub trait Subject: Send + Sync {
         None
     }
 
-    /// Waits until the library's own threads are idle. It is called after each step, so that what
+    /// Waits until the library's own threads are idle. It is called after each step, or after two that overlap, so that what
     /// they do counts towards the step that asked for it. A library needs this if a step can
     /// return while one of its threads still has driver calls to make.
     fn settle(&self) {}
@@ -282,5 +288,25 @@ pub trait Subject: Send + Sync {
     /// a guard's destructor must. Without this, such a failure counts as silent.
     fn take_reported_error(&self) -> Option<String> {
         None
+    }
+}
+
+/// A getter's answer, or `None` if the library lacks that getter.
+type Answer<T> = Option<Option<T>>;
+
+/// Asks for the current stream and device.
+pub(crate) fn look(subject: &dyn Subject) -> Result<(Answer<StreamHandle>, Answer<Device>)> {
+    fn answer<T>(result: Result<Option<T>>) -> Result<Answer<T>> {
+        match result {
+            Err(Error::Unsupported) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+    match (
+        answer(subject.current_stream())?,
+        answer(subject.current_device())?,
+    ) {
+        (None, None) => Err(Error::Unsupported),
+        answers => Ok(answers),
     }
 }

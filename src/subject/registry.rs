@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ambient::{AmbientSubject, Variant};
-use super::specimen::{Bug, DecodeNotAwaited, InitLeavesContext, UseLost};
+use super::specimen::{Bug, DecodeNotAwaited, InitLeavesContext, ThreadBug, UseLost};
 use super::{Result, Subject};
 use crate::driver::Driver;
 
@@ -96,6 +96,30 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         name: "specimen:launch-before-routing",
         summary: "Events follow the routed stream while the work runs on the default one, likewise",
         start: |driver| Bug::LaunchBeforeRouting.start(driver),
+        is_self_contained: false,
+    },
+    BuiltIn {
+        name: "specimen:npp-breaks-capture",
+        summary: "Building an NPP context asks for the stream's flags, which invalidates a capture",
+        start: |driver| Bug::NppBreaksCapture.start(driver),
+        is_self_contained: false,
+    },
+    BuiltIn {
+        name: "specimen:shared-handle",
+        summary: "Threads share a library handle, whose stream is set and then used, as once in PyTorch",
+        start: |driver| ThreadBug::SharedHandle.start(driver),
+        is_self_contained: false,
+    },
+    BuiltIn {
+        name: "specimen:double-init",
+        summary: "Two threads that start a device at once both retain its context",
+        start: |driver| ThreadBug::DoubleInit.start(driver),
+        is_self_contained: false,
+    },
+    BuiltIn {
+        name: "specimen:lock-order",
+        summary: "Two threads take two locks in opposite orders, and deadlock",
+        start: |driver| ThreadBug::LockOrder.start(driver),
         is_self_contained: false,
     },
 ];

@@ -6,6 +6,7 @@ mod contracts;
 mod findings;
 mod plain_python;
 mod processes;
+mod threads;
 
 use std::fs;
 use std::path::PathBuf;

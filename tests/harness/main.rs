@@ -3,6 +3,7 @@
 mod backends;
 mod command;
 mod corpus;
+mod direct;
 mod search;
 
 /// How many seeds each specimen is searched with. `CTXCHECK_SEEDS=100` is the full measurement.

@@ -40,6 +40,8 @@ fn ambient_passes_with_every_step_and_rule_exercised() {
             report.counts["rules"].values().all(|&count| count > 0),
             "{report}"
         );
+        assert!(report.counts["total"]["overlaps"] >= 100, "{report}");
+        assert!(report.counts["total"]["captures"] >= 500, "{report}");
         // `ambient` has no operations of its own to call.
         for kind in kinds(&every_form)
             .into_iter()
@@ -250,7 +252,7 @@ fn a_failure_that_does_not_repeat_is_neither_a_finding_nor_a_pass() {
         }
     }
     let failed = Arc::<AtomicBool>::default();
-    let start = move |_: Arc<dyn Driver>| Ok(Once(failed.clone()));
+    let start = move |driver: Arc<dyn Driver>| Ok(driver.init().map(|()| Once(failed.clone()))?);
     let report = Check::new("once", start)
         .faults(false)
         .cases(20)

@@ -95,21 +95,6 @@ static void probe_before_fork(void) {
     wait(NULL);
 }
 
-static int device_count(void) {
-    static int count;
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    if (count && !fixed) return count;
-    /* Ordinals of one digit, with commas between them. */
-    return count = visible ? (int)(strlen(visible) + 1) / 2 : physical_count();
-}
-
-static void count_is_remembered(void) {
-    device_count();
-    setenv("CUDA_VISIBLE_DEVICES", "0", 1);
-    printf("%d\n", device_count());
-    use_some_memory();
-}
-
 static void green_stream_has_no_guard(void) {
     char all[144], part[144];
     unsigned parts = 1;
@@ -185,7 +170,6 @@ int main(int count, char **words) {
     CLIENT(dropped_device_stays_current);
     CLIENT(capture_on_another_device);
     CLIENT(probe_before_fork);
-    CLIENT(count_is_remembered);
     CLIENT(green_stream_has_no_guard);
     CLIENT(worker_starts_on_device_0);
     CLIENT(tracking_event_is_captured);

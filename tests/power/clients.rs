@@ -96,11 +96,6 @@ fn vllm_46996() {
 }
 
 #[test]
-fn pytorch_95073_is_missed() {
-    assert_missed("count_is_remembered");
-}
-
-#[test]
 fn cccl_11090_is_missed() {
     assert_missed("green_stream_has_no_guard");
 }

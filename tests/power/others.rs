@@ -12,7 +12,7 @@ use ctxcheck::subject::Operation;
 use crate::operations::{CallStep, Made, Operations, made};
 use crate::parts::{BYTES, Buffer, Event, Stream, lock, retry};
 use crate::scopes::{Bug, with_bug};
-use crate::verdict::{assert_clean, assert_finds};
+use crate::verdict::assert_finds;
 
 #[test]
 fn numba_cuda_855() {
@@ -113,11 +113,9 @@ impl Operations for SharedHandle {
     }
 }
 
-/// Steps never overlap, so no other thread gets between the two halves of one.
 #[test]
-fn pytorch_14861_is_missed() {
-    assert_clean(SharedHandle::check(false));
-    assert_clean(SharedHandle::check(true));
+fn pytorch_14861() {
+    SharedHandle::assert_caught(Kind::WrongRoute);
 }
 
 /// Dropping a future frees its buffer on a stream of its own, under the running kernel.

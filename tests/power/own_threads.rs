@@ -17,7 +17,7 @@ use crate::verdict::{FEW, assert_clean};
 
 /// Hands its work to a thread and returns. That thread may have no context.
 #[derive(Default)]
-struct Background(Mutex<Option<JoinHandle<()>>>);
+struct Background(Mutex<Vec<JoinHandle<()>>>);
 
 impl Operations for Background {
     fn list() -> Vec<Operation> {
@@ -27,7 +27,7 @@ impl Operations for Background {
     fn call(&self, call: CallStep<'_>) -> Made {
         let (stream, fixed) = (call.scopes.current()?, call.fixed);
         let buffer = stream.context.buffer()?;
-        *lock(&self.0) = Some(thread::spawn(move || {
+        lock(&self.0).push(thread::spawn(move || {
             let _ = match fixed {
                 true => stream.fill(buffer.handle),
                 false => stream
@@ -41,7 +41,7 @@ impl Operations for Background {
     }
 
     fn settle(&self) {
-        if let Some(worker) = lock(&self.0).take() {
+        for worker in lock(&self.0).drain(..) {
             worker.join().unwrap();
         }
     }

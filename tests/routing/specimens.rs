@@ -48,3 +48,8 @@ fn inplace_allreduce_not_routed() {
 fn launch_before_routing() {
     found_for_every_seed("launch-before-routing", Kind::Race);
 }
+
+#[test]
+fn npp_breaks_capture() {
+    found_for_every_seed("npp-breaks-capture", Kind::BrokenCapture);
+}

@@ -8,6 +8,7 @@ pub mod faults;
 #[cfg(native)]
 #[doc(hidden)]
 pub mod native;
+pub mod overlap;
 pub mod records;
 
 pub use model::Api;

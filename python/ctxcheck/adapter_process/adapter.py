@@ -35,7 +35,7 @@ ARGUMENT_COUNTS = {
     **{name: [0, 1] for name in ("make_stream", "default_stream", "per_thread_stream")},
     "adopt_stream": [2],
 }
-SETTINGS = ["CASES", "CONTRACT", "FORK", "LIBRARY", "OPERATIONS"]
+SETTINGS = ["ABANDON_SCOPES", "CASES", "CONTRACT", "FORK", "LIBRARY", "OPERATIONS"]
 
 
 class AdapterError(Exception):
@@ -88,6 +88,12 @@ class Adapter:
         self._refuse_wrong_parameters()
         self._refuse_deferred_bodies()
         self.abilities = [ability for ability in ABILITIES if self._has(ability)]
+        # An older adapter may have a helper of this name, so one that does not fit is no mistake.
+        count: Any = self.names.get("device_count")
+        if inspect.isfunction(count and inspect.unwrap(count)) and _accepts(count, 0):
+            self.abilities.append("device count")
+        if self.names.get("ABANDON_SCOPES"):
+            self.abilities.append("abandon scope")
 
     def _require_own_name(self, function: object, role: str) -> None:
         """Steps and scripts call it by its name."""

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import Message, driver_state, raw, summarize
+from . import Message, driver_state, overlap, raw, summarize
 from .adapter import Adapter, AdapterError, mistake
 from .steps import EXITS, Steps
 
@@ -25,6 +25,7 @@ class Case:
         self._threads: dict[int | None, tuple[threading.Thread, queue.SimpleQueue[Message]]] = {}
         self._streams: list[int] = []
         self._destructor_errors: list[str] = []
+        self._first_answered = threading.Barrier(2)
         sys.unraisablehook = lambda it: self._destructor_errors.append(
             summarize(it.exc_value or RuntimeError())
         )
@@ -34,6 +35,8 @@ class Case:
     def dispatch(self, request: Message) -> None:
         """Hands a step to its thread, which answers it."""
         thread, inbox = self._thread(request["thread"])
+        if "overlap" in request:
+            overlap.prepare()
         inbox.put(request)
         if request["do"] == "exit":
             thread.join()
@@ -52,23 +55,39 @@ class Case:
 
     def _serve(self, inbox: queue.SimpleQueue[Message]) -> None:
         try:
-            scopes: list[Any] = []
             # The mock notes where a thread's work lands from its first look on.
             driver_state.look([], last=False)
             while True:
                 request = inbox.get()
-                reply = self._attempt(request, scopes)
+                reply = self._attempt(request)
                 last = request["do"] == "exit"
                 self._send({**reply, "driver": driver_state.look(self._streams, last)})
+                if "overlap" in request and not request["overlap"]["second"]:
+                    self._first_answered.wait()
                 if last:
                     return
         except BaseException:
             traceback.print_exc()
             os._exit(1)
 
-    def _attempt(self, request: Message, scopes: list[Any]) -> Message:
+    def _attempt(self, request: Message) -> Message:
+        reply = self._outcome(self._take, request)
+        if request["do"] == "drop":
+            gc.collect()
+        if "overlap" in request:
+            reply["preempted"] = raw.end_overlap(request["overlap"]["second"])
+            if request["overlap"]["second"]:
+                self._first_answered.wait()
+        if reply["outcome"] == "done":
+            reply |= self._outcome(self._examine_result, request)
+        if self._destructor_errors:
+            reply["reported"] = self._destructor_errors[0]
+            self._destructor_errors.clear()
+        return reply
+
+    def _outcome(self, act: Callable[[Message], Message], request: Message) -> Message:
         try:
-            reply = {"outcome": "done", **self._take(request, scopes)}
+            reply = {"outcome": "done", **act(request)}
         except NotImplementedError:
             reply = {"outcome": "unsupported"}
         except ImportError as error:
@@ -77,22 +96,18 @@ class Case:
             adapter_bug = mistake(error, self._adapter.path)
             outcome = "broken" if adapter_bug else "failed"
             reply = {"outcome": outcome, "error": adapter_bug or summarize(error)}
-        if request["do"] == "drop":
-            gc.collect()
-        if self._destructor_errors:
-            reply["reported"] = self._destructor_errors[0]
-            self._destructor_errors.clear()
         return reply
 
-    def _take(self, request: Message, scopes: list[Any]) -> Message:
+    def _take(self, request: Message) -> Message:
+        scopes = self._names["open_scopes"][request["thread"]]
         implied = self._steps.implied_device(request)
         # A default stream that goes by the current device cannot be kept for later.
         if implied is not None and request["do"] == "make_scope":
             raise NotImplementedError
         if implied is not None and request["thread"] is not None and raw.top_device() != implied:
             raise NotImplementedError
-        if request["do"] in ("with", "end", "look"):
-            exec(self._steps.fault(request), self._names)
+        if request["do"] in ("with", "end", "look", "count"):
+            exec(self._steps.lead_in(request), self._names)
         match request["do"]:
             case "with":
                 scope = eval(self._steps.scope(request), self._names)
@@ -108,9 +123,11 @@ class Case:
                 self._thread(request["started"])
             case "look":
                 return self._ask_getters()
+            case "count":
+                count = _integer(self._names["device_count"](), "device_count")
+                return {"getters": {"count": count, "drivers_count": raw.drivers_count()}}
             case _:
                 exec(self._steps.statement(request), self._names)
-                return self._examine_result(request)
         return {}
 
     def _ask_getters(self) -> Message:

@@ -2,9 +2,12 @@
 
 import contextlib
 import ctypes
+import os
+import sys
 from collections.abc import Iterator
 
 libcuda = ctypes.CDLL("libcuda.so.1")
+switcher = libcuda
 retained: dict[int, ctypes.c_void_p] = {}
 
 
@@ -17,6 +20,31 @@ def cu(call: str, *arguments: object) -> None:
 def fail_call(nth: int) -> None:
     """Makes this thread's nth call from now on fail, or with 0 none. It needs `ctxcheck run`."""
     libcuda.ctxcheck_mock_fail(nth)
+
+
+def begin_overlap(second: bool, *points: int) -> None:
+    """Gives way before call N at point 2N - 1, and after it at 2N. It needs `ctxcheck run`."""
+    # Python would otherwise switch threads too, by the clock.
+    sys.setswitchinterval(1)
+    array = (ctypes.c_uint32 * len(points))(*points)
+    switcher.ctxcheck_overlap_begin(second, array, ctypes.c_size_t(len(points)))
+
+
+def end_overlap(second: bool) -> int:
+    """Waits for the other step, and gives the number of times that this one gave way."""
+    preempted = int(switcher.ctxcheck_overlap_end(second))
+    sys.setswitchinterval(0.005)
+    return preempted
+
+
+def limit_devices(count: int) -> None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[:count])
+
+
+def drivers_count() -> int | None:
+    count = ctypes.c_int()
+    return None if libcuda.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
 def retain_primary(device: int) -> ctypes.c_void_p:

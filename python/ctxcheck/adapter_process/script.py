@@ -22,6 +22,10 @@ import contextlib
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
+open_scopes = collections.defaultdict(list)
+'''
+
+IN_TURN = b'''
 def interleave(*turns):
     """Runs each generator on a thread of its own, as far as its next yield at each turn."""
     threads = collections.defaultdict(lambda: ThreadPoolExecutor(1))
@@ -29,6 +33,28 @@ def interleave(*turns):
     for function in turns:
         if threads[function].submit(next, running[function]).result() == "exit":
             threads[function].shutdown()
+'''
+
+IN_TURN_OR_IN_PAIRS = b'''
+def interleave(*turns):
+    """Runs each generator on a thread of its own, as far as its next yield. Pairs overlap."""
+    threads = collections.defaultdict(lambda: ThreadPoolExecutor(1))
+    running = {}
+
+    def advance(function, second=None):
+        try:
+            return next(running.setdefault(function, function()))
+        finally:
+            if second is not None:
+                end_overlap(second)
+
+    for turn in turns:
+        if isinstance(turn, tuple):
+            both = [threads[it].submit(advance, it, second) for second, it in enumerate(turn)]
+            for future in both:
+                future.result()
+        elif threads[turn].submit(advance, turn).result() == "exit":
+            threads[turn].shutdown()
 '''
 
 
@@ -82,7 +108,9 @@ class _Writer:
         self._expect = request["expect"]
         self._steps = Steps(adapter)
         theirs = rename_globals(adapter.source, self._steps.renamed)
-        self._source = Definitions(HELPERS, theirs, Path(raw.__file__).read_bytes())
+        self._overlaps = any("overlap" in step for step in request["steps"])
+        helpers = HELPERS + (IN_TURN_OR_IN_PAIRS if self._overlaps else IN_TURN)
+        self._source = Definitions(helpers, theirs, Path(raw.__file__).read_bytes())
         *earlier, last = request["steps"]
         steps = [step for step in earlier if step["do"] != "observe"] + [last]
         exits = any(step["do"] == "exit" for step in steps[:-1])
@@ -90,12 +118,14 @@ class _Writer:
         self._has_faults = any("fail" in step for step in steps)
         self._live: dict[int | None, _Thread] = {}
         self._threads: list[_Thread] = []
-        self._turns: list[_Thread] = []
+        self._turns: list[dict[bool | None, _Thread]] = []
+        self._abandoned = _never_left(steps)
         for step in steps:
             self._write(step, step is last)
 
-    def _turn(self, number: int | None) -> _Thread:
-        number = None if self._plain else number
+    def _turn(self, step: Message) -> _Thread:
+        """A turn is one thread's, or else has the first and the second of a pair."""
+        number = None if self._plain else step["thread"]
         if number not in self._live:
             name = "declare" if number is None else f"t{number}"
             if any(thread.name == name for thread in self._threads):
@@ -103,19 +133,26 @@ class _Writer:
             self._live[number] = _Thread(name)
             self._threads.append(self._live[number])
         thread = self._live[number]
-        if self._turns[-1:] != [thread]:
+        is_second = step.get("overlap", {}).get("second")
+        if self._turns[-1:] != [{None: thread}] or is_second is not None:
             if thread.lines:
                 thread.write("yield")
-            self._turns.append(thread)
+            if is_second is None or not self._turns or list(self._turns[-1]) != [not is_second]:
+                self._turns.append({})
+            self._turns[-1][is_second] = thread
         return thread
 
     def _write(self, step: Message, last: bool) -> None:
-        thread = self._turn(step["thread"])
+        thread = self._turn(step)
         inline = self._source.inline
         if step.get("name"):
             thread.variables.add(self._steps.variable(step["name"]))
-        if step["do"] == "with" and not step.get("failed"):
-            thread.write(self._steps.fault(step))
+        if any(step is it for it in self._abandoned):
+            scopes = f"open_scopes[{step['thread']}]"
+            enter = f"{scopes}.append({self._steps.scope(step)})\n{scopes}[-1].__enter__()"
+            thread.write(inline(self._steps.lead_in(step) + enter))
+        elif step["do"] == "with" and not step.get("failed"):
+            thread.write(self._steps.lead_in(step))
             thread.write(f"with {inline(self._steps.scope(step))}:")
             thread.scopes.append(len(thread.lines) - 1)
         elif step["do"] == "end":
@@ -124,7 +161,9 @@ class _Writer:
             self._fill_scope(thread)
             thread.write("yield 'exit'")
             del self._live[step["thread"]]
-        elif step["do"] != "start" and not (last and step["do"] == "look"):
+        elif last and step["do"] in ("look", "count"):
+            thread.write(self._steps.lead_in(step))
+        elif step["do"] != "start":
             thread.write(inline(self._statement(step, last)))
         is_watched = self._expect == {"that": "stream_lives", "stream": step.get("name")}
         if is_watched and step["do"] != "drop":
@@ -136,7 +175,7 @@ class _Writer:
 
     def _statement(self, step: Message, last: bool) -> str:
         if step["do"] == "with":
-            code = f"{self._steps.fault(step)}{self._steps.scope(step)}.__enter__()"
+            code = f"{self._steps.lead_in(step)}{self._steps.scope(step)}.__enter__()"
         else:
             code = self._steps.statement(step)
         if step["do"] == "drop" and not self._plain:
@@ -150,7 +189,7 @@ class _Writer:
 
     def _end(self, thread: _Thread, step: Message, last: bool) -> None:
         raised = EXITS[step["by"]].__name__ if step["by"] in EXITS else None
-        thread.write(self._steps.fault(step))
+        thread.write(self._steps.lead_in(step))
         if raised:
             thread.write(f"raise {raised}")
         self._fill_scope(thread)
@@ -176,6 +215,8 @@ class _Writer:
                 return _check(seen, f"== {expect['stack']}", f"[{', '.join(expect['stack'])}]")
             case "device":
                 return _check("current_device()", f"== {expect['device']}", str(expect["device"]))
+            case "device_count":
+                return _check("device_count()", f"== {expect['count']}", str(expect["count"]))
             case "stream" if expect["stream"] is None:
                 return _check("current_stream()", "is None", "no stream")
             case "stream":
@@ -203,19 +244,24 @@ class _Writer:
                 return f"assert not seen.value, 'expected no work on {expect['stream']}'"
             case "refused":
                 return "raise AssertionError('expected an error')"
-        return self._steps.statement(step) if step["do"] == "look" else ""
+        return self._steps.bare_statement(step) if step["do"] in ("look", "count") else ""
 
     def text(self) -> str:
         if self._plain:
             body = "\n".join(self._threads[0].lines)
         else:
-            turns = ", ".join(thread.name for thread in self._turns)
+            turns = ", ".join(
+                turn[None].name if None in turn else f"({turn[False].name}, {turn[True].name})"
+                for turn in self._turns
+            )
             body = "\n\n".join([*map(self._generator, self._threads), f"interleave({turns})"])
         notes = [*self._title.splitlines(), f"Seen with {self._adapter.library}."]
         if self._expect["that"] == "mock_is_content":
             notes.append("A real driver does not report this. See it with `ctxcheck run`.")
         elif self._has_faults:
             notes.append("It makes a call of the mock fail, so run it with `ctxcheck run`.")
+        elif self._overlaps:
+            notes.append("The mock switches threads at its calls, so run it with `ctxcheck run`.")
         heading = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
         return f"{heading}{self._source.needed_by(body)}\n\n{body}\n"
 
@@ -224,6 +270,20 @@ class _Writer:
             thread.write("yield")
         shared = [f"global {', '.join(sorted(thread.variables))}"] if thread.variables else []
         return "\n    ".join([f"def {thread.name}():", *shared, *thread.lines])
+
+
+def _never_left(steps: list[Message]) -> list[Message]:
+    """The `with` steps whose scopes another thread collects."""
+    abandoned = []
+    opened: dict[int, list[Message]] = {}
+    for step in steps:
+        if step["do"] == "with" and not step.get("failed"):
+            opened.setdefault(step["thread"], []).append(step)
+        elif step["do"] == "end":
+            opened[step["thread"]].pop()
+        elif step["do"] == "collect":
+            abandoned += opened.pop(step["owner"])
+    return abandoned
 
 
 def _check(seen: str, test: str, expected: str) -> str:

@@ -55,7 +55,7 @@ def serve(path: str) -> None:
 
     _kill_group_on_exit(channel)
     try:
-        from . import bindings, driver_state, raw, script
+        from . import bindings, driver_state, overlap, raw, script
         from .case import Case
 
         if driver_state.ON_MOCK:
@@ -65,6 +65,8 @@ def serve(path: str) -> None:
             adapter.abilities.append("green context")
         if driver_state.ON_MOCK:
             adapter.abilities.append("fail")
+        if overlap.is_possible(_in_child):
+            adapter.abilities.append("overlap")
         # A child of a process that has started the driver cannot use it.
         forks = adapter.names.get("FORK", True) and not driver_state.driver_has_started()
         hello = {

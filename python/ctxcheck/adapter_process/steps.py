@@ -1,6 +1,8 @@
 """Each step as Python source. Cases run it and scripts print it, so the two cannot differ."""
 
 import builtins
+import collections
+import gc
 import inspect
 import keyword
 import re
@@ -17,7 +19,7 @@ RESERVED = {
     *vars(raw),
     *vars(builtins),
     *keyword.kwlist,
-    *("collections", "gc", "ThreadPoolExecutor", "interleave", "declare"),
+    *("collections", "gc", "ThreadPoolExecutor", "interleave", "declare", "open_scopes"),
     *("seen", "handle", "claimed", "address", "watched"),
 }
 
@@ -56,7 +58,7 @@ class Steps:
     def namespace(self) -> dict[str, Any]:
         """What the steps run in."""
         theirs = {self.renamed.get(name, name): it for name, it in self.adapter.names.items()}
-        return {**vars(raw), **theirs}
+        return {**vars(raw), "gc": gc, "open_scopes": collections.defaultdict(list), **theirs}
 
     def locator(self, operation: str) -> str | None:
         name = self.adapter.locator(operation)
@@ -76,21 +78,23 @@ class Steps:
             return self.variable(request["scope"])
         return self._choose("{}_scope", request)
 
-    def fault(self, request: Message) -> str:
+    def lead_in(self, request: Message) -> str:
         """The line that goes just before the library's part of a step, if any."""
+        if overlap := request.get("overlap"):
+            return f"begin_overlap({', '.join(map(str, [overlap['second'], *overlap['points']]))})\n"
         return f"fail_call({request['fail']})\n" if "fail" in request else ""
 
     def statement(self, request: Message) -> str:
         """Any step that neither opens nor ends a `with`."""
-        code = self._statement(request)
+        code = self.bare_statement(request)
         match request["do"]:
             case "make_foreign_context":
                 return code
             case "make_foreign_stream":
-                return code.replace("\n", f"\n{self.fault(request)}")
-        return self.fault(request) + code
+                return code.replace("\n", f"\n{self.lead_in(request)}")
+        return self.lead_in(request) + code
 
-    def _statement(self, request: Message) -> str:
+    def bare_statement(self, request: Message) -> str:
         do = request["do"]
         made = self.variable(request["name"]) if request.get("name") else None
         match do:
@@ -136,6 +140,12 @@ class Steps:
             case "look":
                 getters = ("current_device", "current_stream")
                 return "\n".join(f"{name}()" for name in getters if name in self.adapter.names)
+            case "foreign_visible":
+                return f"limit_devices({request['count']})"
+            case "count":
+                return "device_count()"
+            case "collect":
+                return f"del open_scopes[{request['owner']}]\ngc.collect()"
             case "observe" | "exit":
                 return ""
         raise NotImplementedError(do)

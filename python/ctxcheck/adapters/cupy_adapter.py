@@ -28,6 +28,10 @@ def current_device() -> Any:
     return cupy.cuda.Device().id
 
 
+def device_count() -> Any:
+    return cupy.cuda.runtime.getDeviceCount()
+
+
 def make_stream() -> Any:
     return cupy.cuda.Stream()
 

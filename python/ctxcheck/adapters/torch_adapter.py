@@ -30,6 +30,10 @@ def current_device() -> Any:
     return torch.cuda.current_device()
 
 
+def device_count() -> Any:
+    return torch.cuda.device_count()
+
+
 def make_stream(device: int) -> Any:
     return torch.cuda.Stream(device)
 

@@ -96,7 +96,10 @@ fn expecting(calls: &[&[Call]]) -> MockDriver {
             Synchronize(on) => expect!(expect_synchronize_stream(stream(on)) -> ()),
             Priority(of) => expect!(expect_stream_priority(stream(of)) -> -3),
             GetAttribute(which, value) => expect!(expect_device_attribute(GPU0, which) -> value),
-            Flags(of) => expect!(expect_stream_flags(stream(of)) -> 1u32),
+            Flags(of) => {
+                expect!(expect_is_capturing(stream(of)) -> false);
+                expect!(expect_stream_flags(stream(of)) -> 1u32)
+            }
             CreateEvent => expect!(expect_create_event() -> event),
             DestroyEvent => expect!(expect_destroy_event(event) -> ()),
             Record(on) => expect!(expect_record_event(event, stream(on)) -> ()),

@@ -35,9 +35,9 @@ fn run_idle(ambient: &Ambient, plan: &mut Plan) -> Result<(), Error> {
 }
 
 #[test]
-fn a_warm_npp_context_reads_only_the_context_and_the_flags() {
-    let cold = [&[Get(PRIMARY); 2], ATTRIBUTES, &[Flags(A)]].concat();
-    let warm = [Get(PRIMARY), Flags(A)];
+fn a_warm_npp_context_reads_only_the_context() {
+    let cold = [&[Get(PRIMARY); 2], ATTRIBUTES].concat();
+    let warm = [Get(PRIMARY)];
     run(&[MAKE_A, &cold, &warm, LAST_OF_A], |ambient| {
         ambient.use_(&stream(&ambient)).unwrap();
         let npp = ambient.npp_context().unwrap();
@@ -65,17 +65,20 @@ fn an_npp_context_on_a_new_thread_needs_a_device_and_starts_nothing() {
 
 #[test]
 fn an_npp_context_finds_a_stream_adopted_before_the_primary_was_retained() {
-    let adopt = [StreamContext(PRIMARY), Push(PRIMARY), GetDevice, Pop];
+    let adopt = [
+        StreamContext(PRIMARY),
+        Push(PRIMARY),
+        GetDevice,
+        Pop,
+        Flags(A),
+    ];
     let calls = [Get(PRIMARY), Get(NONE), Retain];
-    run(
-        &[&adopt, &calls, ATTRIBUTES, &[Flags(A), Release]],
-        |ambient| {
-            // SAFETY: the mock takes any handle.
-            let adopted = unsafe { ambient.adopt_stream(StreamHandle::from_raw(A)) }.unwrap();
-            ambient.use_(&adopted).unwrap();
-            assert_eq!(ambient.npp_context_on(GPU0).unwrap().stream.raw(), A);
-        },
-    );
+    run(&[&adopt, &calls, ATTRIBUTES, &[Release]], |ambient| {
+        // SAFETY: the mock takes any handle.
+        let adopted = unsafe { ambient.adopt_stream(StreamHandle::from_raw(A)) }.unwrap();
+        ambient.use_(&adopted).unwrap();
+        assert_eq!(ambient.npp_context_on(GPU0).unwrap().stream.raw(), A);
+    });
 }
 
 #[test]

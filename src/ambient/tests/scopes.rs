@@ -239,7 +239,13 @@ fn a_scope_opened_after_the_thread_closed_is_refused() {
 
 #[test]
 fn an_adopted_stream_is_never_destroyed() {
-    let calls = [StreamContext(FOREIGN), Push(FOREIGN), GetDevice, Pop];
+    let calls = [
+        StreamContext(FOREIGN),
+        Push(FOREIGN),
+        GetDevice,
+        Pop,
+        Flags(A),
+    ];
     run(&[&calls, &[Get(NONE), Set(FOREIGN)]], |ambient| {
         // SAFETY: the mock takes any handle.
         let adopted = unsafe { ambient.adopt_stream(StreamHandle::from_raw(A)) }.unwrap();

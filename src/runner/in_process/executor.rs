@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
+use super::capture::Capture;
 use super::objects::{ForeignObject, Objects, SubjectObject};
 use super::recorder::Recorder;
 use super::routing::RoutingSteps;
@@ -23,6 +24,7 @@ pub(super) struct Executor {
     foreign: Recorder,
     start: Start,
     objects: Objects,
+    capture: Capture,
     /// It lives for as long as any thread of the subject's can still make a call.
     subjects_driver: OnceLock<Weak<Recorder>>,
 }
@@ -48,17 +50,25 @@ impl Executor {
             recorder,
             start,
             objects: Objects::default(),
+            capture: Capture::default(),
             subjects_driver: OnceLock::new(),
         }
     }
 
     /// Adds the driver's view, and any error that the subject reported on the side.
     pub(super) fn observe(&self, mut outcome: Outcome) -> Observation {
+        let (preemptions, queued) = self.recorder.end_overlap();
         let settled = attempt(|| self.objects.subject().map(|subject| subject.settle()));
         if let (Outcome::Done, Outcome::Panicked(_)) = (&outcome, &settled) {
             outcome = settled;
         }
+        let captured = self.capture.end(&self.foreign, &outcome);
         let (fault, mut effects) = self.recorder.end_step();
+        effects.extend(queued);
+        let was_captured = captured.is_some();
+        if let Some(Err(broken)) = captured {
+            effects.insert(0, Effect::Violation(broken));
+        }
         let reported = self
             .objects
             .subject()
@@ -73,6 +83,8 @@ impl Executor {
         effects.extend(self.swallowed_error(&outcome));
         Observation {
             fault,
+            preemptions,
+            was_captured,
             effects: Some(effects),
             stack: self.recorder.backend.stack(),
             ..outcome.into()
@@ -104,6 +116,15 @@ impl Executor {
         }))
     }
 
+    /// Captures a stream until the step is observed, from now or from when foreign code makes it.
+    pub(super) fn begin_capture(&self, stream: Option<Name>) {
+        let Some(name) = stream else { return };
+        self.capture.ask_for(name);
+        if let Some(ForeignObject::Stream(handle)) = self.handle_of(name) {
+            self.capture.begin(&self.foreign, name, handle);
+        }
+    }
+
     pub(super) fn declare(&self, made: &Declaration) -> Observation {
         self.perform(&Action::Make(*made))
     }
@@ -114,6 +135,7 @@ impl Executor {
         let outcome = match action {
             Action::Make(made) if made.foreign => self.make_foreign(made).unwrap_or_else(broken),
             Action::Drop(name) => self.drop_object(*name),
+            Action::Foreign(Foreign::Visible(_)) => Outcome::Unsupported,
             Action::Foreign(call) => self.call_raw(*call).map_or_else(broken, |()| Outcome::Done),
             Action::Start(_) => Outcome::Done,
             Action::Routing(step) => {
@@ -233,17 +255,20 @@ impl Executor {
         Ok(())
     }
 
-    fn describe(&self, name: Name) -> Option<Made> {
+    fn handle_of(&self, name: Name) -> Option<ForeignObject> {
         let raw = self.objects.table().raw.get(&name).copied();
-        let handle = match self.objects.held(name).as_deref() {
-            Ok(SubjectObject::Stream(stream)) => ForeignObject::Stream(stream.handle()),
-            Ok(SubjectObject::Context(context)) => ForeignObject::Context(context.handle()),
-            Ok(SubjectObject::Object(object)) => {
-                return self.recorder.describe_memory(object.memory?);
-            }
-            _ => raw?,
-        };
-        Some(match handle {
+        match self.objects.held(name).as_deref() {
+            Ok(SubjectObject::Stream(stream)) => Some(ForeignObject::Stream(stream.handle())),
+            Ok(SubjectObject::Context(context)) => Some(ForeignObject::Context(context.handle())),
+            _ => raw,
+        }
+    }
+
+    fn describe(&self, name: Name) -> Option<Made> {
+        if let Ok(SubjectObject::Object(object)) = self.objects.held(name).as_deref() {
+            return self.recorder.describe_memory(object.memory?);
+        }
+        Some(match self.handle_of(name)? {
             ForeignObject::Stream(stream) => {
                 let seen = self.recorder.see_stream(stream, false);
                 Made::Stream {
@@ -281,6 +306,9 @@ impl Executor {
             }
         };
         self.foreign.pop_context()?;
+        if let ForeignObject::Stream(stream) = raw {
+            self.capture.begin(&self.foreign, made.name, stream);
+        }
         let adopted = attempt(|| {
             let subject = self.objects.subject()?;
             let held = match raw {
@@ -295,6 +323,9 @@ impl Executor {
             Ok(())
         });
         if !matches!(adopted, Outcome::Done | Outcome::Unsupported) {
+            if self.capture.is_of(made.name) {
+                return Ok(adopted);
+            }
             return self.destroy_raw(raw).map(|()| adopted);
         }
         // Foreign steps can use it even if the subject cannot.
@@ -354,6 +385,7 @@ impl Executor {
             Foreign::Set(place) => self.foreign.set_context(Some(self.raw_context(place)?)),
             Foreign::Push(place) => self.foreign.push_context(self.raw_context(place)?),
             Foreign::Pop => self.foreign.pop_context(),
+            Foreign::Visible(_) => unreachable!("it is no driver call"),
             Foreign::Release(gpu) => {
                 // What the subject made in the caller's context is the caller's to outlast.
                 let context = self.raw_context(Place::Device(gpu))?;
@@ -400,16 +432,8 @@ impl Executor {
 }
 
 fn look(subject: &dyn Subject, getters: &mut Getters) -> subject::Result {
-    fn answer<T>(result: subject::Result<T>) -> subject::Result<Option<T>> {
-        match result {
-            Err(Error::Unsupported) => Ok(None),
-            other => other.map(Some),
-        }
-    }
-    getters.stream = answer(subject.current_stream())?.map(|top| top.map(StreamHandle::raw));
-    getters.device = answer(subject.current_device())?.map(|top| top.map(|device| Gpu(device.0)));
-    match (getters.stream, getters.device) {
-        (None, None) => Err(Error::Unsupported),
-        _ => Ok(()),
-    }
+    let (stream, device) = subject::look(subject)?;
+    getters.stream = stream.map(|top| top.map(StreamHandle::raw));
+    getters.device = device.map(|top| top.map(|device| Gpu(device.0)));
+    Ok(())
 }

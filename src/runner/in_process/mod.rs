@@ -2,6 +2,7 @@
 
 mod affinity;
 mod backend;
+mod capture;
 mod executor;
 mod leftover_threads;
 mod objects;
@@ -15,4 +16,5 @@ mod thread_pool;
 mod unwind;
 
 pub(crate) use executor::Start;
-pub(crate) use runner::InProcess;
+pub(crate) use runner::{BYPASSES_DRIVER, InProcess};
+pub(crate) use unwind::panic_message;

@@ -1,6 +1,7 @@
 //! The runner: it gives each program a fresh subject, and a fresh model or an emptied GPU.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -11,7 +12,6 @@ use super::recorder::Recorder;
 use super::scheduler;
 use super::spawn::spawn;
 use super::unwind::panic_message;
-use crate::driver::Model;
 use crate::program::Program;
 use crate::report::Report;
 use crate::runner::capabilities::Capabilities;
@@ -29,7 +29,13 @@ pub(crate) struct InProcess {
     watchdog: Watchdog,
     leftovers: LeftoverThreads,
     is_self_contained: bool,
+    /// Whether the subject has ever called its driver.
+    has_called: AtomicBool,
 }
+
+/// For a subject that seems to bypass the driver that it is given.
+pub(crate) const BYPASSES_DRIVER: &str = "the subject never calls the `Driver` that it is given; \
+    if it calls cudarc or C, check it with `Check::direct`";
 
 impl InProcess {
     pub(crate) fn new(
@@ -42,10 +48,18 @@ impl InProcess {
             Backend::Model => None,
             Backend::Cuda => Some(Arc::new(ContextPool::load()?)),
         };
-        let profile = Arc::new(ask_profile(start.clone(), devices, timeout)?);
+        let recorder = Recorder::new(Arc::new(ModelBackend::new(devices)));
+        let profile = ask_profile(start.clone(), recorder.clone(), timeout).map_err(|error| {
+            // cudarc panics when it finds no driver.
+            match error.0.contains("\"cuda\"") && !recorder.has_been_called() {
+                true => Error(format!("{error}\n{BYPASSES_DRIVER}")),
+                false => error,
+            }
+        })?;
         Ok(Self {
             start,
-            profile,
+            profile: Arc::new(profile),
+            has_called: recorder.has_been_called().into(),
             hardware,
             watchdog: Watchdog::new(timeout),
             leftovers: LeftoverThreads::default(),
@@ -65,20 +79,28 @@ impl InProcess {
     fn run_on(&self, backend: Arc<dyn TrackedDriver>, program: &Program) -> Result<Run, Error> {
         let judge = Judge::new(program, self.profile.clone());
         let on_one_core = self.is_self_contained && self.hardware.is_none();
-        scheduler::run(
+        let recorder = Recorder::new(backend);
+        let run = scheduler::run(
             judge,
-            Recorder::new(backend),
+            recorder.clone(),
             self.start.clone(),
             (&self.watchdog, &self.leftovers),
             on_one_core,
-        )
+        );
+        self.has_called
+            .fetch_or(recorder.has_been_called(), Ordering::Relaxed);
+        run
+    }
+
+    pub(crate) fn has_been_called(&self) -> bool {
+        self.has_called.load(Ordering::Relaxed)
     }
 }
 
 /// Asks an instance on a model and a thread of its own, which nothing else will meet.
-fn ask_profile(start: Start, devices: u32, timeout: Duration) -> Result<Profile, Error> {
+fn ask_profile(start: Start, driver: Recorder, timeout: Duration) -> Result<Profile, Error> {
     let ask = move || {
-        let subject = start(Arc::new(Model::new(devices)));
+        let subject = start(Arc::new(driver));
         let subject = subject.map_err(|error| error.to_string())?;
         let answers = (
             subject.contract(),

@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 
 use super::executor::{Executor, Start};
 use super::leftover_threads::LeftoverThreads;
-use super::recorder::Recorder;
+use super::recorder::{Pair, Recorder};
 use super::spawn::{spawn, spawn_for_steps, spawn_on_this_core};
 use super::thread_pool::ThreadPool;
 use super::unwind::{outcome, panic_message};
@@ -31,6 +31,8 @@ type Who = Option<Thread>;
 
 enum Message {
     Order(Order),
+    /// One of two steps that overlap, with its place in the pair.
+    Overlap(Step, Arc<Pair>, usize),
     /// For the set-up thread: this one is exiting, and had this stack.
     Reap(Thread, Stack),
     /// For a thread under test: leave every scope and exit.
@@ -50,8 +52,10 @@ struct PlannedPanic;
 struct Turns {
     judge: Judge,
     timer: StepTimer,
-    /// The message for the thread whose turn it is.
-    pending: Option<(Who, Message)>,
+    /// The message for the thread whose turn it is, or one for each of two that overlap.
+    pending: Vec<(Who, Message)>,
+    /// Two steps that overlap, with what was seen of the first.
+    overlapping: Option<(Arc<Pair>, Option<Observation>)>,
     set_up: Option<thread::Thread>,
     workers: BTreeMap<Thread, ThreadUnderTest>,
     /// Where threads come from, unless they are fresh threads.
@@ -131,7 +135,8 @@ impl Scheduler {
             turns: Mutex::new(Turns {
                 judge,
                 timer: StepTimer::default(),
-                pending: None,
+                pending: Vec::new(),
+                overlapping: None,
                 set_up: None,
                 workers: BTreeMap::new(),
                 pool,
@@ -206,9 +211,11 @@ impl Scheduler {
 
     fn await_turn(&self, me: Who) -> Message {
         loop {
-            if let Some((_, message)) = self.turns().pending.take_if(|(who, _)| *who == me) {
-                return message;
+            let mut turns = self.turns();
+            if let Some(index) = turns.pending.iter().position(|(who, _)| *who == me) {
+                return turns.pending.swap_remove(index).1;
             }
+            drop(turns);
             thread::park();
         }
     }
@@ -217,13 +224,45 @@ impl Scheduler {
     fn submit(self: &Arc<Self>, seen: Observation) {
         let mut turns = self.turns();
         turns.timer.next_step();
-        turns.judge.observe(seen);
-        let order = turns.judge.next();
-        let who = match &order {
-            Order::Step(step) => Some(step.thread),
-            _ => None,
+        match turns.overlapping.take() {
+            None => turns.judge.observe(seen),
+            Some((_, Some(first))) => turns.judge.observe_overlap([first, seen]),
+            Some((pair, None)) => {
+                pair.let_second_be_observed();
+                turns.overlapping = Some((pair, Some(seen)));
+                return;
+            }
+        }
+        match turns.judge.next() {
+            Order::Overlap(steps) => self.start_overlap(turns, *steps),
+            Order::Step(step) => {
+                self.hand_over(turns, Some(step.thread), Message::Order(Order::Step(step)));
+            }
+            order => self.hand_over(turns, None, Message::Order(order)),
+        }
+    }
+
+    fn start_overlap(self: &Arc<Self>, mut turns: MutexGuard<'_, Turns>, steps: [Step; 2]) {
+        let started = steps
+            .iter()
+            .map(|step| self.ensure_started(&mut turns, step.thread));
+        let sleepers = match started.collect::<Result<Vec<_>, _>>() {
+            Ok(sleepers) => sleepers,
+            Err(cause) => {
+                drop(turns);
+                return self.submit(Outcome::Broken(cause).into());
+            }
         };
-        self.hand_over(turns, who, Message::Order(order));
+        let pair = Pair::new();
+        for (index, step) in steps.into_iter().enumerate() {
+            let who = Some(step.thread);
+            turns
+                .pending
+                .push((who, Message::Overlap(step, pair.clone(), index)));
+        }
+        turns.overlapping = Some((pair, None));
+        drop(turns);
+        sleepers.iter().for_each(thread::Thread::unpark);
     }
 
     fn hand_over(self: &Arc<Self>, mut turns: MutexGuard<'_, Turns>, who: Who, message: Message) {
@@ -237,7 +276,7 @@ impl Scheduler {
                 }
             },
         };
-        turns.pending = Some((who, message));
+        turns.pending.push((who, message));
         drop(turns);
         sleeper.iter().for_each(thread::Thread::unpark);
     }
@@ -273,6 +312,7 @@ impl Scheduler {
         // The subject's panics are caught nearer to it. This is for the harness's own, which
         // must not leave the other threads waiting for ever.
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.serve(me))) {
+            self.executor.recorder.end_overlap();
             self.submit(Outcome::Broken(panic_message(&*panic)).into());
             self.await_turn(Some(me));
         }
@@ -282,12 +322,21 @@ impl Scheduler {
     /// Takes this thread's steps until one leaves the innermost scope or the thread.
     fn serve(self: &Arc<Self>, me: Thread) -> Leave {
         loop {
-            let Message::Order(Order::Step(step)) = self.await_turn(Some(me)) else {
-                return Leave::Thread;
-            };
+            let message = self.await_turn(Some(me));
             let number = self.turns().judge.step_number();
-            let numbered = number.map(|number| (number, me));
-            self.executor.recorder.begin_step(numbered, step.fault);
+            let recorder = &self.executor.recorder;
+            let step = match message {
+                Message::Order(Order::Step(step)) => {
+                    self.executor.begin_capture(step.capturing);
+                    recorder.begin_step(number.map(|number| (number, me)), step.fault);
+                    step
+                }
+                Message::Overlap(step, pair, index) => {
+                    recorder.begin_overlap(pair, index, number.unwrap_or(0) + index as u64, &step);
+                    step
+                }
+                _ => return Leave::Thread,
+            };
             let seen = match step.action {
                 Action::End(exit) => return Leave::Scope(exit),
                 Action::Exit => {

@@ -4,7 +4,8 @@ use super::history::{Aspect, Change, or_none};
 use super::state::{Judge, Order};
 use crate::contract::{ContextId, CurrentStream, ObjectKind, StreamId};
 use crate::finding::{Finding, Kind};
-use crate::program::{Action, Declaration, Gpu, Object, Step, Target, Thread};
+use crate::program::{Action, Declaration, Gpu, Name, Object, Step, Target, Thread};
+use crate::runner::coverage::plural;
 use crate::runner::observation::{
     Effect, Getters, InjectedFault, Made, Observation, Outcome, Stack,
 };
@@ -41,6 +42,11 @@ impl Judge {
                 Kind::SubjectCrashed,
                 format!("crashed: {cause}"),
                 Expectation::Survives,
+            ),
+            Outcome::Hung if matches!(self.current.0, Order::Overlap(_)) => (
+                Kind::SubjectHung,
+                "deadlocked, or did not return in time; see --timeout".into(),
+                Expectation::Returns,
             ),
             Outcome::Hung => (
                 Kind::SubjectHung,
@@ -236,6 +242,17 @@ impl Judge {
         }
     }
 
+    /// A driver that has started has read `CUDA_VISIBLE_DEVICES` for good.
+    pub(super) fn compare_count(&mut self, getters: Getters) {
+        let expected = getters.drivers_count.or(self.contract.visible_devices());
+        if let Some((seen, count)) = getters.count.zip(expected).filter(|(a, b)| a != b) {
+            let seen = plural(seen.into(), "device");
+            let message = format!("the library counts {seen}, but CUDA sees {count}");
+            let finding = Finding::new(Kind::WrongDevice, message);
+            self.record_expecting(finding, Expectation::DeviceCount { count });
+        }
+    }
+
     /// A getter shows a bug late, so the blame goes to the thread's last choice or restore.
     fn blame(&self, change: Option<Change>) -> Option<String> {
         change.map(|change| self.operation_at(change.step))
@@ -296,6 +313,12 @@ impl Judge {
         let (Some((context, Some(stream))), Some(effects)) = (expected, &seen.effects) else {
             return;
         };
+        if effects
+            .iter()
+            .any(|it| matches!(it, Effect::QueuedByHelper))
+        {
+            return;
+        }
         let queued = effects.iter().filter_map(|effect| match *effect {
             Effect::Queued(handle, owner) => Some((handle, self.handles.context(owner))),
             _ => None,
@@ -427,7 +450,7 @@ impl Judge {
                 Effect::StreamCreated(handle, owner) => self.handles.stream_created(handle, owner),
                 Effect::StreamDestroyed(handle) => self.stream_destroyed(handle),
                 Effect::Violation(finding) => self.record(*finding),
-                Effect::ContextCreated(_) | Effect::Queued(..) => {}
+                Effect::ContextCreated(_) | Effect::Queued(..) | Effect::QueuedByHelper => {}
             }
         }
     }
@@ -452,7 +475,11 @@ impl Judge {
     }
 
     fn context_destroyed(&mut self, seen: SeenContext) {
-        let context = self.handles.context(seen);
+        self.compare_destroyed_context(self.handles.context(seen));
+        self.handles.context_destroyed(seen);
+    }
+
+    pub(super) fn compare_destroyed_context(&mut self, context: ContextId) {
         if let Some(need) = self.contract.context_need(context) {
             let message = format!(
                 "{} destroyed the context {context}, though {need}",
@@ -460,12 +487,17 @@ impl Judge {
             );
             self.report(Kind::DestroyedInUse, message);
         }
-        self.handles.context_destroyed(seen);
     }
 
     fn stream_destroyed(&mut self, handle: usize) {
-        if let Some(StreamId::Named(name)) = self.handles.stream(handle)
-            && let Some(need) = self.contract.stream_need(name)
+        if let Some(StreamId::Named(name)) = self.handles.stream(handle) {
+            self.compare_destroyed_stream(name);
+        }
+        self.handles.stream_destroyed(handle);
+    }
+
+    pub(super) fn compare_destroyed_stream(&mut self, name: Name) {
+        if let Some(need) = self.contract.stream_need(name)
             && !self.unverifiable.covers_any_getter()
         {
             let message = format!(
@@ -476,6 +508,5 @@ impl Judge {
             let finding = Finding::new(Kind::DestroyedInUse, message);
             self.record_expecting(finding, Expectation::StreamLives { stream });
         }
-        self.handles.stream_destroyed(handle);
     }
 }

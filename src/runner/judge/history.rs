@@ -56,7 +56,9 @@ impl History {
             stream: after.stream().map(|chosen| chosen.stream),
         });
         let closes = match step.action {
-            Action::Use(_) | Action::With(_) | Action::Push(_) if changes => None,
+            Action::Use(_) | Action::With(_) | Action::Push(_) | Action::Collect(_) if changes => {
+                None
+            }
             Action::End(_) | Action::Pop if changes => opened_at,
             _ => return self.note_unwritten(step, false),
         };

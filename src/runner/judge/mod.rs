@@ -9,6 +9,7 @@ mod history;
 mod observe;
 mod operation;
 mod orders;
+mod overlap;
 mod qualify;
 mod routing;
 mod state;

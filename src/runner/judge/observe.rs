@@ -23,6 +23,7 @@ impl Judge {
                 self.give_up("the subject did not start in time".into())
             }
             (Order::Step(step), _) => self.observe_step(step, role, seen),
+            (Order::Overlap(_), _) => self.compare_outcome(&seen, None),
             (Order::Declare(made), _) => self.observe_declaration(made, seen),
             (Order::Start, _) => {
                 self.compare_start(&seen);
@@ -90,6 +91,17 @@ impl Judge {
         {
             self.run.coverage.unstruck.push(index);
         }
+        if let (Role::Written(index), Taken::Done | Taken::Failed) = (role, taken) {
+            let coverage = &mut self.run.coverage;
+            if (seen.preemptions as usize) < step.preemptions.len() {
+                coverage.unpreempted.push(index);
+            }
+            match step.capturing {
+                Some(_) if seen.was_captured => coverage.captures += 1,
+                Some(_) => coverage.unsupported.push(index),
+                None => {}
+            }
+        }
         let may_fail = is_excused || is_unverifiable || self.is_in_unjudged_end();
         if !(may_fail && matches!(seen.outcome, Outcome::Failed(_))) {
             self.compare_outcome(&seen, refusal);
@@ -104,6 +116,7 @@ impl Judge {
         }
         if taken == Taken::Done {
             self.compare_getters(step.thread, seen.getters);
+            self.compare_count(seen.getters);
             self.compare_route(step, &seen);
             self.compare_memory(step, &seen);
             self.compare_scratch_streams(step, &seen);

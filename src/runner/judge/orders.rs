@@ -28,14 +28,30 @@ impl Judge {
             let closing = (step.action == Action::Exit)
                 .then(|| self.contract.closing_action(step.thread))
                 .flatten();
-            let (step, role) = match closing {
+            let (mut step, role) = match closing {
                 Some(action) => (Step::new(step.thread, action), Role::Closing),
                 None => {
                     self.pass_upcoming();
                     (step, role)
                 }
             };
+            // The stream may never have been made, and an `end` must still be taken.
+            if let (Some(_), Role::Written(index)) = (step.capturing, role)
+                && !self.can_run(&step)
+            {
+                step.capturing = None;
+                self.run
+                    .coverage
+                    .unsupported
+                    .extend(self.can_run(&step).then_some(index));
+            }
             if self.can_run(&step) {
+                if let Role::Written(index) = role
+                    && let Some(next) = self.overlapped_by(index, &step)
+                {
+                    self.pass_upcoming();
+                    return (Order::Overlap(Box::new([step, next])), role);
+                }
                 return (Order::Step(step), role);
             }
             self.take(&step, role, Taken::Skipped);
@@ -67,7 +83,7 @@ impl Judge {
     }
 
     /// A valid program can still lose a step to an earlier one that failed or was unsupported.
-    fn can_run(&self, step: &Step) -> bool {
+    pub(super) fn can_run(&self, step: &Step) -> bool {
         if self.contract.admit(step).is_err()
             || self.contract.is_unspecified(step)
             || self.is_unsafe_after_error(step)

@@ -26,6 +26,9 @@ pub(crate) enum Order {
     /// Take a step on its thread, which is started if need be. A `with` is answered from inside
     /// its scope, and an `exit` once the thread is gone.
     Step(Step),
+    /// Take two steps at once, switching at their preemptions. It is answered with two
+    /// observations, or with one if the pair hangs or crashes.
+    Overlap(Box<[Step; 2]>),
     /// End any thread that is left, drop all objects and the subject, and report what remains.
     Finish,
 }
@@ -45,6 +48,8 @@ pub(crate) struct Judge {
     pub(super) program: Program,
     pub(super) profile: Arc<Profile>,
     pub(super) named_devices: Vec<Gpu>,
+    /// The index of each step that overlaps the next.
+    pub(super) overlaps: Vec<usize>,
     pub(super) contract: Contract,
     pub(super) handles: Handles,
     pub(super) history: History,
@@ -109,6 +114,7 @@ impl Judge {
         Self {
             program: program.clone(),
             named_devices: program.named_devices(),
+            overlaps: program.overlaps(),
             contract: Contract::new(profile.options),
             profile,
             handles: Handles::default(),
@@ -136,10 +142,10 @@ impl Judge {
         self.program.steps.len()
     }
 
-    /// The number of the step just ordered, from 1, if it is one of the program's own.
+    /// The number of the step just ordered, or of the first of two, from 1, if it is the program's own.
     pub(crate) fn step_number(&self) -> Option<u64> {
         match self.current {
-            (Order::Step(_), Role::Written(index)) => Some(index as u64 + 1),
+            (_, Role::Written(index)) => Some(index as u64 + 1),
             _ => None,
         }
     }
@@ -150,6 +156,11 @@ impl Judge {
 
     pub(crate) fn expectations(&self) -> &[Expectation] {
         &self.expectations
+    }
+
+    /// The step at which each finding showed.
+    pub(crate) fn steps_of_findings(&self) -> impl Iterator<Item = Option<usize>> {
+        self.run.findings.iter().map(|it| it.trace.as_ref()?.step)
     }
 
     pub(crate) fn is_taking_last_look(&self) -> bool {
@@ -182,6 +193,9 @@ impl Judge {
             (Order::Step(step), Role::Written(_)) => format!("`{}`", step.body()),
             (Order::Step(step), _) if step.action == Action::Look => "a getter".into(),
             (Order::Step(step), _) => format!("ending {}", step.thread),
+            (Order::Overlap(steps), _) => {
+                format!("`{}` overlapping `{}`", steps[0].action, steps[1].action)
+            }
             (Order::Finish, _) => "shutting the library down".into(),
         }
     }
@@ -192,8 +206,9 @@ impl Judge {
             (Order::Start, _) => "start-up".into(),
             (Order::Declare(made), _) => operation_of(&Action::Make(*made)),
             (Order::Step(_), Role::Closing) => Action::Exit.kind().into(),
-            (Order::Step(_), Role::Written(index)) => self.operation_at(*index),
+            (Order::Step(_) | Order::Overlap(_), Role::Written(index)) => self.operation_at(*index),
             (Order::Step(step), _) => operation_of(&step.action),
+            (Order::Overlap(steps), _) => operation_of(&steps[0].action),
             (Order::Finish, _) => "shut-down".into(),
         }
     }
@@ -222,6 +237,7 @@ impl Judge {
         finding.operation.get_or_insert_with(|| self.operation());
         let step = match self.current {
             (Order::Step(_), Role::Written(index)) => Some(index),
+            (Order::Overlap(_), Role::Written(first)) => Some(first + 1),
             _ => None,
         };
         let plain = || History::plain_trace(&self.program, step);

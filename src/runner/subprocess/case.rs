@@ -7,7 +7,7 @@ use driver_mock::abi::faults::Fault;
 use super::request::request;
 use super::worker::{Limitation, StepRecords, Worker};
 use crate::driver::StreamHandle;
-use crate::program::{Action, Gpu};
+use crate::program::{Action, Gpu, Step};
 use crate::runner::error::Error;
 use crate::runner::interface::Run;
 use crate::runner::judge::{Judge, Order};
@@ -18,7 +18,7 @@ use crate::runner::profile::Profile;
 use crate::runner::seen::SeenContext;
 use crate::runner::watchdog::{StepTimer, Watchdog};
 use crate::subject::process::protocol::{
-    self, ContextLine, Expectation, FailedCall, Reply, Request, Verb, View,
+    self, ContextLine, Expectation, FailedCall, OverlapLine, Reply, Request, Verb, View,
 };
 use crate::subject::process::{ReceiveError, describe_exit};
 
@@ -26,9 +26,21 @@ use crate::subject::process::{ReceiveError, describe_exit};
 #[derive(Default)]
 pub(super) struct Transcript {
     /// The steps that the subject took.
-    pub(super) requests: Vec<Request>,
-    /// For each finding: how many of them lead to it, and what should have held.
-    pub(super) expectations: Vec<(usize, Expectation)>,
+    requests: Vec<Request>,
+    /// For each finding: the index of the one at which it showed, and what should have held.
+    expectations: Vec<(usize, Expectation)>,
+}
+
+impl Transcript {
+    /// The steps that lead to a finding. The one at which it showed is last, even if it is the first of a pair.
+    pub(super) fn leading_to(&self, finding: usize) -> Option<(Vec<Request>, &Expectation)> {
+        let (index, expectation) = self.expectations.get(finding)?;
+        let (failing, earlier) = self.requests.get(..=*index)?.split_last()?;
+        let is_first = failing.overlap.as_ref().is_some_and(|it| !it.second);
+        let partner = self.requests.get(index + 1).filter(|_| is_first);
+        let steps = earlier.iter().chain(partner).chain([failing]);
+        Some((steps.cloned().collect(), expectation))
+    }
 }
 
 pub(super) struct Case<'a> {
@@ -70,27 +82,34 @@ impl<'a> Case<'a> {
 
     pub(super) fn run(mut self, mut judge: Judge) -> Result<(Run, Transcript), Error> {
         loop {
-            let order = judge.next();
-            let seen = match &order {
-                Order::Start => self.begin(&judge),
-                Order::Declare(made) => self.take(&Action::Make(*made), None, None, &judge),
-                Order::Step(step) => {
-                    self.take(&step.action, Some(step.thread.0), step.fault, &judge)
+            let (order, before) = (judge.next(), self.transcript.requests.len());
+            let number = judge.step_number();
+            match &order {
+                Order::Start => judge.observe(self.begin(&judge)),
+                Order::Declare(made) => {
+                    judge.observe(self.take(&Action::Make(*made), None, None, &judge));
                 }
+                Order::Step(step) => {
+                    judge.observe(self.take(&step.action, Some(step.thread.0), step.fault, &judge));
+                }
+                Order::Overlap(steps) => match self.overlap(steps, &judge) {
+                    Ok(seen) => judge.observe_overlap(seen),
+                    Err(outcome) => judge.observe(outcome.into()),
+                },
                 Order::Finish => {
                     self.finish(&judge);
                     return Ok((judge.finish()?, self.transcript));
                 }
-            };
-            judge.observe(seen);
-            let steps = self.transcript.requests.len();
-            let new = judge
-                .expectations()
-                .iter()
-                .skip(self.transcript.expectations.len());
-            self.transcript
-                .expectations
-                .extend(new.map(|one| (steps, one.clone())));
+            }
+            let last = self.transcript.requests.len().saturating_sub(1);
+            let findings = judge.steps_of_findings().zip(judge.expectations());
+            for (step, expectation) in findings.skip(self.transcript.expectations.len()) {
+                let is_at_first = step.map(|index| index as u64 + 1) == number;
+                let index = if is_at_first { before.min(last) } else { last };
+                self.transcript
+                    .expectations
+                    .push((index, expectation.clone()));
+            }
         }
     }
 
@@ -103,6 +122,10 @@ impl<'a> Case<'a> {
             .iter()
             .for_each(|process| process.clear_output());
         match self.ask(&Request::default(), judge) {
+            Ok(reply) if reply.driver.is_some() => {
+                let seen = self.observation(&Request::default(), reply);
+                seen.unwrap_or_else(Observation::from)
+            }
             Ok(_) => Observation::default(),
             Err(Outcome::Crashed { cause, .. }) => Outcome::Failed(cause).into(),
             Err(Outcome::Hung) => {
@@ -158,10 +181,60 @@ impl<'a> Case<'a> {
         seen
     }
 
+    /// The error is what came of the two together.
+    fn overlap(&mut self, steps: &[Step; 2], judge: &Judge) -> Result<[Observation; 2], Outcome> {
+        let start = self.transcript.requests.len();
+        let [Some(first), Some(second)] = [0, 1].map(|index| {
+            let step = &steps[index];
+            Some(Request {
+                thread: Some(step.thread.0),
+                overlap: Some(OverlapLine {
+                    second: index == 1,
+                    points: step.preemptions.iter().map(|point| point.0).collect(),
+                }),
+                ..request(&step.action, judge.contract())?
+            })
+        }) else {
+            unreachable!("only supported steps overlap");
+        };
+        self.transcript
+            .requests
+            .extend([first.clone(), second.clone()]);
+        self.send(&first);
+        let replies = (self.ask(&second, judge)?, self.receive(judge)?);
+        let seen = [
+            self.observation(&first, replies.0)?,
+            self.observation(&second, replies.1)?,
+        ];
+        self.transcript.requests.truncate(start);
+        let is_taken = |seen: &Observation| seen.outcome != Outcome::Unsupported;
+        for (mut request, one) in [first, second]
+            .into_iter()
+            .zip(&seen)
+            .filter(|(_, it)| is_taken(it))
+        {
+            request.failed = matches!(one.outcome, Outcome::Failed(_));
+            request.overlap.take_if(|_| !seen.iter().all(is_taken));
+            self.transcript.requests.push(request);
+        }
+        Ok(seen)
+    }
+
+    fn send(&mut self, request: &Request) {
+        self.worker
+            .process
+            .iter_mut()
+            .for_each(|it| it.send(request));
+    }
+
     fn ask(&mut self, request: &Request, judge: &Judge) -> Result<Reply, Outcome> {
+        self.send(request);
+        self.receive(judge)
+    }
+
+    fn receive(&mut self, judge: &Judge) -> Result<Reply, Outcome> {
         let gone = || Outcome::Broken("the adapter process has ended".into());
         let process = self.worker.process.as_mut().ok_or_else(gone)?;
-        process.send(request);
         let has_hung = || self.watchdog.poll(&mut self.timer, judge.operation());
         let answer = process.receive(Reply::parse, has_hung, self.interrupted);
         self.timer.next_step();
@@ -207,6 +280,11 @@ impl<'a> Case<'a> {
         let outcome = match (reply.outcome, reply.error.or(reported)) {
             (Some(protocol::Outcome::Unsupported), _) => Outcome::Unsupported,
             (Some(protocol::Outcome::Done), None) => Outcome::Done,
+            (Some(protocol::Outcome::Panicked), error) => {
+                let error = error.unwrap_or_default();
+                let limitation = limitation.filter(|_| fault.is_none());
+                limitation.map_or_else(|| Outcome::Panicked(error.clone()), |it| it.explain(&error))
+            }
             // After a fault, the adapter's own code may trip over what the library gave it.
             (Some(protocol::Outcome::Broken), error) if fault.is_none() => {
                 Outcome::Broken(format!(
@@ -252,6 +330,7 @@ impl<'a> Case<'a> {
         Ok(Observation {
             outcome,
             fault,
+            preemptions: reply.preempted,
             stack: match view.whole {
                 true => Stack::Whole(stack),
                 false => Stack::Top(stack.last().copied()),
@@ -264,6 +343,8 @@ impl<'a> Case<'a> {
                 device: device
                     .filter(|it| is_answer(it.is_some()))
                     .map(|seen| seen.map(Gpu)),
+                count: reply.getters.count.filter(|_| fault.is_none()),
+                drivers_count: reply.getters.drivers_count,
             },
             effects: view.landed.is_some().then_some(effects),
             ..Observation::default()

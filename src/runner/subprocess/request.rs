@@ -45,6 +45,15 @@ pub(super) fn request(action: &Action, contract: &Contract) -> Option<Request> {
         }
         Action::Routing(_) => return None,
         Action::Look => Verb::Look,
+        Action::Count => Verb::Count,
+        Action::Collect(owner) => {
+            it.owner = Some(owner.0);
+            Verb::Collect
+        }
+        Action::Foreign(Foreign::Visible(count)) => {
+            it.count = Some(count);
+            Verb::ForeignVisible
+        }
         Action::Call {
             operation,
             ref arguments,

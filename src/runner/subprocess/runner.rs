@@ -164,8 +164,9 @@ fn profile(hello: &Hello, strict: bool, on_model: bool) -> Result<Profile, Error
         ))
     };
     let options = Options::named(&hello.contract).map_err(in_adapter)?;
-    if options.frees_promptly {
-        let cause = "`frees-promptly` can be checked only for a Rust subject";
+    if options.frees_promptly || options.capture_safe {
+        let cause = "`frees-promptly` and `capture-safe` can be checked only for a Rust subject \
+                     that calls through `Driver`";
         return Err(in_adapter(cause.into()));
     }
     let operations = hello.operations.iter().map(|line| Operation {
@@ -189,6 +190,8 @@ fn profile(hello: &Hello, strict: bool, on_model: bool) -> Result<Profile, Error
     let mut profile = Profile::new(options, operations.collect(), Capabilities::SUBPROCESS)?;
     profile.abilities = Some(Abilities::parse(&hello.abilities));
     profile.capabilities.injects_faults = on_model && hello.abilities.iter().any(|it| it == "fail");
+    profile.capabilities.overlaps = hello.abilities.iter().any(|it| it == "overlap");
+    profile.capabilities.has_scope_objects = !hello.guards;
     Ok(profile)
 }
 
@@ -214,10 +217,10 @@ impl Runner for Subprocess {
             .program;
         let (run, transcript) = self.run_case(program, devices).ok()?;
         let same = |one: &Finding| (one.kind, &one.operation) == (finding.kind, &finding.operation);
-        let (steps, expect) = &transcript.expectations[run.findings.iter().position(same)?];
+        let (steps, expect) = transcript.leading_to(run.findings.iter().position(same)?)?;
         let request = ScriptRequest {
             title: format!("{}: {}", finding.kind, finding.message),
-            steps: &transcript.requests[..*steps],
+            steps: &steps,
             expect,
         };
         let reply = self.with_worker(devices, |worker| {

@@ -3,8 +3,10 @@
 mod child;
 #[cfg(feature = "cli")]
 pub(crate) mod cudarc;
+pub(crate) mod direct;
 pub(crate) mod protocol;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
@@ -16,7 +18,10 @@ use tempfile::TempDir;
 pub(crate) use child::{AdapterProcess, POLL_INTERVAL, ReceiveError, deadline, describe_exit};
 use protocol::Hello;
 
-use crate::dropin::DropIn;
+use crate::dropin::{DropIn, OwnTest};
+
+/// On a GPU, names the library that switches between threads. On the model, the mock does.
+const OVERLAP_VARIABLE: &str = "CTXCHECK_OVERLAP_LIBRARY";
 
 macro_rules! python_file {
     ($path:literal) => {
@@ -32,6 +37,7 @@ const PYTHON_PACKAGE: &[(&str, &str)] = &[
     python_file!("ctxcheck/adapter_process/adapter.py"),
     python_file!("ctxcheck/adapter_process/bindings.py"),
     python_file!("ctxcheck/adapter_process/case.py"),
+    python_file!("ctxcheck/adapter_process/overlap.py"),
     python_file!("ctxcheck/adapter_process/raw.py"),
     python_file!("ctxcheck/adapter_process/script.py"),
     python_file!("ctxcheck/adapter_process/server.py"),
@@ -105,6 +111,8 @@ pub(crate) enum Adapter {
     BuiltIn(&'static Library),
     /// A Python adapter, or any other program that speaks the protocol.
     File(PathBuf),
+    /// The running test, started again.
+    Test(OwnTest),
 }
 
 impl Adapter {
@@ -122,7 +130,8 @@ fn is_python(path: &Path) -> bool {
 /// Starts adapter processes for one adapter.
 pub(crate) struct Spawner {
     program: PathBuf,
-    arguments: Vec<PathBuf>,
+    arguments: Vec<OsString>,
+    variables: Vec<(&'static str, String)>,
     /// The package to suggest when an import fails.
     package: Option<&'static str>,
     python_package: Option<TempDir>,
@@ -133,6 +142,7 @@ impl Spawner {
         let plain = |program, arguments| Self {
             program,
             arguments,
+            variables: Vec::new(),
             package: None,
             python_package: None,
         };
@@ -141,6 +151,13 @@ impl Spawner {
             unpack_python_package(extra).map_err(|error| format!("{failed}: {error}"))
         };
         let (folder, file, package) = match adapter {
+            Adapter::Test(test) => {
+                let (program, arguments) = test.command()?;
+                return Ok(Self {
+                    variables: vec![test.variable()],
+                    ..plain(program, arguments)
+                });
+            }
             Adapter::File(path) if !path.is_file() => {
                 return Err(format!("there is no adapter file {}", path.display()));
             }
@@ -168,7 +185,8 @@ impl Spawner {
         };
         Ok(Self {
             program: python.into(),
-            arguments: vec![folder.path().into(), file],
+            arguments: vec![folder.path().into(), file.into()],
+            variables: Vec::new(),
             package,
             python_package: Some(folder),
         })
@@ -192,7 +210,15 @@ impl Spawner {
         command
             .env("OPENBLAS_NUM_THREADS", "1")
             .env("OMP_NUM_THREADS", "1");
-        command.args(&self.arguments);
+        command.args(&self.arguments).envs(self.variables.clone());
+        if mock.is_none()
+            && let Ok(unpacked) = DropIn::new(0)
+        {
+            command.env(
+                OVERLAP_VARIABLE,
+                unpacked.libraries().join("libctxcheck_mock.so"),
+            );
+        }
         let program = self.program.display();
         let mut process =
             AdapterProcess::start(command).map_err(|error| match self.python_package {

@@ -22,6 +22,8 @@ pub(crate) struct Hello {
     pub(crate) scripts: bool,
     /// Whether the driver that the adapter process loaded is the mock.
     pub(crate) mock: bool,
+    /// Whether a scope is a guard or a closure, and so no object that can be kept.
+    pub(crate) guards: bool,
     /// How many programs a search should run, where the usual number would take too long.
     pub(crate) cases: Option<u64>,
     pub(crate) abilities: Vec<String>,
@@ -67,6 +69,9 @@ pub(crate) enum Verb {
     ForeignPush,
     ForeignPop,
     ForeignRelease,
+    ForeignVisible,
+    Count,
+    Collect,
 }
 
 /// One order. Which fields it has depends on its verb.
@@ -110,9 +115,24 @@ pub(crate) struct Request {
     /// Which of the library's calls in this step is to fail, counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) fail: Option<u32>,
+    /// How many devices are visible.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) count: Option<u32>,
+    /// The thread whose scopes are collected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) owner: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) overlap: Option<OverlapLine>,
     /// In a script's steps only: it failed when it was taken.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) failed: bool,
+}
+
+/// A step's part in a pair. Both are sent before either is answered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OverlapLine {
+    pub(crate) second: bool,
+    pub(crate) points: Vec<u32>,
 }
 
 /// Asks for a standalone script that takes the steps and then checks what was expected.
@@ -138,6 +158,9 @@ pub(crate) enum Expectation {
     },
     Stream {
         stream: Option<String>,
+    },
+    DeviceCount {
+        count: u32,
     },
     NoContextOn {
         device: u32,
@@ -174,6 +197,7 @@ pub(crate) enum Outcome {
     Done,
     Failed,
     Unsupported,
+    Panicked,
     /// The adapter or the installation is wrong, so nothing is learnt of the library.
     Broken,
 }
@@ -188,6 +212,8 @@ pub(crate) struct Reply {
     pub(crate) error: Option<String>,
     /// An error that a destructor could not return.
     pub(crate) reported: Option<String>,
+    /// How many of the step's preemptions took place.
+    pub(crate) preempted: u32,
     pub(crate) handle: Option<usize>,
     /// The context of the stream that was made.
     pub(crate) owner: Option<ContextLine>,
@@ -222,6 +248,11 @@ pub(crate) struct GettersLine {
     pub(crate) device: Option<Option<u32>>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub(crate) stream: Option<Option<usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) count: Option<u32>,
+    /// The driver's own count, once it has started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) drivers_count: Option<u32>,
 }
 
 fn present<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(

@@ -3,11 +3,13 @@
 mod decode_not_awaited;
 mod init_leaves_context;
 mod routing;
+mod threads;
 mod use_lost;
 
 pub(super) use decode_not_awaited::DecodeNotAwaited;
 pub(super) use init_leaves_context::InitLeavesContext;
 pub(super) use routing::Bug;
+pub(super) use threads::ThreadBug;
 pub(super) use use_lost::UseLost;
 
 use std::sync::Arc;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use crate::ambient::NppStreamContext;
+use crate::contract::Options;
 use crate::driver::{Device, Driver, StreamHandle};
 use crate::program::{Op, OpKind};
 use crate::subject::ambient::{AmbientSubject, Variant};
@@ -17,6 +18,8 @@ pub(in crate::subject) enum Bug {
     NppSharedAcrossDevices,
     /// The stream is cached along with its device's fields.
     NppStaleStream,
+    /// The stream's flags are asked for each time, which invalidates a capture.
+    NppBreaksCapture,
     /// Copies are not recognised, and stay on the compute stream.
     CopyNotRouted,
     /// Nor is the in-place form of all-reduce.
@@ -63,6 +66,13 @@ impl Bug {
 }
 
 impl Subject for Layer {
+    fn contract(&self) -> Options {
+        Options {
+            capture_safe: self.bug == Bug::NppBreaksCapture,
+            ..Options::default()
+        }
+    }
+
     fn make_stream(&self, device: Device) -> Result<Stream> {
         self.below.make_stream(device)
     }
@@ -96,6 +106,10 @@ impl Router for Layer {
                 ..cached(0)
             },
             Bug::NppStaleStream => cached(fresh.device),
+            Bug::NppBreaksCapture if !fresh.stream.is_default() => NppStreamContext {
+                stream_flags: self.below.driver.stream_flags(fresh.stream)?,
+                ..fresh
+            },
             _ => fresh,
         })
     }

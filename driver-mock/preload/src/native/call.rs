@@ -10,7 +10,7 @@ use model::{
 use super::machine::{EXECUTES, MACHINE, block, guard};
 use super::pointers::Out;
 use super::reporter::Reporter;
-use super::{Result, injector, messages, observer, process, recorder};
+use super::{Result, injector, messages, observer, preemption, process, recorder};
 use crate::records::Counter;
 use crate::{SYMBOLS, Symbol};
 
@@ -83,6 +83,12 @@ impl<T: Default> Reply for Plain<T> {
 
 /// Runs the body of the symbol with this index, with all that surrounds every call.
 pub fn enter<R: Reply>(index: usize, caller: usize, body: impl FnOnce(&Call) -> R) -> R::Raw {
+    let may_switch = |is_after| {
+        if let Some(symbol) = SYMBOLS.get(index).filter(|_| preemption::is_in_use()) {
+            preemption::at_call(symbol.name, is_after);
+        }
+    };
+    may_switch(false);
     let reply = guard(|| {
         let call = Call::new(index, caller);
         let reply = call.begin().map_or_else(R::failed, |()| body(&call));
@@ -93,6 +99,7 @@ pub fn enter<R: Reply>(index: usize, caller: usize, body: impl FnOnce(&Call) -> 
         call.reporter.end();
         reply
     });
+    may_switch(true);
     reply.unwrap_or_else(R::failed).into_raw()
 }
 

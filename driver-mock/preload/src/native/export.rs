@@ -9,7 +9,7 @@ pub use super::observer::{look, stream_owner, version};
 pub use super::pointers::{In, Out};
 pub use super::process::on_load;
 pub use super::shim::{SHIMS, Shim};
-pub use super::{compilers, libc_calls, operator};
+pub use super::{compilers, cupti, libc_calls, operator, preemption};
 
 /// Defines the symbols of `libctxcheck_mock.so`. It is the whole of that library's crate.
 #[macro_export]
@@ -53,6 +53,22 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         extern "C" fn ctxcheck_mock_fail(nth: u32) {
             fail_call(nth)
+        }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn ctxcheck_overlap_begin(second: u32, points: *const u32, count: usize) {
+            // SAFETY: the protocol asks this of the caller.
+            unsafe { preemption::begin(second != 0, points, count) }
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn ctxcheck_overlap_end(second: u32) -> u32 {
+            preemption::end(second != 0)
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn ctxcheck_overlap_subscribe() -> u32 {
+            cupti::subscribe().into()
         }
 
         #[unsafe(export_name = "nvrtcGetCUBIN")]

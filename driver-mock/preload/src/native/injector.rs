@@ -53,16 +53,24 @@ pub fn fail_call(nth: u32) {
     });
 }
 
-fn is_asked_for(symbol: &Symbol) -> bool {
+/// Whether a call has a number in its step.
+pub fn is_counted(name: &str) -> bool {
     // These are how a library loads the driver and words its errors.
-    const NOT_COUNTED: [&str; 5] = [
+    const NOT_COUNTED: [&str; 8] = [
         "GetProcAddress",
         "GetDriverEntryPoint",
         "GetExportTable",
         "GetError",
         "GetVersion",
+        "LastError",
+        "nvml",
+        "__cuda",
     ];
-    if !Fault::can_strike(symbol) || NOT_COUNTED.iter().any(|it| symbol.name.contains(it)) {
+    !NOT_COUNTED.iter().any(|it| name.contains(it))
+}
+
+fn is_asked_for(symbol: &Symbol) -> bool {
+    if !Fault::can_strike(symbol) || !is_counted(symbol.name) {
         return false;
     }
     let (model, thread) = (MACHINE.lock(), ThreadId::current());

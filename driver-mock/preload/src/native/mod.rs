@@ -6,6 +6,7 @@
 mod argument;
 mod call;
 pub mod compilers;
+pub mod cupti;
 mod declare;
 mod device_pages;
 mod driver;
@@ -23,6 +24,7 @@ mod nvml;
 mod observer;
 pub mod operator;
 mod pointers;
+pub mod preemption;
 mod process;
 mod protection;
 mod python;

@@ -150,6 +150,11 @@ macro_rules! forward {
 }
 
 impl sealed::Sealed for Emulated {
+    forward! {
+        begin_capture(stream: StreamHandle) -> ();
+        end_capture(stream: StreamHandle) -> ();
+    }
+
     /// On a driver that has none, a private context stands in.
     fn create_green_context(&self, device: Device) -> Result<ContextHandle> {
         match self.take_context(device, true) {
@@ -243,6 +248,7 @@ impl Driver for Emulated {
         stream_priority(stream: StreamHandle) -> i32;
         stream_context(stream: StreamHandle) -> ContextHandle;
         synchronize_stream(stream: StreamHandle) -> ();
+        is_capturing(stream: StreamHandle) -> bool;
         query_stream(stream: StreamHandle) -> ();
         wait_event(stream: StreamHandle, event: EventHandle) -> ();
         launch_host_function(stream: StreamHandle, function: HostFunction) -> ();

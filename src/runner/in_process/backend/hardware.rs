@@ -265,6 +265,11 @@ macro_rules! forward {
 }
 
 impl sealed::Sealed for HardwareBackend {
+    forward! {
+        begin_capture(stream: StreamHandle) -> (), require_stream("cuStreamBeginCapture", stream);
+        end_capture(stream: StreamHandle) -> (), require_stream("cuStreamEndCapture", stream);
+    }
+
     fn create_green_context(&self, device: Device) -> Result<ContextHandle> {
         // As a real one does, it holds the primary context.
         self.retain_primary(device)?;
@@ -291,6 +296,7 @@ impl Driver for HardwareBackend {
             require_stream("cuStreamGetCtx", stream);
         synchronize_stream(stream: StreamHandle) -> (),
             require_stream("cuStreamSynchronize", stream);
+        is_capturing(stream: StreamHandle) -> bool, require_stream("cuStreamIsCapturing", stream);
         query_stream(stream: StreamHandle) -> (), require_stream("cuStreamQuery", stream);
         wait_event(stream: StreamHandle, event: EventHandle) -> (),
             require_stream("cuStreamWaitEvent", stream),

@@ -69,6 +69,7 @@ impl Driver for Recorder {
         "cuStreamGetFlags" stream_flags(stream: StreamHandle) -> u32, Query;
         "cuStreamGetPriority" stream_priority(stream: StreamHandle) -> i32, Query;
         "cuStreamGetCtx" stream_context(stream: StreamHandle) -> ContextHandle, Query;
+        "cuStreamIsCapturing" is_capturing(stream: StreamHandle) -> bool, Query;
         "cuStreamQuery" query_stream(stream: StreamHandle) -> (), Query;
         "cuEventDestroy" destroy_event(event: EventHandle) -> (), Release(Resource::Event(event));
         "cuEventQuery" query_event(event: EventHandle) -> (), Query;

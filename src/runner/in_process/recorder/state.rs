@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use driver_mock::ThreadId;
 
+use super::overlap::Side;
 use super::ownership::Ownership;
 use crate::driver::{
     Address, ContextHandle, Device, Driver, DriverError, Status, StreamHandle, StreamOptions,
@@ -56,6 +57,10 @@ pub(super) struct State {
     first_error: Option<DriverError>,
     /// The thread that takes the step. Any other is one of the subject's own.
     stepping_thread: Option<ThreadId>,
+    /// The threads that are in two steps at once, each with the work that it has queued.
+    pub(super) overlapping: Vec<(Side, Vec<Effect>)>,
+    /// Whether the subject has made any call.
+    has_called: bool,
     /// Once the program is over, threads that outlive the subject are kept from the backend.
     is_closed: bool,
     /// The subject's calls that order work, while a step wants them.
@@ -97,9 +102,18 @@ impl Recorder {
         purpose: Purpose,
         call: impl FnOnce(&dyn Driver) -> Result<T>,
     ) -> Result<T> {
-        if self.by_subject {
-            self.inject(name, purpose)?;
+        if !self.by_subject {
+            return self.pass_on(purpose, call);
         }
+        self.inject(name, purpose)?;
+        self.preemptible(|| self.pass_on(purpose, call))
+    }
+
+    fn pass_on<T>(
+        &self,
+        purpose: Purpose,
+        call: impl FnOnce(&dyn Driver) -> Result<T>,
+    ) -> Result<T> {
         call(self.backend.driver()).inspect_err(|&error| {
             self.backend.call_failed(error);
             let mut state = self.state();
@@ -114,6 +128,7 @@ impl Recorder {
 
     fn inject(&self, call: &'static str, purpose: Purpose) -> Result {
         let state = &mut *self.state();
+        state.has_called = true;
         if state.is_closed {
             return Err(DriverError::new(call, Status::DEINITIALIZED));
         }
@@ -198,6 +213,10 @@ impl Recorder {
         self.state().first_error.take()
     }
 
+    pub(crate) fn has_been_called(&self) -> bool {
+        self.state().has_called
+    }
+
     pub(crate) fn subject_owns_anything(&self) -> bool {
         self.state().ownership.owns_anything(&*self.backend)
     }
@@ -265,30 +284,32 @@ impl Recorder {
             true => self.backend.top(),
             false => self.backend.stream_owner(stream),
         };
-        let mut state = self.state();
-        let is_anothers = stream == StreamHandle::PER_THREAD
-            && state.stepping_thread != Some(ThreadId::current());
-        let handle = if is_anothers {
-            NAMELESS_STREAM
+        let Some(owner) = owner else { return Ok(()) };
+        let (state, thread) = (&mut *self.state(), ThreadId::current());
+        let mut sides = state.overlapping.iter_mut();
+        if let Some((_, queued)) = sides.find(|(side, _)| side.thread == thread) {
+            queued.push(Effect::Queued(stream.raw(), owner));
+        } else if !state.overlapping.is_empty() {
+            state.effects.push(Effect::QueuedByHelper);
+        } else if stream == StreamHandle::PER_THREAD && state.stepping_thread != Some(thread) {
+            state.effects.push(Effect::Queued(NAMELESS_STREAM, owner));
         } else {
-            stream.raw()
-        };
-        state
-            .effects
-            .extend(owner.map(|owner| Effect::Queued(handle, owner)));
+            state.effects.push(Effect::Queued(stream.raw(), owner));
+        }
         Ok(())
     }
 
     /// Queues the least that a stream can hold, a record of a new event, in place of a kernel.
     pub(crate) fn launch(&self, stream: StreamHandle) -> Result {
         const CALL: &str = "cuLaunchKernel";
-        self.queue(CALL, stream, |driver| {
+        let launch = |driver: &dyn Driver| {
             driver.push_context(self.backend.stream_context_for(CALL, stream)?)?;
             let event = driver.create_event();
             driver.pop_context()?;
             let recorded = driver.record_event(event?, stream);
             driver.destroy_event(event?).and(recorded)
-        })
+        };
+        self.preemptible(|| self.queue(CALL, stream, launch))
     }
 
     pub(crate) fn shut_out_subject(&self) {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use driver_mock::abi::records::Records;
 
-use crate::dropin::may_use_cuda;
+use super::children::may_use_cuda;
 use crate::finding::{Finding, Kind};
 use crate::runner::plural;
 
