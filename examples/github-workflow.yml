@@ -1,4 +1,5 @@
-# Copy this to .github/workflows/ctxcheck.yml. docs/ci.md explains it.
+# Copy this to .github/workflows/ctxcheck.yml. Exit code 2 means that nothing was checked, so it
+# fails a job too.
 name: ctxcheck
 
 on: [push, pull_request]

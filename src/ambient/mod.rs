@@ -2,7 +2,7 @@
 //!
 //! [`Ambient`] has the scopes and getters. It also builds an [`NppStreamContext`], routes an
 //! [`Operation`] to its stream, orders operations in a [`Plan`], and lets a future
-//! [`carry`](Ambient::carry) a stream. `docs/ambient.md` is the manual.
+//! [`carry`](Ambient::carry) a stream. `docs/ambient.md` is an overview.
 //!
 //! ```
 //! # #[cfg(feature = "model")] {

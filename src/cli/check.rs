@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::CommandError;
 use super::output::Output;
+use super::project::Project;
 use super::subject::SubjectFlags;
 
 #[derive(clap::Args)]
@@ -75,13 +76,17 @@ fn keep_freed_memory() {
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     keep_freed_memory();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut check = arguments.flags.checks()?(&arguments.subject)?
+    let project = Project::find()?;
+    let mut check = arguments.flags.checks(&project)?(&arguments.subject)?
         .seed(arguments.seed)
         .faults(!arguments.no_faults)
         .fail_fast(arguments.fail_fast)
         .jobs(arguments.jobs.unwrap_or(cores))
         .shard(arguments.shard.0, arguments.shard.1)
         .save(&arguments.save);
+    if let Some(devices) = project.devices.filter(|&count| count > 0) {
+        check = check.devices(devices);
+    }
     if let Some(depth) = arguments.exhaustive {
         check = check.exhaustive(depth).devices(2).threads(2);
     }
@@ -110,5 +115,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
     }));
     let report = check.run();
     bar.finish_and_clear();
-    Ok(arguments.output.finish(&report?, std::io::stdout()))
+    let mut report = report?;
+    project.describe(&mut report);
+    Ok(arguments.output.finish(&report, std::io::stdout()))
 }

@@ -2,9 +2,11 @@
 
 mod check;
 mod conform;
+mod judge_test;
 mod list;
 mod output;
 mod policy;
+mod project;
 mod replay;
 mod run;
 mod subject;
@@ -44,6 +46,8 @@ enum Command {
     List(list::Arguments),
     #[command(name = cudarc::COMMAND, hide = true)]
     HostCudarc,
+    #[command(hide = true)]
+    JudgeTest(judge_test::Arguments),
 }
 
 /// Reads one of some names. Deriving this on a public enum would make clap a part of the API.
@@ -64,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::execute(&arguments),
         Command::Conform(arguments) => conform::execute(&arguments),
         Command::List(arguments) => list::execute(&arguments),
+        Command::JudgeTest(arguments) => judge_test::execute(&arguments),
         Command::HostCudarc => cudarc::serve(),
     };
     result.unwrap_or_else(|error| {

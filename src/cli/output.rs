@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::{CommandError, one_of};
-use crate::report::{Format, Report, printable};
+use crate::report::{Format, Report, TextStyle, printable};
 
 const FORMATS: &[(&str, Format)] = &[
     ("text", Format::Text),
@@ -26,6 +26,9 @@ pub(super) struct Output {
     /// Also write the report to this file, as a page that draws each race
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Print every count, and every note whole
+    #[arg(long, short)]
+    verbose: bool,
 }
 
 impl Output {
@@ -37,7 +40,12 @@ impl Output {
             Some(Ok(())) => Format::Text,
             _ => self.format,
         };
-        let rendered = report.render_styled(format, wants_colour(&to));
+        let style = TextStyle {
+            colour: wants_colour(&to),
+            verbose: self.verbose,
+            errors_last: to.is_terminal(),
+        };
+        let rendered = report.render_styled(format, style);
         // A full disk must lose no finding.
         let printed = write(to, &rendered).map_err(|error| format!("{report}error: {error}\n"));
         let page = self.html.as_ref();

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::CommandError;
+use super::project::Project;
 use crate::finding::{Kind, Policy, Severity, Suppressions};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize, Deserialize)]
 pub(super) struct PolicyFlags {
     /// Make findings of this kind errors (`ctxcheck list` names the kinds)
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
@@ -19,6 +22,19 @@ pub(super) struct PolicyFlags {
 }
 
 impl PolicyFlags {
+    /// Adds the project's settings. For a kind that both name, the flag wins.
+    pub(super) fn over(&self, project: &Project) -> Self {
+        let with = |flags: &[Kind], settings: &[Kind], opposite: &[Kind]| {
+            let kept = settings.iter().filter(|kind| !opposite.contains(kind));
+            kept.chain(flags).copied().collect()
+        };
+        Self {
+            deny: with(&self.deny, &project.deny, &self.allow),
+            allow: with(&self.allow, &project.allow, &self.deny),
+            suppressions: [&project.suppressions[..], &self.suppressions].concat(),
+        }
+    }
+
     pub(super) fn load(&self) -> Result<Policy, CommandError> {
         if let Some(kind) = self.deny.iter().find(|kind| self.allow.contains(kind)) {
             return Err(format!("`{kind}` is given to both --deny and --allow").into());

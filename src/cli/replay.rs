@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use super::CommandError;
 use super::output::Output;
+use super::project::Project;
 use super::subject::SubjectFlags;
 use crate::Error;
 use crate::report::shell_word;
@@ -29,8 +30,9 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
-    let check = arguments.flags.checks()?;
-    let report = replay_files(&arguments.paths, arguments.scripts.as_deref(), |named| {
+    let project = Project::find()?;
+    let check = arguments.flags.checks(&project)?;
+    let mut report = replay_files(&arguments.paths, arguments.scripts.as_deref(), |named| {
         match (&arguments.subject, named) {
             (Some(name), _) => check(name),
             // Programs get pasted from bug reports, and must not choose what code is run.
@@ -41,5 +43,6 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
             (None, named) => check(named.unwrap_or("ambient")),
         }
     })?;
+    project.describe(&mut report);
     Ok(arguments.output.finish(&report, std::io::stdout()))
 }

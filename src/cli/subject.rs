@@ -10,6 +10,7 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 use super::policy::PolicyFlags;
+use super::project::Project;
 use super::{CommandError, one_of};
 use crate::runner::Settings;
 use crate::{Backend, Check, Error};
@@ -40,8 +41,14 @@ pub(super) struct SubjectFlags {
 
 impl SubjectFlags {
     /// Gives the check for a subject's name. All such checks stop at the same Ctrl-C.
-    pub(super) fn checks(&self) -> Result<impl Fn(&str) -> Result<Check, Error>, CommandError> {
-        let (policy, interrupted) = (Arc::new(self.policy.load()?), watch_for_interrupts()?);
+    pub(super) fn checks(
+        &self,
+        project: &Project,
+    ) -> Result<impl Fn(&str) -> Result<Check, Error> + use<'_>, CommandError> {
+        let (policy, interrupted) = (
+            Arc::new(self.policy.over(project).load()?),
+            watch_for_interrupts()?,
+        );
         Ok(move |name: &str| {
             let mut check = Check::named_or_adapted(name)?.backend(self.backend);
             check.settings = Settings {

@@ -174,7 +174,10 @@ impl Contract {
             Object::Stream { place, .. } => ObjectKind::Stream(self.context_at(place, false)),
         };
         self.has_used_cuda = true;
-        let entry = Entry::new(kind, made.foreign, by);
+        let entry = Entry {
+            green: made.green,
+            ..Entry::new(kind, made.foreign, by)
+        };
         self.live.insert(made.name, entry);
     }
 

@@ -106,7 +106,11 @@ impl Contract {
             }
             Action::Work(_) | Action::Call { .. } => {
                 let is_named = |chosen: CurrentStream| matches!(chosen.stream, StreamId::Named(_));
+                // A green context has no per-thread stream.
+                let is_per_thread = |chosen: CurrentStream| chosen.stream == StreamId::PerThread;
+                let in_green = matches!(state.top(), Some(ContextId::Named(name, _)) if self.object(name).is_some_and(|it| it.green));
                 self.options.by_device && in_private() && state.stream().is_some_and(is_named)
+                    || in_green && state.stream().is_some_and(is_per_thread)
             }
             _ => false,
         }

@@ -85,6 +85,7 @@ pub(crate) enum ObjectKind {
 pub(crate) struct Entry {
     pub(crate) kind: ObjectKind,
     pub(crate) foreign: bool,
+    pub(super) green: bool,
     pub(super) made_by: Option<Thread>,
 }
 
@@ -93,6 +94,7 @@ impl Entry {
         Self {
             kind,
             foreign,
+            green: false,
             made_by,
         }
     }

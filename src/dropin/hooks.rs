@@ -21,6 +21,7 @@ const FILES: &[(&str, &[u8])] = hook_files!(
     "jax.py"
     "mock.py"
     "numba_cuda.py"
+    "pytest_plugin.py"
     "triton.py"
     "pytorch/__init__.py"
     "pytorch/accesses.py"

@@ -6,6 +6,7 @@ use std::path::Path;
 use driver_mock::abi::records::Records;
 
 use super::children::may_use_cuda;
+use super::pytest;
 use crate::finding::{Finding, Kind};
 use crate::runner::plural;
 
@@ -24,26 +25,37 @@ pub(super) fn notes(records: &Records, may_all_fail: bool) -> Vec<Finding> {
             "include PTX in the build, or declare them; wait for each kernel before the exit",
         );
     }
-    // Only a static runtime asks for the tables, and a log callback changes no work.
-    let refused = records.usage.iter().filter(|usage| usage.refusals > 0);
+    let refused = records
+        .usage
+        .iter()
+        .filter(|it| it.refusals > 0 && it.symbol.is_needed());
     let refused: BTreeSet<_> = refused
         .map(|it| (it.symbol.call(), it.symbol.modelled))
         .collect();
     for (call, is_modelled) in refused {
-        if call != "cuGetExportTable" && !call.starts_with("cuLogs") && !call.starts_with("nvml") {
-            note(
-                match is_modelled {
-                    true => format!("{call} is not modelled with these arguments, and failed"),
-                    false => format!("{call} is not modelled, and failed"),
-                },
-                "test that part on a GPU; docs/calls.md lists what is modelled",
-            );
-        }
+        note(
+            match is_modelled {
+                true => format!("{call} is not modelled with these arguments, and failed"),
+                false => format!("{call} is not modelled, and failed"),
+            },
+            "test that part on a GPU; docs/calls.md lists what is modelled",
+        );
+    }
+    let skipped = pytest::skipped(records).count() as u64;
+    if skipped > 0 {
+        note(
+            format!(
+                "{} skipped, for what the mock lacks",
+                plural(skipped, "test")
+            ),
+            "run them on a GPU; `pytest -rs` gives each reason",
+        );
     }
     for file in &records.static_runtimes {
         note(
             format!("the static CUDA runtime in {file} was refused"),
-            "if it is yours, build with `nvcc -cudart shared`, or set\n\
+            "the mock replaces only the shared libcudart 12 and 13\n\
+             if it is yours, build with `nvcc -cudart shared`, or set\n\
              NVCC_APPEND_FLAGS='-cudart shared' when CMake configures; if not, test that part on a GPU",
         );
     }

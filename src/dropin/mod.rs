@@ -9,6 +9,7 @@ mod hooks;
 mod incomplete;
 mod on_mock;
 mod own_test;
+mod pytest;
 mod report;
 mod settings;
 #[cfg(feature = "cli")]
@@ -29,8 +30,12 @@ use driver_mock::abi::{
 };
 use tempfile::TempDir;
 
+#[cfg(feature = "cli")]
+pub(crate) use findings::findings;
 pub use on_mock::OnMock;
 pub(crate) use own_test::OwnTest;
+#[cfg(feature = "cli")]
+pub(crate) use pytest::apply_markers;
 pub(crate) use report::report;
 pub(crate) use settings::RunSettings;
 #[cfg(feature = "cli")]
@@ -157,8 +162,7 @@ impl DropIn {
         Ok(records::read(&self.records)?)
     }
 
-    /// The records, if any are new since the last time or [`Records::lost`] is not 0. The children
-    /// must be idle.
+    /// The records, if any are new since the last time or [`Records::lost`] is not 0.
     pub(crate) fn take_new(&self) -> Result<Option<Records>, Error> {
         Ok(records::take_new(&self.records)?)
     }

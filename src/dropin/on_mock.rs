@@ -9,6 +9,8 @@ use crate::finding::{Kind, Policy, Severity};
 use crate::report::Report;
 use crate::runner::Error;
 
+const BODY_STARTS: &str = "ctxcheck: the body starts on the mock";
+
 /// `ctxcheck run` for the body of one `#[test]`, with nothing installed.
 ///
 /// ```
@@ -68,6 +70,7 @@ impl OnMock {
     pub fn run(self, body: impl FnOnce()) -> Result<Report, Error> {
         let test = OwnTest::next_part();
         if test.is_this_process() {
+            println!("{BODY_STARTS}");
             body();
             std::process::exit(0);
         }
@@ -81,16 +84,32 @@ impl OnMock {
         let output = command.output();
         let output =
             output.map_err(|error| Error(format!("cannot start the test again: {error}")))?;
-        print!("{}", String::from_utf8_lossy(&output.stdout));
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let of_body = printed
+            .split_once(BODY_STARTS)
+            .map(|(_, after)| after.trim_start());
+        print!("{}", of_body.unwrap_or(&printed));
         eprint!("{}", String::from_utf8_lossy(&output.stderr));
+        if of_body.is_none() {
+            return Err(Error::new(
+                "started again on the mock, the test ended before it reached this body",
+            ));
+        }
         let records = mock.records().map_err(Error::new)?;
         let code = exit_code(output.status);
-        Ok(report(
+        let mut report = report(
             test.name().into(),
             &self.settings,
-            &self.policy,
+            self.policy,
             &records,
             code,
-        ))
+        );
+        // These advise flags of the command.
+        report.details.retain(|it| it.label != "more");
+        if let Some(why) = &mut report.unchecked {
+            let advice = why.find("if that is expected").unwrap_or(why.len());
+            *why = why[..advice].trim_end_matches([';', ' ', '\n']).into();
+        }
+        Ok(report)
     }
 }

@@ -7,7 +7,7 @@ use driver_mock::abi::records::Records;
 
 use super::findings::findings;
 use super::symbols::demangled;
-use super::{RunSettings, incomplete};
+use super::{RunSettings, incomplete, pytest};
 use crate::finding::{Policy, fold};
 use crate::report::{Report, Verdict};
 use crate::runner::plural;
@@ -16,10 +16,13 @@ use crate::runner::plural;
 pub(crate) fn report(
     subject: String,
     settings: &RunSettings,
-    policy: &Policy,
+    mut policy: Policy,
     records: &Records,
     exit_code: u8,
 ) -> Report {
+    // A wrong marker has failed its test.
+    pytest::apply_markers(records, &mut policy);
+    let policy = &policy;
     let mut report = Report::new("run", subject);
     report.summary = format!(
         "{} on {}; {}",
@@ -57,10 +60,19 @@ pub(crate) fn report(
             "leaks and pinned memory at an exit from a signal handler during a call",
         );
     }
-    for (label, text) in &records.remarks {
+    for (label, text) in records
+        .remarks
+        .iter()
+        .filter(|(label, _)| !pytest::is_own(label))
+    {
         report.add(label, text.as_str());
     }
+    let skipped: Vec<_> = pytest::skipped(records).collect();
+    if !skipped.is_empty() {
+        report.count("tests", "skipped", skipped.len() as u64);
+    }
     let refused = records.refused_kernels.iter();
+    let refused = refused.filter(|(name, _)| !skipped.iter().any(|it| it.contains(name)));
     let refused = refused.map(|(name, why)| format!("{}: {why}", demangled(name)));
     let refused = lines(&refused.collect());
     for fault in &records.injected {

@@ -32,6 +32,14 @@ impl Site {
         alike.find(is_own).or(Some(innermost))
     }
 
+    /// The caller, after the line of an installed Python package that made the call for it.
+    pub(crate) fn callers(&self) -> Vec<&Frame> {
+        let caller = self.caller();
+        let mut inner = self.stack.iter().take_while(|&it| Some(it) != caller);
+        let package = inner.find(|frame| frame.is_in_client_package());
+        package.into_iter().chain(caller).collect()
+    }
+
     /// nvcc turns `<<<>>>` into a call of a host function with the kernel's name, which calls a
     /// stub that has that name within its own.
     fn is_kernel_stub(&self, frame: &Frame) -> bool {
@@ -64,6 +72,26 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    /// Whether it is part of ctxcheck's own Python.
+    pub(crate) fn is_hook(&self) -> bool {
+        let file = self.file.as_deref().unwrap_or_default();
+        file.contains("/ctxcheck/hooks/")
+    }
+
+    /// Whether it is in an installed Python package that uses a GPU library, rather than in one.
+    fn is_in_client_package(&self) -> bool {
+        #[rustfmt::skip]
+        const LIBRARIES: [&str; 10] = [
+            "torch", "triton", "cupy", "cupyx", "cupy_backends", "cuda", "numba", "numba_cuda", "numpy", "taichi",
+        ];
+        let path = self
+            .file
+            .as_deref()
+            .and_then(|it| it.split_once("-packages/"));
+        let package = path.and_then(|(_, path)| path.split('/').next());
+        package.is_some_and(|it| !LIBRARIES.contains(&it))
+    }
+
     /// Whether it only passes a call on to the driver, or started the thread.
     fn is_binding(&self) -> bool {
         #[rustfmt::skip]
@@ -72,8 +100,8 @@ impl Frame {
             "torch::", "__gnu_cxx::",
         ];
         #[rustfmt::skip]
-        const FILES: [&str; 16] = [
-            "/ctxcheck/hooks/", "/cudarc-", "/rustc/", "-packages/", "/lib/python3", "/lib64/python3", "<frozen ",
+        const FILES: [&str; 15] = [
+            "/cudarc-", "/rustc/", "-packages/", "/lib/python3", "/lib64/python3", "<frozen ",
             "/include/cuda_", "/include/crt/", ".stub.c", "/include/thrust/", "/include/cub/", "/include/cuda/",
             "/include/cccl/", "/include/c++/", "/bits/string_fortified.h",
         ];
@@ -89,7 +117,8 @@ impl Frame {
             "cudaMemcpy",
             "cudaEventCreate",
         ];
-        FUNCTIONS.iter().any(|prefix| path.starts_with(prefix))
+        self.is_hook()
+            || FUNCTIONS.iter().any(|prefix| path.starts_with(prefix))
             || file.is_empty() && overloads.iter().any(|prefix| path.starts_with(prefix))
             || FILES.iter().any(|part| file.contains(part))
             || library.contains("/libc.so")
@@ -235,6 +264,34 @@ mod tests {
         ] {
             assert_eq!(short_name(whole), short);
         }
+    }
+
+    #[test]
+    fn a_package_that_calls_for_the_user_is_named_too() {
+        let callers = |files: &[&str]| {
+            let frame = |file: &&str| Frame {
+                file: Some(file.to_string()),
+                ..Frame::default()
+            };
+            let site = Site {
+                role: "call",
+                call: String::new(),
+                thread: 1,
+                stack: files.iter().map(frame).collect(),
+            };
+            let files = site
+                .callers()
+                .into_iter()
+                .map(|it| it.file.clone().unwrap());
+            Vec::from_iter(files)
+        };
+        let [torch, timm, pytest] =
+            ["torch", "timm", "_pytest"].map(|it| format!("/site-packages/{it}/a.py"));
+        assert_eq!(
+            callers(&[&torch, &timm, "my.py", &pytest]),
+            [&timm, "my.py"]
+        );
+        assert_eq!(callers(&[&torch, "my.py", &pytest]), ["my.py"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::evidence::Frame;
-use super::{Finding, Kind};
+use super::{Finding, Kind, Severity};
 
 /// The text of a finding names this many of its tests.
 const TESTS_SHOWN: usize = 10;
@@ -12,9 +12,11 @@ const TESTS_SHOWN: usize = 10;
 #[derive(PartialEq, Eq, Hash)]
 struct DedupKey {
     kind: Kind,
+    /// A test's marker may have moved it.
+    severity: Severity,
     /// Left out where it names an object.
     message: Option<String>,
-    sites: Vec<(String, Option<Frame>)>,
+    sites: Vec<(String, Vec<Frame>)>,
 }
 
 impl DedupKey {
@@ -28,10 +30,16 @@ impl DedupKey {
             finding.race.is_none() && finding.sites.iter().any(|site| site.role == "made");
         Self {
             kind: finding.kind,
+            severity: finding.severity,
             message: (!names_object || finding.kind == Kind::IdleContext)
                 .then(|| finding.message.clone()),
             sites: to_blame
-                .map(|site| (site.call.clone(), site.caller().cloned()))
+                .map(|site| {
+                    (
+                        site.call.clone(),
+                        site.callers().into_iter().cloned().collect(),
+                    )
+                })
                 .collect(),
         }
     }

@@ -117,6 +117,21 @@ impl Finding {
         self.details.push(Detail::new(label, text));
     }
 
+    /// Where the user's code made its calls, as an ending for the message. It is empty if unknown.
+    pub(crate) fn places(&self) -> String {
+        let to_blame = self
+            .sites
+            .iter()
+            .take(if self.race.is_some() { 2 } else { 1 });
+        let places: Vec<_> = to_blame
+            .filter_map(|site| Some(site.callers().first()?.to_string()))
+            .collect();
+        match places.is_empty() {
+            true => String::new(),
+            false => format!(", from {}", places.join(" and ")),
+        }
+    }
+
     /// Whether it fails the run.
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error

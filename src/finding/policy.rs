@@ -16,6 +16,8 @@ pub(crate) struct Policy {
     files: Vec<(String, Suppressions)>,
     /// How many findings each rule has covered.
     uses: Mutex<BTreeMap<RuleId, u64>>,
+    /// What a test's own marker says, which comes first.
+    tests: BTreeMap<String, Policy>,
 }
 
 impl Policy {
@@ -25,9 +27,12 @@ impl Policy {
     }
 
     /// Adds rules. Reports call their file `name`.
-    #[cfg(any(feature = "cli", test))]
     pub(crate) fn suppress(&mut self, name: &str, suppressions: Suppressions) {
         self.files.push((name.to_owned(), suppressions));
+    }
+
+    pub(crate) fn set_for_test(&mut self, test: String, policy: Self) {
+        self.tests.insert(test, policy);
     }
 
     /// The finding with its final severity, or nothing if it is suppressed.
@@ -37,7 +42,10 @@ impl Policy {
             return None;
         }
         finding.severity = self.severity(&finding);
-        Some(finding)
+        match finding.tests.first().and_then(|test| self.tests.get(test)) {
+            Some(own) => own.judge(finding, subject),
+            None => Some(finding),
+        }
     }
 
     /// Whether the finding would fail a run. Asking does not count as a use of any rule.
@@ -65,9 +73,14 @@ impl Policy {
         let uses = self.uses();
         let mut lines = Vec::new();
         for (file, (name, rules)) in self.files.iter().enumerate() {
-            lines.extend(rules.lines().map(|line| match uses.get(&(file, line)) {
-                Some(count) => format!("{count} by {name}:{line}"),
-                None => format!("nothing by {name}:{line}"),
+            lines.extend(rules.lines().map(|(line, warning)| {
+                match (uses.get(&(file, line)), warning) {
+                    (Some(count), _) => format!("{count} by {name}:{line}"),
+                    (None, None) => format!("nothing by {name}:{line}"),
+                    (None, Some(why)) => {
+                        format!("nothing by {name}:{line}, which can never match: {why}")
+                    }
+                }
             }));
         }
         (!lines.is_empty()).then(|| Detail::new("suppressed", lines.join("\n")))

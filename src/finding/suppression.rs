@@ -8,13 +8,15 @@
 
 use std::str::FromStr;
 
+use driver_mock::abi::{SYMBOLS, Symbol};
+
 use super::evidence::without_parameters;
 use super::{Finding, Kind};
 use crate::program::{ParseError, text};
 
 const VERSION: u32 = 1;
 
-/// The rules of one suppression file. `docs/races.md` gives the format.
+/// The rules of one suppression file. `docs/settings.md` gives the format.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Suppressions {
     rules: Vec<Rule>,
@@ -72,9 +74,37 @@ impl Suppressions {
         self.rules.iter().find(covers).map(|rule| rule.line)
     }
 
-    pub(super) fn lines(&self) -> impl Iterator<Item = usize> {
-        self.rules.iter().map(|rule| rule.line)
+    /// Each rule's line, and why it can never match, if that can be told.
+    pub(super) fn lines(&self) -> impl Iterator<Item = (usize, Option<String>)> {
+        let calls = |rule: &Rule| {
+            let mut calls = rule
+                .conditions
+                .iter()
+                .filter(|(field, _)| *field == Field::Call);
+            calls.find_map(|(_, pattern)| no_such_call(pattern))
+        };
+        self.rules.iter().map(move |rule| (rule.line, calls(rule)))
     }
+}
+
+/// Operators and operations count as calls too, so only a name like CUDA's can be told to be wrong.
+fn no_such_call(pattern: &str) -> Option<String> {
+    let calls = || SYMBOLS.iter().map(Symbol::call);
+    let is_wrong = pattern.starts_with("cu") && !calls().any(|call| names(pattern, call));
+    let lowered: Vec<_> = calls()
+        .filter(|_| is_wrong)
+        .map(str::to_lowercase)
+        .collect();
+    let hint = text::suggestion(pattern, lowered.iter().map(String::as_str));
+    is_wrong.then(|| format!("no call is named {}{hint}", text::quoted(pattern)))
+}
+
+/// Findings name a call as source code does, but people copy its symbol from a backtrace.
+fn call_of_symbol(pattern: &str) -> Option<String> {
+    let symbol = SYMBOLS
+        .iter()
+        .find(|it| it.name.eq_ignore_ascii_case(pattern));
+    symbol.map(|it| it.call().to_lowercase())
 }
 
 impl Field {
@@ -176,7 +206,33 @@ impl<'a> Cursor<'a> {
     }
 
     fn word(&mut self) -> &'a str {
-        self.until(|c| c.is_whitespace() || c == '=')
+        self.until(|c| c.is_whitespace() || "=,;".contains(c))
+    }
+
+    /// People put commas between the parts of a rule.
+    fn skip_separators(&mut self) {
+        self.rest = self
+            .rest
+            .trim_start_matches(|c: char| c.is_whitespace() || ",;".contains(c));
+    }
+
+    /// A comma stays in the pattern, as in a test's parameters, unless it ends the condition.
+    fn unquoted_pattern(&mut self) -> &'a str {
+        let rest = self.rest.trim_start();
+        let word = &rest[..rest.find(char::is_whitespace).unwrap_or(rest.len())];
+        let ends_condition = |&at: &usize| {
+            let next = word[at + 1..].split('=').next().unwrap_or_default();
+            let is_field = word[at..].contains('=')
+                && FIELDS.iter().any(|(it, _)| it.eq_ignore_ascii_case(next));
+            at + 1 == word.len() || is_field
+        };
+        let end = word
+            .match_indices([',', ';'])
+            .map(|(at, _)| at)
+            .find(ends_condition);
+        let pattern;
+        (pattern, self.rest) = rest.split_at(end.unwrap_or(word.len()));
+        pattern
     }
 
     fn header(&mut self) -> Result<(), ParseError> {
@@ -207,8 +263,10 @@ impl<'a> Cursor<'a> {
             name => Some(Kind::from_str(name).map_err(|cause| start.error(cause.to_string()))?),
         };
         let mut conditions = Vec::new();
-        while !self.rest.trim().is_empty() {
+        self.skip_separators();
+        while !self.rest.is_empty() {
             conditions.push(self.condition()?);
+            self.skip_separators();
         }
         if kind.is_none() && conditions.is_empty() {
             return Err(start.error(
@@ -242,7 +300,7 @@ impl<'a> Cursor<'a> {
             Some(self.rest.trim_start().strip_prefix(open)?.split_once(close))
         });
         let pattern = match quoted {
-            None => self.until(char::is_whitespace),
+            None => self.unquoted_pattern(),
             Some(None) => return Err(start.error("this quote is never closed".into())),
             Some(Some((pattern, rest))) => {
                 self.rest = rest;
@@ -252,6 +310,8 @@ impl<'a> Cursor<'a> {
         if pattern.is_empty() {
             return Err(start.error(format!("expected a name after `{name}=`")));
         }
-        Ok((field, pattern.to_lowercase()))
+        let call =
+            call_of_symbol(pattern).filter(|_| matches!(field, Field::Call | Field::Operation));
+        Ok((field, call.unwrap_or_else(|| pattern.to_lowercase())))
     }
 }

@@ -50,9 +50,9 @@ impl Finding {
             step => format!("{what}, step {step}"),
         };
         let shown: Vec<_> = if stacks.whole {
-            site.stack.iter().collect()
+            site.stack.iter().filter(|it| !it.is_hook()).collect()
         } else {
-            Vec::from_iter(site.caller())
+            site.callers()
         };
         text.extend(shown.iter().map(|frame| format!("\n  from {frame}")));
         self.add(role, text);

@@ -1,6 +1,31 @@
 //! JUnit XML: a test case for each finding, and one for the run as a whole.
 
+use std::collections::HashMap;
+
 use super::{Report, escaped, text};
+use crate::finding::Finding;
+
+/// GitLab shows only the first of the cases that have one name.
+fn names(findings: &[Finding]) -> Vec<String> {
+    let plain = |it: &Finding| format!("{}: {}", it.kind, it.message);
+    let (mut plain_names, mut given) = (HashMap::<_, u32>::new(), HashMap::<_, u32>::new());
+    findings
+        .iter()
+        .for_each(|it| *plain_names.entry(plain(it)).or_default() += 1);
+    let name = |finding: &Finding| {
+        let mut name = plain(finding);
+        if plain_names[&name] > 1 {
+            name += &finding.places();
+        }
+        let count = given.entry(name.clone()).or_default();
+        *count += 1;
+        match *count {
+            1 => name,
+            count => format!("{name} ({count})"),
+        }
+    };
+    findings.iter().map(name).collect()
+}
 
 pub(super) fn report(report: &Report) -> String {
     let class = escaped(&format!("ctxcheck.{}", report.command));
@@ -11,7 +36,7 @@ pub(super) fn report(report: &Report) -> String {
     let output = |text: &str| format!("      <system-out>{}</system-out>\n", escaped(text));
 
     let mut cases = String::new();
-    for finding in &report.findings {
+    for (finding, name) in report.findings.iter().zip(names(&report.findings)) {
         let (kind, shown) = (finding.kind, text::finding(finding, false));
         let body = if finding.is_error() {
             let (message, shown) = (escaped(&finding.message), escaped(&shown));
@@ -19,7 +44,7 @@ pub(super) fn report(report: &Report) -> String {
         } else {
             output(&shown)
         };
-        cases += &case(&format!("{kind}: {}", finding.message), body);
+        cases += &case(&name, body);
     }
     let error = |why: &String| format!("      <error message=\"{}\"/>\n", escaped(why));
     let mut body: String = report.unchecked.iter().map(error).collect();

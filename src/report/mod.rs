@@ -16,6 +16,7 @@
 
 mod html;
 mod junit;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -24,6 +25,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
+
+pub(crate) use text::TextStyle;
 
 use crate::finding::{Detail, Finding};
 
@@ -69,7 +72,8 @@ impl Verdict {
     }
 }
 
-/// What a command found and what it covered. `Display` gives the text format.
+/// What a command found and what it covered. `Display` gives the text format, and `{:#}` adds what
+/// `--verbose` does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[must_use = "a report does not fail a test by itself: call `assert_passed`"]
 #[non_exhaustive]
@@ -132,14 +136,14 @@ impl Report {
         assert!(self.verdict() == Verdict::Passed, "\n{self}");
     }
 
-    /// The whole report in a format, without colour.
+    /// The report in a format, without colour.
     pub fn render(&self, format: Format) -> String {
-        self.render_styled(format, false)
+        self.render_styled(format, TextStyle::default())
     }
 
-    pub(crate) fn render_styled(&self, format: Format, colour: bool) -> String {
+    pub(crate) fn render_styled(&self, format: Format, style: TextStyle) -> String {
         match format {
-            Format::Text => text::report(self, colour),
+            Format::Text => text::report(self, style),
             Format::Json => self.json(),
             Format::Junit => junit::report(self),
             Format::Html => html::report(self),
@@ -165,7 +169,11 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.render(Format::Text))
+        let style = TextStyle {
+            verbose: f.alternate(),
+            ..TextStyle::default()
+        };
+        f.write_str(&text::report(self, style))
     }
 }
 

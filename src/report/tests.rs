@@ -147,3 +147,43 @@ fn an_error_comes_before_unchecked_and_a_note_fails_nothing() {
     report.unchecked = None;
     assert_eq!(report.verdict(), Verdict::Passed);
 }
+
+#[test]
+fn equal_messages_get_distinct_junit_names() {
+    let mut report = full_report("text");
+    let mut elsewhere = report.findings[0].clone();
+    elsewhere.sites[0].stack[0].line = Some(8);
+    report.findings.extend([elsewhere.clone(), elsewhere]);
+    let xml = report.render(Format::Junit);
+    for name in ["7)", "8)", "8) (2)"] {
+        assert!(
+            xml.contains(&format!("name=\"race: text, from text (text:{name}\"")),
+            "{xml}"
+        );
+    }
+}
+
+#[test]
+fn notes_of_a_kind_are_folded_and_a_terminal_gets_errors_last() {
+    let mut report = full_report("text");
+    let leak = |number| Finding::new(Kind::Leak, format!("stream {number}"));
+    report.findings.extend((1..=6).map(leak));
+    let short = report.to_string();
+    assert_eq!(short.matches("note[leak]").count(), 1, "{short}");
+    assert!(
+        short.contains("stream 4\n        and 2 more") && !short.contains("stream 5"),
+        "{short}"
+    );
+    assert_eq!(format!("{report:#}").matches("note[leak]").count(), 6);
+
+    let style = super::TextStyle {
+        errors_last: true,
+        ..Default::default()
+    };
+    assert!(short.starts_with("error[race]"));
+    assert!(
+        report
+            .render_styled(Format::Text, style)
+            .starts_with("note[leak]")
+    );
+}

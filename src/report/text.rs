@@ -2,7 +2,7 @@
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Report, Verdict, printable};
+use super::{Report, Verdict, printable, summary};
 use crate::finding::{Detail, Finding, Kind, Severity, Trace};
 
 /// Tables of counts wrap here.
@@ -19,17 +19,34 @@ fn paint(text: &str, hue: AnsiColor, colour: bool) -> String {
     format!("{style}{text}{style:#}")
 }
 
-pub(super) fn report(report: &Report, colour: bool) -> String {
-    let mut out = String::new();
-    for one in &report.findings {
-        out += &finding(one, colour);
-        out.push('\n');
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TextStyle {
+    pub(crate) colour: bool,
+    pub(crate) verbose: bool,
+    /// In a terminal, what comes last is what stays in sight.
+    pub(crate) errors_last: bool,
+}
+
+pub(super) fn report(report: &Report, style: TextStyle) -> String {
+    let mut findings = match style.verbose {
+        true => report.findings.clone(),
+        false => summary::with_notes_folded(&report.findings),
+    };
+    if style.errors_last {
+        findings.sort_by_key(Finding::is_error);
     }
+    let mut out: String = findings
+        .iter()
+        .map(|it| finding(it, style.colour) + "\n")
+        .collect();
     let (word, hue) = verdict(report);
-    let verdict = paint(word, hue, colour);
+    let verdict = paint(word, hue, style.colour);
     let headline = printable(&format!("{}: {}", report.subject, report.summary));
     out += &format!("{verdict}: {headline}\n");
-    out + &coverage(report)
+    out + &match summary::of_search(report).filter(|_| !style.verbose) {
+        Some(lines) => details(&lines),
+        None => coverage(report),
+    }
 }
 
 pub(super) fn verdict(report: &Report) -> (&'static str, AnsiColor) {

@@ -91,7 +91,7 @@ pub(crate) enum Effect {
     StreamDestroyed(usize),
     /// Work landed on this stream of this context.
     Queued(usize, SeenContext),
-    /// One of the subject's own threads queued work, for either of two steps that overlap.
+    /// One of the subject's own threads queued work, and it is not known where, or for which step.
     QueuedByHelper,
     /// What is wrong whatever the contract says, such as a race.
     Violation(Box<Finding>),

@@ -85,7 +85,8 @@ def init(device):
     ];
     for (signal, changes) in cases {
         let toy = Toy::with(changes);
-        let mut command = toy.command("check toy.py --jobs 1 --timeout 600 --python");
+        let mut command =
+            toy.command("check toy.py --jobs 1 --preemptions 0 --timeout 600 --python");
         command.arg(&*PYTHON).env("TMPDIR", toy.path(""));
         let mut child = command
             .stdout(Stdio::null())

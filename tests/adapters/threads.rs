@@ -216,3 +216,110 @@ fn a_count_that_starts_the_driver_may_be_remembered() {
         (0, &2.into())
     );
 }
+
+#[test]
+fn the_second_step_of_a_pair_may_meet_what_the_mock_lacks() {
+    let toy = Toy::with("def init(device):\n    ok(driver.cuTexObjectDestroy(0))");
+    toy.write_program(
+        "1.ctx",
+        "",
+        "use gpu0, preempted before call 1; t1: init gpu0",
+    );
+    assert!(
+        toy.refusal("replay 1.ctx --subject toy.py")
+            .contains("does not model cuTexObjectDestroy")
+    );
+}
+
+#[test]
+fn work_that_a_helper_thread_queues_has_not_gone_missing() {
+    let toy = Toy::with(
+        "
+def work():
+    stream, device = current_stream(), current_device()
+    helper = threading.Thread(target=lambda: (use_device(device), fill(stream)))
+    helper.start()
+    helper.join()",
+    );
+    toy.write_program("1.ctx", "stream a on gpu0", "use a; work");
+    assert_eq!(
+        signatures(&toy.report("replay 1.ctx --subject toy.py")),
+        [""; 0]
+    );
+}
+
+#[test]
+fn a_destructors_error_goes_to_the_step_that_dropped_it() {
+    let toy = Toy::with(
+        "
+class Fails:
+    def __del__(self):
+        raise OSError('cannot free')
+def make():
+    return Fails()
+OPERATIONS = {make: {'makes': 'object'}}",
+    );
+    toy.write_program(
+        "1.ctx",
+        "",
+        "call make as x; use gpu0, preempted before call 1; t1: drop x",
+    );
+    assert_eq!(
+        signatures(&toy.report("replay 1.ctx --subject toy.py")),
+        ["unexpected-error at drop object"]
+    );
+}
+
+#[test]
+fn a_warning_reports_a_destructors_failed_restore() {
+    let warns = "
+import warnings
+class Binds:
+    def __del__(self):
+        warnings.warn('going')
+        ok(driver.cuCtxPushCurrent_v2(primary(1)))
+        if driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p())):
+            warnings.warn('cannot restore')
+def make():
+    primary(1)
+    return Binds()
+OPERATIONS = {make: {'makes': 'object'}}";
+    let found = |changes: &str, drop: &str| {
+        let toy = Toy::with(changes);
+        toy.write_program("1.ctx", "", &format!("use gpu1; call make as x; {drop}"));
+        signatures(&toy.report("replay 1.ctx --subject toy.py"))
+    };
+    assert_eq!(found(warns, "drop x"), [""; 0]);
+    assert_eq!(found(warns, "drop x, call 2 fails"), [""; 0]);
+    assert_eq!(
+        found(
+            &warns.replace("warnings.warn", "str"),
+            "drop x, call 2 fails"
+        ),
+        ["context-changed at drop object"]
+    );
+}
+
+#[test]
+fn a_failed_start_of_the_driver_may_be_remembered() {
+    let toy = Toy::with(
+        "
+start = functools.cache(lambda: driver.cuInit(0))
+def init(device):
+    if start():
+        raise ImportError('no driver')",
+    );
+    toy.write_program("1.ctx", "", "init gpu0, call 1 fails; t1: init gpu0");
+    let report = toy.report("replay 1.ctx --subject toy.py");
+    assert_eq!(signatures(&report), [""; 0]);
+    assert!(report["counts"]["faults"]["cuInit"].as_u64() > Some(0));
+}
+
+#[test]
+fn the_script_of_a_crash_keeps_its_failing_call() {
+    let toy = Toy::with("def init(device): driver.cuInit(0) and os.abort()");
+    toy.write_program("1.ctx", "", "init gpu0, call 1 fails");
+    let report = toy.report("replay 1.ctx --subject toy.py --scripts out");
+    assert_eq!(signatures(&report), ["subject-crashed at init"]);
+    assert!(detail(&findings(&report)[0], "script").ends_with("1.py"));
+}

@@ -107,7 +107,8 @@ fn the_observer_sees_the_stack_and_where_work_landed() {
         panic!("{printed}");
     };
     let (primary, private, stream) = (&handles[0], &handles[1], &handles[2]);
-    let empty = json!({"version": 1, "stack": [], "contexts": [], "retains": [], "landed": []});
+    let empty = json!({"version": 1, "stack": [], "contexts": [], "retains": [], "landed": [],
+        "landed_elsewhere": false});
     assert_eq!(before_init, &empty);
     let mut expected = json!({
         "version": 1,
@@ -117,6 +118,7 @@ fn the_observer_sees_the_stack_and_where_work_landed() {
             {"handle": private, "device": 0, "primary": false, "alive": true},
         ],
         "retains": [0, 1, 0, 0],
+        "landed_elsewhere": false,
         "landed": [
             {"call": "cuMemsetD8Async", "context": primary, "stream": stream},
             {"call": "cuMemsetD8Async", "context": private, "stream": 1},

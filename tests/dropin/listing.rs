@@ -61,12 +61,7 @@ fn lists() -> String {
     };
 
     let mut text = String::new();
-    for heading in [
-        "Measured",
-        "Spot-checked",
-        "From NVIDIA's docs",
-        "Not modelled",
-    ] {
+    for heading in ["Measured", "Spot-checked", "From NVIDIA's docs"] {
         writeln!(text, "\n## {heading}").unwrap();
         for api in [Api::Driver, Api::Runtime, Api::Nvml] {
             let calls = SYMBOLS
@@ -79,9 +74,7 @@ fn lists() -> String {
             } else {
                 format!("{api:?}")
             };
-            if api == Api::Nvml && heading == "Not modelled" {
-                writeln!(text, "\n**{name}**: the other {}.", calls.len()).unwrap();
-            } else if !calls.is_empty() {
+            if !calls.is_empty() {
                 writeln!(text, "\n**{name}** ({})\n", calls.len()).unwrap();
                 for row in Vec::from_iter(calls).chunks(4) {
                     writeln!(text, "`{}`", row.join("` `")).unwrap();
@@ -114,7 +107,7 @@ fn each_measured_driver_call_gives_each_of_its_statuses_twenty_times() {
     }
     assert!(counts.len() > 600, "only {} outcomes", counts.len());
     counts.retain(|_, count| *count < 20);
-    // The GPU gave this one only twice; docs/conform.md says so.
+    // The GPU gave this one only twice.
     let rare: Vec<_> = counts.into_keys().collect();
     assert_eq!(rare, [("cuCtxGetApiVersion", "CONTEXT_IS_DESTROYED")]);
 }

@@ -10,6 +10,7 @@ mod interface;
 mod kernels;
 mod listing;
 mod probes;
+mod project;
 mod python;
 mod verdicts;
 

@@ -120,7 +120,11 @@ fn a_program_with_the_most_threads_and_devices_runs() {
     let folder = Folder::new();
     let steps: String = (0..64).map(|n| format!("t{n}: push gpu{n}\n")).collect();
     folder.write("wide.ctx", format!("ctxcheck 1\n{steps}"));
-    assert!(folder.expect("replay wide.ctx", 0).contains("push 64"));
+    assert!(
+        folder
+            .expect("replay wide.ctx --verbose", 0)
+            .contains("push 64")
+    );
 }
 
 #[test]

@@ -203,6 +203,15 @@ fn a_body_that_panics_or_never_calls_cuda_does_not_pass() {
 }
 
 #[test]
+fn nor_does_a_test_that_goes_another_way_on_the_mock() {
+    if std::env::var_os("CTXCHECK_MOCK_DEVICES").is_some() {
+        return drop(CudaContext::new(0));
+    }
+    let error = OnMock::new().run(|| two_streams(true)).unwrap_err();
+    assert!(error.to_string().contains("before it reached"), "{error}");
+}
+
+#[test]
 fn ambients_streams_carry_a_cudarc_pipeline_with_no_finding() {
     let report = OnMock::new()
         .run(|| cudarc_pipeline::main().unwrap())

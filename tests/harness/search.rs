@@ -35,6 +35,7 @@ fn ambient_passes_with_every_step_and_rule_exercised() {
         let report = named(name).cases(600).jobs(2).run().unwrap();
         report.assert_passed();
         assert_eq!(report.findings, [], "not even a note");
+        assert!(report.to_string().lines().count() <= 6, "{report}");
         assert!(report.counts["total"]["steps"] >= 20 * 600, "{report}");
         assert!(
             report.counts["rules"].values().all(|&count| count > 0),

@@ -8,7 +8,7 @@ use ptx::{BadAccess, Fault, FaultKind, Space};
 use crate::check::{KernelSite, Misuse, MisuseKind, Object};
 use crate::execution::{Denial, Grid};
 use crate::memory::DEVICE_ADDRESSES;
-use crate::{MemoryKind, Model, Result, Status};
+use crate::{MemoryKind, Model, Result, Status, ThreadId};
 
 /// How far from pinned or managed memory an address is still taken to have come from it.
 const NEAR_ON_HOST: u64 = 4096;
@@ -63,6 +63,15 @@ impl Model {
     /// docs: the process must start again.
     pub fn failure(&self) -> Option<Status> {
         self.failures.sticky
+    }
+
+    /// No GPU does this. It lets the next test of a suite run. Gives the error that there was.
+    pub fn clear_failure(&mut self, thread: ThreadId) -> Option<Status> {
+        let sticky = self.failures.sticky.take()?;
+        self.failures.is_noticed = false;
+        self.failures.refused.clear();
+        self.take_last_error(thread);
+        Some(sticky)
     }
 
     /// Measured: once a call has returned that error, so does each use of a context, or of a

@@ -1,4 +1,4 @@
-//! Green contexts. Measured: each has streams of its own, default ones too, and all else that is
+//! Green contexts. Measured: each has streams of its own, a legacy one too, and all else that is
 //! made under it belongs to its device's primary context. It has one handle for both kinds of call.
 
 use crate::attributes::MULTIPROCESSOR_COUNT;

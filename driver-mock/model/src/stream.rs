@@ -211,7 +211,12 @@ impl Model {
             Stream::NULL | Stream::LEGACY => {
                 Ok(self.live(self.scope_in_use(thread)?)?.streams.legacy)
             }
-            Stream::PER_THREAD => Ok(self.per_thread_stream(thread, self.scope_in_use(thread)?)),
+            Stream::PER_THREAD => {
+                // Measured: a green context has none.
+                let scope = self.scope_in_use(thread)?;
+                require(self.primary_behind(scope) == scope, Status::INVALID_HANDLE)?;
+                Ok(self.per_thread_stream(thread, scope))
+            }
             _ => (self.permit_after_failure().map(|()| &self.stream_handles)?)
                 .get(stream)
                 .copied()

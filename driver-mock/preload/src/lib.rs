@@ -66,6 +66,12 @@ impl Symbol {
         self.call
     }
 
+    /// Whether refusing it leaves work undone. Only a static runtime asks for the private tables,
+    /// and neither a log callback nor NVML changes any work.
+    pub fn is_needed(&self) -> bool {
+        self.call != "cuGetExportTable" && !self.call.starts_with("cuLogs") && self.api != Api::Nvml
+    }
+
     fn setup(&self) -> Setup {
         let release = self.release.filter(|_| self.modelled);
         release.map_or(Setup::Nothing, |_| Setup::of(self.call))

@@ -11,8 +11,10 @@ use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
-/// A thread that is asleep at this many polls in a row is blocked.
+/// A thread that is asleep on a lock at this many polls in a row is blocked.
 const POLLS_ASLEEP: u32 = 5;
+/// A thread that passes this many points in a row may be polling for the other, and gives way.
+const LONGEST_TURN: u32 = 1_000;
 /// A real driver takes a fifth of a second to make a context.
 const LONGEST_CALL: Duration = Duration::from_secs(5);
 
@@ -43,33 +45,34 @@ struct Side {
 struct State {
     sides: [Side; 2],
     preferred: usize,
+    /// The points that the preferred thread has passed since it became that.
+    turn_length: u32,
 }
 
 /// The schedule of two steps. Side 0 starts.
 pub struct Overlap {
     state: Mutex<State>,
     changed: Condvar,
-    /// Each thread's `stat` file, on a system that has them.
-    stats: [OnceLock<File>; 2],
+    /// Each thread's `stat` and `syscall` files, on a system that has them.
+    files: [OnceLock<[Option<File>; 2]>; 2],
     spin_limit: Duration,
 }
 
 impl Overlap {
-    /// A thread that runs for `spin_limit` without a driver call is taken to be in a spin lock.
+    /// A thread that runs for `spin_limit` without a driver call is taken to be waiting for the other.
     pub fn new(spin_limit: Duration) -> Self {
         Self {
             state: Mutex::default(),
             changed: Condvar::new(),
-            stats: Default::default(),
+            files: Default::default(),
             spin_limit,
         }
     }
 
     /// Returns when the calling thread may start its step. `points` are in rising order.
     pub fn begin(&self, side: usize, points: impl IntoIterator<Item = u32>) {
-        if let Ok(stat) = File::open("/proc/thread-self/stat") {
-            self.stats[side].get_or_init(|| stat);
-        }
+        let open = |name| File::open(format!("/proc/thread-self/{name}")).ok();
+        self.files[side].get_or_init(|| ["stat", "syscall"].map(open));
         let mut state = self.state();
         state.sides[side].preemptions = points.into_iter().collect();
         self.take_turn(state, side, Phase::Running);
@@ -109,13 +112,18 @@ impl Overlap {
     }
 
     fn pass_point<'a>(&'a self, mut state: MutexGuard<'a, State>, side: usize, next: Phase) {
-        let has_rival = state.sides[1 - side].phase != Phase::Ended;
+        let other_is_unfinished = state.sides[1 - side].phase != Phase::Ended;
         let own = &mut state.sides[side];
         own.points_passed += 1;
-        if has_rival && own.preemptions.front() == Some(&own.points_passed) {
+        if other_is_unfinished && own.preemptions.front() == Some(&own.points_passed) {
             own.preemptions.pop_front();
             own.preempted += 1;
-            state.preferred = 1 - side;
+            (state.preferred, state.turn_length) = (1 - side, 0);
+        } else if state.preferred == side {
+            state.turn_length += 1;
+            if state.turn_length == LONGEST_TURN {
+                (state.preferred, state.turn_length) = (1 - side, 0);
+            }
         }
         self.take_turn(state, side, next);
     }
@@ -161,17 +169,30 @@ impl Overlap {
         state.sides[side].phase = next;
     }
 
+    /// A plain sleep or a read does not count, as where it ended would depend on the clock.
     fn is_asleep(&self, side: usize) -> bool {
-        let read = |mut stat: &File| {
-            let mut line = [0; 64];
-            stat.rewind().and_then(|()| stat.read(&mut line)).ok()?;
-            // The state follows the thread's name, which is in brackets.
-            line.get(line.iter().rposition(|&byte| byte == b')')? + 2)
-                .copied()
+        let read = |file: &Option<File>| {
+            let (mut file, mut line) = (file.as_ref()?, [0; 64]);
+            let length = file.rewind().and_then(|()| file.read(&mut line)).ok()?;
+            Some(String::from_utf8_lossy(&line[..length]).into_owned())
         };
-        self.stats[side].get().and_then(read) == Some(b'S')
+        let Some([stat, syscall]) = self.files[side].get() else {
+            return false;
+        };
+        // The state follows the thread's name, which is in brackets.
+        let sleeps = |stat: String| {
+            stat.rsplit_once(") ")
+                .is_some_and(|(_, rest)| rest.starts_with('S'))
+        };
+        let is_futex = |call: String| call.starts_with(&format!("{FUTEX} "));
+        read(stat).is_some_and(sleeps) && read(syscall).is_none_or(is_futex)
     }
 }
+
+#[cfg(target_os = "linux")]
+const FUTEX: libc::c_long = libc::SYS_futex;
+#[cfg(not(target_os = "linux"))]
+const FUTEX: i32 = -1;
 
 #[cfg(test)]
 mod tests {
@@ -205,6 +226,47 @@ mod tests {
         assert_eq!(order([&[1], &[]], false), "bbbaaa");
         assert_eq!(order([&[2], &[]], false), "abbbaa");
         assert_eq!(order([&[3, 5], &[3]], false), "ababba");
+    }
+
+    /// Side 0 is preempted at its first call. Gives what side 1 returns.
+    fn while_preempted<T: Send>(held: &Mutex<()>, other: impl FnOnce(&Overlap) -> T + Send) -> T {
+        let overlap = &Overlap::new(Duration::from_secs(20));
+        std::thread::scope(|threads| {
+            let other = threads.spawn(move || {
+                overlap.begin(1, []);
+                (other(overlap), overlap.end(1)).0
+            });
+            overlap.begin(0, [1]);
+            let held = held.lock().unwrap();
+            overlap.before_call(0);
+            overlap.after_call(0);
+            drop(held);
+            overlap.end(0);
+            other.join().unwrap()
+        })
+    }
+
+    #[test]
+    fn a_thread_that_polls_the_driver_gives_its_turn_back() {
+        let held = Mutex::new(());
+        let got_it = while_preempted(&held, |overlap| {
+            (0..100_000).any(|_| {
+                overlap.before_call(1);
+                overlap.after_call(1);
+                held.try_lock().is_ok()
+            })
+        });
+        assert!(got_it);
+    }
+
+    #[test]
+    fn one_that_only_sleeps_keeps_it() {
+        let held = Mutex::new(());
+        let is_still_held = while_preempted(&held, |_| {
+            std::thread::sleep(Duration::from_millis(50));
+            held.try_lock().is_err()
+        });
+        assert!(is_still_held || File::open("/proc/thread-self/syscall").is_err());
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub const VARIABLE: &str = "CTXCHECK_MOCK_RECORDS";
 
 // The version is in the file names: a mock of another format finds no files, and records nothing.
 pub(super) const COUNTS_FILE: &str = "counts.3";
+// python/ctxcheck/hooks/pytest_plugin.py has this name too.
 const LINES_FILE: &str = "lines.3";
 const SETTINGS_FILE: &str = "ctxcheck-settings.3";
 
@@ -83,6 +84,8 @@ pub(crate) enum Record {
     LostChild(String),
     /// A process could not protect the pages of a download.
     Unprotected,
+    /// A test, and something that it asked for and the mock lacks. The pytest plugin reads these.
+    Lacking(String, String),
 }
 
 /// A process's id, and its own number for the violation.
@@ -182,6 +185,7 @@ impl Records {
                 }
                 Ok(Record::LostChild(program)) => _ = self.lost_children.insert(program),
                 Ok(Record::Unprotected) => self.was_unprotected = true,
+                Ok(Record::Lacking(..)) => {}
                 Err(_) => self.lost = self.lost.saturating_add(1),
             }
         }
@@ -284,7 +288,7 @@ pub fn read(folder: &Path) -> io::Result<Records> {
 }
 
 /// As [`read`], but forgets the lines, and gives `None` at once if there are none and none was lost.
-/// A record that could not be written counts as new for good. No process may be in a call meanwhile.
+/// A record that could not be written counts as new for good.
 pub fn take_new(folder: &Path) -> io::Result<Option<Records>> {
     let (mut counts, mut lost) = (File::open(folder.join(COUNTS_FILE))?, [0; 8]);
     counts.seek(SeekFrom::Start(8 * Counter::LostRecords.slot() as u64))?;
@@ -292,9 +296,27 @@ pub fn take_new(folder: &Path) -> io::Result<Option<Records>> {
     if lost == [0; 8] && fs::metadata(folder.join(LINES_FILE))?.len() == 0 {
         return Ok(None);
     }
-    let records = read(folder)?;
-    fs::write(folder.join(LINES_FILE), "")?;
-    Ok(Some(records))
+    // A thread that has answered its last step may still be writing, as it exits.
+    let lines = OpenOptions::new()
+        .write(true)
+        .open(folder.join(LINES_FILE))?;
+    locked(&lines, File::lock, || {
+        let records = read(folder)?;
+        lines.set_len(0).map(|()| Some(records))
+    })
+}
+
+/// Closing the file would not unlock it, if a child had been forked meanwhile.
+fn locked<T>(
+    file: &File,
+    lock: fn(&File) -> io::Result<()>,
+    body: impl FnOnce() -> io::Result<T>,
+) -> io::Result<T> {
+    // A file system without locks is no reason to lose a record.
+    let _ = lock(file);
+    let result = body();
+    let _ = file.unlock();
+    result
 }
 
 /// Appends in one write, so that processes do not interleave. The file is not kept open, since
@@ -302,10 +324,12 @@ pub fn take_new(folder: &Path) -> io::Result<Option<Records>> {
 #[cfg_attr(not(native), allow(dead_code))]
 pub(super) fn append(folder: &Path, record: &Record) -> io::Result<()> {
     let line = serde_json::to_string(record)? + "\n";
-    let mut file = OpenOptions::new()
+    let file = OpenOptions::new()
         .append(true)
         .open(folder.join(LINES_FILE))?;
-    file.write_all(line.as_bytes())
+    locked(&file, File::lock_shared, || {
+        (&file).write_all(line.as_bytes())
+    })
 }
 
 #[cfg(test)]
@@ -327,6 +351,27 @@ mod tests {
         fs::write(folder.path().join(COUNTS_FILE), counts).unwrap();
         let new = take_new(folder.path()).unwrap();
         assert_eq!(new.map(|new| new.lost), Some(1));
+    }
+
+    #[test]
+    fn taking_records_loses_none_that_is_being_written() {
+        let folder = prepared();
+        let mut taken = 0;
+        std::thread::scope(|threads| {
+            let writer = threads.spawn(|| {
+                for number in 0..2000 {
+                    append(folder.path(), &Record::Panic(format!("{number:5000}"))).unwrap();
+                }
+            });
+            let mut is_last = false;
+            while !is_last {
+                is_last = writer.is_finished();
+                taken += take_new(folder.path())
+                    .unwrap()
+                    .map_or(0, |it| it.panics.len());
+            }
+        });
+        assert_eq!(taken, 2000);
     }
 
     #[test]

@@ -8,12 +8,15 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from . import Message, driver_state, overlap, raw, summarize
 from .adapter import Adapter, AdapterError, mistake
 from .steps import EXITS, Steps
+
+CLEAN_UPS = ("drop", "end", "pop")
 
 
 class Case:
@@ -24,11 +27,12 @@ class Case:
         self._names = self._steps.namespace()
         self._threads: dict[int | None, tuple[threading.Thread, queue.SimpleQueue[Message]]] = {}
         self._streams: list[int] = []
-        self._destructor_errors: list[str] = []
+        self._destructor_errors: dict[threading.Thread, str] = {}
         self._first_answered = threading.Barrier(2)
-        sys.unraisablehook = lambda it: self._destructor_errors.append(
-            summarize(it.exc_value or RuntimeError())
-        )
+        sys.unraisablehook = lambda it: self._note_destructor_error(it.exc_value)
+        self._warned: str | None = None
+        warnings.showwarning = self._note_warning
+        warnings.simplefilter("always", append=True)
         # A destructor must run in the step that drops its object, or findings would not repeat.
         gc.disable()
 
@@ -59,9 +63,14 @@ class Case:
             driver_state.look([], last=False)
             while True:
                 request = inbox.get()
+                self._warned = None
                 reply = self._attempt(request)
                 last = request["do"] == "exit"
-                self._send({**reply, "driver": driver_state.look(self._streams, last)})
+                driver = driver_state.look(self._streams, last)
+                # Clean-up code often warns of a failed call, where raising would hide more.
+                if driver.get("failed") and self._warned and request["do"] in CLEAN_UPS:
+                    reply.setdefault("reported", self._warned)
+                self._send({**reply, "driver": driver})
                 if "overlap" in request and not request["overlap"]["second"]:
                     self._first_answered.wait()
                 if last:
@@ -80,10 +89,17 @@ class Case:
                 self._first_answered.wait()
         if reply["outcome"] == "done":
             reply |= self._outcome(self._examine_result, request)
-        if self._destructor_errors:
-            reply["reported"] = self._destructor_errors[0]
-            self._destructor_errors.clear()
+        others = {thread for thread, _ in [*self._threads.values()]} - {threading.current_thread()}
+        for thread in [it for it in self._destructor_errors if it not in others]:
+            reply.setdefault("reported", self._destructor_errors.pop(thread))
         return reply
+
+    def _note_destructor_error(self, error: BaseException | None) -> None:
+        text = summarize(error or RuntimeError())
+        self._destructor_errors.setdefault(threading.current_thread(), text)
+
+    def _note_warning(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        self._warned = str(message)
 
     def _outcome(self, act: Callable[[Message], Message], request: Message) -> Message:
         try:

@@ -16,14 +16,14 @@ SECONDS_TO_CONFIRM = 30
 FAILED_AS_REPORTED = 57
 DEFAULT_HANDLES = {"default": "in (0, 1)", "per-thread": "== 2"}
 
-HELPERS = b'''
+HELPERS = b"""
 import collections
 import contextlib
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
 open_scopes = collections.defaultdict(list)
-'''
+"""
 
 IN_TURN = b'''
 def interleave(*turns):
@@ -162,7 +162,7 @@ class _Writer:
             thread.write("yield 'exit'")
             del self._live[step["thread"]]
         elif last and step["do"] in ("look", "count"):
-            thread.write(self._steps.lead_in(step))
+            thread.write(inline(self._before_last_getter(step)))
         elif step["do"] != "start":
             thread.write(inline(self._statement(step, last)))
         is_watched = self._expect == {"that": "stream_lives", "stream": step.get("name")}
@@ -170,8 +170,27 @@ class _Writer:
             thread.variables.add("watched")
             thread.write(inline(f"watched = {self._handle(step['name'])}"))
         if last:
+            if "overlap" in step and not self._asserts_in_step(step):
+                # In a turn of its own, which comes once both steps have ended.
+                self._turn({"thread": step["thread"]})
             thread.write(inline(self._assertion(step)))
             self._fill_scope(thread)
+
+    def _asserts_in_step(self, step: Message) -> bool:
+        of_getters = ("device", "stream", "device_count", "succeeds", "survives")
+        return step["do"] in ("look", "count") and self._expect["that"] in of_getters
+
+    def _before_last_getter(self, step: Message) -> str:
+        """The assertion calls that one. Calls keep their numbers only if the others come first."""
+        lead_in = self._steps.lead_in(step)
+        getters = self._steps.bare_statement(step).splitlines()
+        asserted = {"device": "current_device()", "stream": "current_stream()"}
+        match self._expect["that"]:
+            case "device_count" | "succeeds" | "survives":
+                return lead_in
+            case that if lead_in and that in asserted:
+                return lead_in + "\n".join(getters[: getters.index(asserted[that])])
+        return lead_in and lead_in + "\n".join(getters)
 
     def _statement(self, step: Message, last: bool) -> str:
         if step["do"] == "with":

@@ -143,8 +143,11 @@ class Definitions(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.func, ast.Name) and node.func.id in self._one_liners:
             parameters, value = self._one_liners[node.func.id]
-            if len(parameters) == len(node.args):
-                values = dict(zip(parameters, node.args, strict=True))
+            values = dict(zip(parameters, node.args, strict=False))
+            calls = [name for name, it in values.items() if isinstance(it, ast.Call)]
+            used = [it.id for it in ast.walk(value) if isinstance(it, ast.Name)]
+            # An argument that is a call must still be made just once.
+            if len(parameters) == len(node.args) and all(used.count(it) == 1 for it in calls):
                 return cast(ast.expr, _Substitute(values).visit(copy.deepcopy(value)))
         return node
 

@@ -81,7 +81,9 @@ class Steps:
     def lead_in(self, request: Message) -> str:
         """The line that goes just before the library's part of a step, if any."""
         if overlap := request.get("overlap"):
-            return f"begin_overlap({', '.join(map(str, [overlap['second'], *overlap['points']]))})\n"
+            return (
+                f"begin_overlap({', '.join(map(str, [overlap['second'], *overlap['points']]))})\n"
+            )
         return f"fail_call({request['fail']})\n" if "fail" in request else ""
 
     def statement(self, request: Message) -> str:

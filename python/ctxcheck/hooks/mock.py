@@ -34,6 +34,7 @@ class Functions(ctypes.Structure):
         ("remark", ctypes.PYFUNCTYPE(c_int64, c_char_p)),
         ("dropped", ctypes.PYFUNCTYPE(c_int64)),
         ("exiting", ctypes.PYFUNCTYPE(c_int64)),
+        ("clear_sticky_error", ctypes.PYFUNCTYPE(c_int64)),
     )
 
 

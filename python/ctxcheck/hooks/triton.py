@@ -15,7 +15,8 @@ def install() -> None:
 
     @functools.wraps(load)
     def load_ptx(self: Any) -> Any:
-        if self.module is not None or "ptx" not in self.asm:
+        # Before Triton 3, a kernel has no `module`.
+        if getattr(self, "module", True) is not None or "ptx" not in self.asm:
             return load(self)
         cubin, self.kernel = self.kernel, self.asm["ptx"].encode()
         try:

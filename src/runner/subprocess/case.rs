@@ -56,6 +56,8 @@ pub(super) struct Case<'a> {
     timer: StepTimer,
     live_contexts: Vec<SeenContext>,
     live_streams: Vec<usize>,
+    /// A real `cuInit` that has failed fails for good, so a library may remember that.
+    failed_init: Option<InjectedFault>,
 }
 
 impl<'a> Case<'a> {
@@ -77,6 +79,7 @@ impl<'a> Case<'a> {
             timer: StepTimer::default(),
             live_contexts: Vec::new(),
             live_streams: Vec::new(),
+            failed_init: None,
         }
     }
 
@@ -123,7 +126,7 @@ impl<'a> Case<'a> {
             .for_each(|process| process.clear_output());
         match self.ask(&Request::default(), judge) {
             Ok(reply) if reply.driver.is_some() => {
-                let seen = self.observation(&Request::default(), reply);
+                let seen = self.observe(&Request::default(), reply);
                 seen.unwrap_or_else(Observation::from)
             }
             Ok(_) => Observation::default(),
@@ -169,13 +172,15 @@ impl<'a> Case<'a> {
         request.thread = thread;
         request.fail = fault.filter(|_| self.profile.capabilities.injects_faults);
         let seen = match self.ask(&request, judge) {
-            Ok(reply) => self.observation(&request, reply),
+            Ok(reply) => self.observe(&request, reply),
             Err(outcome) => Err(outcome),
         };
+        // After a crash or a hang, nothing says whether the call was reached.
+        let may_have_struck = !seen.as_ref().is_ok_and(|it| it.fault.is_none());
         let seen = seen.unwrap_or_else(Observation::from);
         if seen.outcome != Outcome::Unsupported {
             request.failed = matches!(seen.outcome, Outcome::Failed(_));
-            request.fail = request.fail.filter(|_| seen.fault.is_some());
+            request.fail = request.fail.filter(|_| may_have_struck);
             self.transcript.requests.push(request);
         }
         seen
@@ -202,9 +207,15 @@ impl<'a> Case<'a> {
             .extend([first.clone(), second.clone()]);
         self.send(&first);
         let replies = (self.ask(&second, judge)?, self.receive(judge)?);
+        let records = self.worker.take_records()?;
+        // Either step may be the one that met it.
+        let limited = StepRecords {
+            violations: Vec::new(),
+            limitation: records.limitation,
+        };
         let seen = [
-            self.observation(&first, replies.0)?,
-            self.observation(&second, replies.1)?,
+            self.observation(&first, replies.0, records)?,
+            self.observation(&second, replies.1, limited)?,
         ];
         self.transcript.requests.truncate(start);
         let is_taken = |seen: &Observation| seen.outcome != Outcome::Unsupported;
@@ -266,13 +277,27 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn observation(&mut self, request: &Request, reply: Reply) -> Result<Observation, Outcome> {
+    fn observe(&mut self, request: &Request, reply: Reply) -> Result<Observation, Outcome> {
+        let records = self.worker.take_records()?;
+        self.observation(request, reply, records)
+    }
+
+    fn observation(
+        &mut self,
+        request: &Request,
+        reply: Reply,
+        records: StepRecords,
+    ) -> Result<Observation, Outcome> {
         let StepRecords {
             violations,
             limitation,
-        } = self.worker.take_records()?;
+        } = records;
         let failed = reply.driver.as_ref().and_then(|view| view.failed.as_ref());
         let fault = failed.and_then(injected_fault);
+        self.failed_init = fault.filter(|it| it.call == "cuInit").or(self.failed_init);
+        let may_have_failed = !matches!(reply.outcome, Some(protocol::Outcome::Done))
+            || matches!(request.verb, Verb::Look | Verb::Count);
+        let fault = fault.or(self.failed_init.filter(|_| may_have_failed));
         // If only letting go of an object failed, the step itself has still succeeded.
         let reported = reply
             .reported
@@ -366,6 +391,8 @@ impl<'a> Case<'a> {
             let owner = view.context(work.context).map(seen_context);
             effects.extend(owner.map(|owner| Effect::Queued(work.stream, owner)));
         }
+
+        effects.extend(view.landed_elsewhere.then_some(Effect::QueuedByHelper));
 
         let destroyed = self
             .live_streams

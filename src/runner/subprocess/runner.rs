@@ -85,6 +85,13 @@ impl Subprocess {
         let hardware = (backend == Backend::Cuda)
             .then(Hardware::find)
             .transpose()?;
+        let mut settings = settings.clone();
+        // The test must get through all that comes before this check.
+        if let Adapter::Test(_) = adapter {
+            settings.time_to_start = settings
+                .time_to_start
+                .max(Settings::default().time_to_start);
+        }
         let spawner = Spawner::new(adapter, &settings.python).map_err(Error)?;
         let mut worker = Worker::new(hardware.is_none(), devices)?;
         let (process, hello) = spawner

@@ -273,6 +273,9 @@ pub(crate) struct View {
     pub(crate) contexts: Vec<ContextLine>,
     /// On the mock only.
     pub(crate) landed: Option<Vec<QueuedWork>>,
+    /// Whether one of the library's own threads has queued work.
+    #[serde(default)]
+    pub(crate) landed_elsewhere: bool,
     #[serde(default)]
     pub(crate) dead_streams: Vec<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -246,12 +246,12 @@ impl Model {
         }
     }
 
-    /// The current context, if it is alive, whether or not a kernel has failed.
+    /// As `context_in_use`, whether or not a kernel has failed.
     fn live_top(&self, thread: ThreadId) -> Result<Context> {
         let top = self
             .context_current(thread)?
             .ok_or(Status::INVALID_CONTEXT)?;
-        self.live(top).map(|_| top)
+        self.live(top).map(|_| self.primary_behind(top))
     }
 
     fn registered_variable(&mut self, thread: ThreadId, host: u64) -> Result<Allocation> {
@@ -263,5 +263,33 @@ impl Model {
         };
         let (library, name) = self.load_symbol(host)?;
         self.find_variable(self.live_top(thread)?, library, &name, Some(registered))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Config, Device, Machine};
+
+    #[test]
+    fn under_a_green_context_a_kernel_is_the_primary_contexts() {
+        let found = Machine::new(Config::with_devices(1)).call(|model, thread| {
+            let ptx = ".version 8.0\n.target sm_80\n.address_size 64\n.entry k() { ret; }";
+            model.register_image(1, Box::new(|| Image::of_compiled(ptx.into())));
+            model.register_kernel(1, 2, Box::new(|| Ok("k".into())));
+            model.init(0)?;
+            let all = model.device_resource(Device(0), 1)?;
+            let resources = model.describe_resources(&[all])?;
+            let green = model.green_create(resources, Device(0), 1)?;
+            let contexts = [model.primary_retain(Device(0))?, green];
+            Ok::<_, Status>(contexts.map(|context| {
+                model.context_set(thread, context).unwrap();
+                model
+                    .runtime_function(thread, Release::V12, Function(2))
+                    .unwrap()
+            }))
+        });
+        let [in_primary, in_green] = found.unwrap();
+        assert_eq!(in_green, in_primary);
     }
 }

@@ -10,7 +10,7 @@ use model::{
 use super::machine::{EXECUTES, MACHINE, block, guard};
 use super::pointers::Out;
 use super::reporter::Reporter;
-use super::{Result, injector, messages, observer, preemption, process, recorder};
+use super::{Result, injector, messages, observer, preemption, process, recorder, reporter};
 use crate::records::Counter;
 use crate::{SYMBOLS, Symbol};
 
@@ -164,6 +164,9 @@ impl Call {
         let is_refusal = is_own && error == self.not_supported() && !self.gpu_refuses_too();
         if is_refusal {
             recorder::add(Counter::Refusals { symbol }, 1);
+            if self.symbol.is_needed() {
+                reporter::lacks(format!("the mock does not model {}", self.symbol.call()));
+            }
         }
         if api != Api::Nvml {
             let is_unreported = is_own && !is_refusal && self.reporter.found_nothing();

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use model::{Message, Refusal};
 
-use super::recorder;
+use super::{recorder, reporter};
 use crate::records::Record;
 
 unsafe extern "C" {
@@ -23,6 +23,9 @@ pub fn deliver(messages: Vec<Message>) {
             },
             Message::Stderr(text) => _ = std::io::stderr().write_all(text.as_bytes()),
             Message::Refusal(Refusal { kernel, reason }) => {
+                reporter::lacks(format!(
+                    "ctxcheck cannot execute the kernel {kernel}: {reason}"
+                ));
                 recorder::write(&Record::RefusedKernel(kernel.to_string(), reason));
             }
         }

@@ -37,6 +37,7 @@ struct View<'a> {
     contexts: Vec<ContextView>,
     retains: Vec<u32>,
     landed: &'a [Queued],
+    landed_elsewhere: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     failed: Option<injector::Failed>,
 }
@@ -44,6 +45,8 @@ struct View<'a> {
 /// For each thread that has ever looked, the distinct places of its work since its last look.
 static QUEUED: BesideModel<BTreeMap<ThreadId, Vec<Queued>>> = BesideModel::new(BTreeMap::new());
 static ANYONE_LOOKS: AtomicBool = AtomicBool::new(false);
+/// Whether a thread that never looks has queued work since anyone's last look.
+static QUEUED_ELSEWHERE: AtomicBool = AtomicBool::new(false);
 
 pub fn note_queued(model: &Model, thread: ThreadId, symbol: &Symbol, stream: Stream) {
     if ANYONE_LOOKS.load(Relaxed)
@@ -58,6 +61,8 @@ pub fn note_queued(model: &Model, thread: ThreadId, symbol: &Symbol, stream: Str
         if !queued.contains(&new) {
             queued.push(new);
         }
+    } else if ANYONE_LOOKS.load(Relaxed) {
+        QUEUED_ELSEWHERE.store(true, Relaxed);
     }
 }
 
@@ -87,6 +92,7 @@ fn describe(model: &Model, thread: ThreadId, queued: &[Queued]) -> String {
         contexts: contexts.collect(),
         retains: devices.map(|device| model.retain_count(device)).collect(),
         landed: queued,
+        landed_elsewhere: QUEUED_ELSEWHERE.load(Relaxed),
         failed: injector::failed_on(model, thread),
     };
     serde_json::to_string(&view).expect("it holds only numbers and names")
@@ -98,7 +104,7 @@ pub fn version() -> *const c_char {
 }
 
 /// Writes the calling thread's view as JSON, and returns its length. If that is more than `room`,
-/// it writes nothing, and this does not count as a look. docs/run.md describes the fields.
+/// it writes nothing, and this does not count as a look. docs/protocol.md describes the fields.
 pub fn look(buffer: Out<u8>, room: usize) -> usize {
     let looked = guard(|| {
         let (model, thread) = (MACHINE.lock(), ThreadId::current());
@@ -108,6 +114,7 @@ pub fn look(buffer: Out<u8>, room: usize) -> usize {
         let text = describe(&model, thread, queued);
         if text.len() <= room && buffer.set_all(text.as_bytes()).is_ok() {
             queued.clear();
+            QUEUED_ELSEWHERE.store(false, Relaxed);
             injector::forget(&model, thread);
         }
         text.len()

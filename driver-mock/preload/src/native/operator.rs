@@ -25,6 +25,7 @@ pub struct Functions {
     remark: extern "C" fn(In<u8>) -> i64,
     dropped: extern "C" fn() -> i64,
     exiting: extern "C" fn() -> i64,
+    clear_sticky_error: extern "C" fn() -> i64,
 }
 
 type Callback = extern "C" fn(u64);
@@ -40,6 +41,7 @@ pub const FUNCTIONS: Functions = Functions {
     remark,
     dropped,
     exiting,
+    clear_sticky_error,
 };
 
 fn reply(act: impl FnOnce() -> Result<u64>) -> i64 {
@@ -166,6 +168,15 @@ extern "C" fn remark(text: In<u8>) -> i64 {
         let (label, text) = parse(text)?;
         recorder::write(&Record::Remark(label, text));
         Ok(0)
+    })
+}
+
+/// Gives the error that there was, or 0.
+extern "C" fn clear_sticky_error() -> i64 {
+    reply(|| {
+        Ok(MACHINE
+            .call(Model::clear_failure)
+            .map_or(0, |it| it.0.into()))
     })
 }
 

@@ -1,7 +1,7 @@
 //! Tells the checker who is calling, and writes down what it finds as soon as the call is over.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
@@ -216,6 +216,19 @@ fn report(mut violation: Violation, test: String, is_own: bool) -> u64 {
         recorder::write(&Record::Violation((std::process::id(), key), record));
     }
     key
+}
+
+/// Tells the running test, if there is one, why it may fail. Hold no lock of ours.
+pub fn lacks(reason: String) {
+    static TOLD: BesideModel<BTreeSet<(String, String)>> = BesideModel::new(BTreeSet::new());
+    let test = running_test();
+    if !test.is_empty()
+        && TOLD
+            .get(&MACHINE.lock())
+            .insert((test.clone(), reason.clone()))
+    {
+        recorder::write(&Record::Lacking(test, reason));
+    }
 }
 
 fn running_test() -> String {

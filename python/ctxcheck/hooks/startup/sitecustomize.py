@@ -17,6 +17,7 @@ HERE = os.path.dirname(__file__)
 PACKAGE = "_ctxcheck_hooks"
 # The hook that follows each module's import, until it has run.
 HOOKS = {
+    "_pytest.config": "pytest_plugin",
     "cuda.bindings.cyruntime": "cuda_bindings",
     "cupy": "cupy",
     "jax._src.xla_bridge": "jax",

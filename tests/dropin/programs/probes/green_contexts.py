@@ -143,6 +143,19 @@ def owners():
 
 
 @case
+def per_thread_stream():
+    start()
+    scratch, e, per_thread = zeros(), event(), 2
+    must("cuCtxSetCurrent", green()[1])
+    yield "its context", call("cuStreamGetCtx", per_thread, pack("P", 0))
+    yield "its flags", call("cuStreamGetFlags", per_thread, pack("I", 0))
+    yield "a query", call("cuStreamQuery", per_thread)
+    yield "a record", call("cuEventRecord", e, per_thread)
+    yield "a fill", call("cuMemsetD8Async", scratch, 0, 4, per_thread)
+    yield "a wait", call("cuStreamSynchronize", per_thread)
+
+
+@case
 def default_streams():
     primary = start()
     scratch, blocking = zeros(), stream(0)

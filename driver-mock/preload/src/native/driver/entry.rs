@@ -70,6 +70,7 @@ pub fn export_table(call: &Call, out: Out<usize>) -> Result {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     if !COMPILERS.iter().any(|compiler| name.starts_with(compiler)) {
         recorder::write(&Record::StaticRuntime(file.to_string_lossy().into()));
+        crate::native::reporter::lacks(format!("{name} has a static CUDA runtime"));
     }
     Err(call.not_supported())
 }
