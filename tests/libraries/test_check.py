@@ -15,19 +15,21 @@ BUGS = Path(__file__).parents[2] / "docs" / "faults"
 # For each file of pins and each subject: the programs in docs/faults that fail. The others pass.
 FAILING = {
     ("light", "numba"): (
-        "first-use-pops foreign-set-in-scope private-context-lost select-in-scope"
+        "failed-select-binds first-use-on-two-threads first-use-pops foreign-set-in-scope "
+        "private-context-lost select-in-scope"
     ),
     ("light", "taichi"): (
         "init-replaces reset-on-another-thread sync-on-another-thread sync-replaces"
     ),
     ("light", "cudarc"): (
-        "dead-context-current dropped-stream-race free-in-wrong-context free-without-context "
-        "two-readers"
+        "dead-context-current dropped-stream-race failed-start-binds failed-wait-ignored "
+        "free-in-wrong-context free-without-context two-readers"
     ),
     ("numba-0.30.0", "numba"): (
-        "first-scope-leaks first-use-pops foreign-set-in-scope private-context-lost select-in-scope"
+        "failed-select-binds first-scope-leaks first-use-on-two-threads first-use-pops "
+        "foreign-set-in-scope private-context-lost select-in-scope"
     ),
-    ("numba-0.20.1", "numba"): ("foreign-set-in-scope select-in-scope"),
+    ("numba-0.20.1", "numba"): "first-use-on-two-threads foreign-set-in-scope select-in-scope",
     ("cuda-core-1.2.0", "cuda-core"): (
         "event-outlives-context stream-on-current-device stream-without-context"
     ),
@@ -37,17 +39,20 @@ FAILING = {
         "sync-on-another-thread sync-replaces"
     ),
     ("cupy-12.3.0", "cupy"): (
-        "drop-starts-gpu0 pool-across-contexts scope-ends-on-other-device scope-starts-gpu0 "
-        "use-lost used-stream-destroyed"
+        "drop-starts-gpu0 failed-scope-stays pool-across-contexts scope-ends-on-other-device "
+        "scope-starts-gpu0 use-lost used-stream-destroyed"
     ),
-    ("cupy-14.3.0", "cupy"): ("drop-starts-gpu0 pool-across-contexts scope-starts-gpu0"),
+    ("cupy-14.3.0", "cupy"): (
+        "drop-starts-gpu0 failed-scope-stays pool-across-contexts scope-starts-gpu0"
+    ),
     ("torch-2.11.0", "torch"): (
-        "default-stream-starts-gpu0 event-in-private-context noted-device private-context-lost "
+        "default-stream-starts-gpu0 event-in-private-context failed-call-aborts "
+        "failed-scope-keeps-device failed-start-crashes noted-device private-context-lost "
         "re-entered-device re-entered-stream reused-device-scope stream-scope-starts-gpu0"
     ),
 }
 
-# What a search with default settings must find, with no program to start from.
+# What a search must find, with no program to start from.
 FOUND = {
     ("light", "taichi"): ("context-changed", "init", ["foreign set", "init"]),
     ("taichi-1.1.2", "taichi"): ("context-changed", "init", ["init"]),
@@ -84,9 +89,10 @@ def test_the_listed_programs_fail_and_no_others(subject):
 
 
 @pytest.mark.parametrize("subject", subjects(FOUND))
-def test_a_default_search_finds_the_known_bug_and_its_script_fails(subject, tmp_path):
+def test_a_search_finds_the_known_bug_and_its_script_fails(subject, tmp_path):
     kind, operation, verbs = FOUND[PINS, subject]
-    found = findings("check", subject, "--save", tmp_path)
+    # Shrinking what faults and overlaps find would take minutes, and `replay` covers those.
+    found = findings("check", subject, "--no-faults", "--preemptions=0", "--save", tmp_path)
     [finding] = [it for it in found if (it["kind"], it["operation"]) == (kind, operation)]
     lines = finding["trace"]["program"].splitlines()
     steps = [line.split(": ")[1] for line in lines if ": " in line]

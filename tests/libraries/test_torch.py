@@ -14,7 +14,7 @@ import pytest
 PROGRAMS = Path(__file__).parent / "pytorch"
 PYTEST = ["-m", "pytest", "--quiet", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider"]
 # The whole tables take several minutes.
-STEP = 1 if "CTXCHECK_ALL_SAMPLES" in os.environ else 4
+STEP = 1 if "CTXCHECK_ALL_SAMPLES" in os.environ else 10
 both_ways = pytest.mark.parametrize("flags", [[], ["--execute"]], ids=["checking", "executing"])
 as_on_the_gpu = pytest.mark.skipif(
     os.environ["CTXCHECK_PINS"] != "torch-2.11.0", reason="the GPU's answers are for 2.11"
@@ -197,3 +197,12 @@ def test_expandable_segments():
     assert run(["--execute"], "expandable.py")["findings"] == []
     (finding,) = run(["--execute"], "expandable.py", "no-wait", exit_code=1)["findings"]
     assert finding["kind"] == "race"
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="it is not pinned")
+def test_the_readmes_race_in_transformers():
+    script = Path(__file__).parents[2] / "docs/faults/projects/transformers_beam_search.py"
+    race, _ = run(["--execute"], script, exit_code=1)["findings"]
+    said = {it["label"]: it["text"] for it in race["details"]}
+    assert "transformers/cache_utils.py:81" in said["first"]
+    assert "from reorder_cache" in said["second"] and script.name in said["second"]
