@@ -4,6 +4,7 @@ mod backends;
 mod command;
 mod corpus;
 mod direct;
+mod docs;
 mod search;
 
 /// How many seeds each specimen is searched with. `CTXCHECK_SEEDS=100` is the full measurement.
