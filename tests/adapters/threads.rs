@@ -78,10 +78,8 @@ OPERATIONS = {visit: {}}",
     );
 }
 
-#[test]
-fn a_lock_that_a_preempted_thread_holds_is_no_finding() {
-    let toy = Toy::with(&SHARED_HANDLE.replace("contextlib.nullcontext", "threading.Lock"));
-    let report = toy.check("--cases 60 --no-faults");
+fn assert_overlaps_pass(code: &str) {
+    let report = Toy::with(code).check("--cases 60 --no-faults");
     assert_eq!(signatures(&report), [""; 0]);
     assert!(
         report["counts"]["total"]["overlaps"].as_u64() > Some(20),
@@ -89,16 +87,15 @@ fn a_lock_that_a_preempted_thread_holds_is_no_finding() {
     );
 }
 
+#[test]
+fn a_lock_that_a_preempted_thread_holds_is_no_finding() {
+    assert_overlaps_pass(&SHARED_HANDLE.replace("contextlib.nullcontext", "threading.Lock"));
+}
+
 /// `PyDLL` keeps Python's lock through each call, as an extension module may.
 #[test]
 fn nor_is_pythons_own_lock() {
-    let toy = Toy::with("driver = ctypes.PyDLL('libcuda.so.1')");
-    let report = toy.check("--cases 60 --no-faults");
-    assert_eq!(signatures(&report), [""; 0]);
-    assert!(
-        report["counts"]["total"]["overlaps"].as_u64() > Some(20),
-        "{report:#}"
-    );
+    assert_overlaps_pass("driver = ctypes.PyDLL('libcuda.so.1')");
 }
 
 #[test]
