@@ -1,4 +1,4 @@
-//! Finds wrong-device, wrong-stream and leaked-context bugs in CUDA host code, without a GPU.
+//! Finds stream races, wrong devices and leaked contexts in CUDA code, without a GPU.
 //!
 //! CUDA keeps a stack of contexts for each thread, and libraries add a current stream. This crate
 //! has a library that gets that state right, and a harness that finds where another does not.

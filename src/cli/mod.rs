@@ -23,7 +23,7 @@ use crate::subject::process::cudarc;
 /// Why a command could not check: one line for stderr, and exit code 2.
 type CommandError = Box<dyn std::error::Error>;
 
-/// Finds wrong-device, wrong-stream and leaked-context bugs in CUDA host code, without a GPU.
+/// Finds stream races, wrong devices and leaked contexts in CUDA code, without a GPU.
 #[derive(Parser)]
 #[command(name = "ctxcheck", version)]
 #[command(after_help = "Exit codes: 0 nothing found, 1 a finding, 2 could not check.")]

@@ -78,7 +78,7 @@ kinds! {
     ContextMismatch "context-mismatch" Error "A kernel or an event was used with a stream of another context",
     UseAfterDestroy "use-after-destroy" Error "A destroyed stream, event or context was used",
     UnmatchedRelease "unmatched-release" Error "A primary context was released more often than it was retained",
-    PossibleRace "possible-race" Note "A race, if a kernel accesses the bytes that its PTX may access",
+    PossibleRace "possible-race" Note "A race, unless the accesses are fewer than guessed or something unseen orders them",
     PossibleUseAfterFree "possible-use-after-free" Note "A kernel was given freed memory, and its PTX may use it",
     IdleContext "idle-context" Note "A context was made on a device that did no work",
     UnpoppedContext "unpopped-context" Note "A thread ended without popping a context that it had pushed",
@@ -89,7 +89,7 @@ kinds! {
 
     ModelDiffers "model-differs" Error "The mock and a real driver answer the same call differently",
 
-    IllegalAddress "illegal-address" Error "A kernel accessed memory that is out of bounds, freed, misaligned or out of its device's reach",
+    IllegalAddress "illegal-address" Error "Memory was accessed that is out of bounds, freed, misaligned or out of reach",
     KernelHung "kernel-hung" Error "A kernel cannot end, or did not in the time allowed",
     KernelFailed "kernel-failed" Note "A kernel trapped, failed an assertion or ran out of stack, which the program may be expecting",
     PossibleIllegalAddress "possible-illegal-address" Note "A kernel was given memory out of its device's reach, and its PTX may use it",

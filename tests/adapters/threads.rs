@@ -33,7 +33,8 @@ fn found_for_every_seed(toy: &Toy, kind: &str, most_steps: usize) -> Value {
         );
         finding.clone()
     };
-    (0..seeds).map(search).last().unwrap()
+    let mut found: Vec<_> = (0..seeds).map(search).collect();
+    found.pop().unwrap()
 }
 
 fn assert_script_fails(toy: &Toy, finding: &Value, with: &str) {

@@ -56,7 +56,7 @@ fn links_lead_to_a_file_and_a_heading() {
     }
     assert_eq!(broken, [""; 0]);
     let unlisted = pages[1].iter().filter(|page| !reached.contains(page));
-    assert_eq!(Vec::from_iter(unlisted), [Path::new(""); 0]);
+    assert_eq!(Vec::from_iter(unlisted), Vec::<&PathBuf>::new());
 }
 
 #[test]

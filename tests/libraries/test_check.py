@@ -83,7 +83,8 @@ def detail(finding, label):
 
 @pytest.mark.parametrize("subject", subjects(FAILING))
 def test_the_listed_programs_fail_and_no_others(subject):
-    found = findings("replay", BUGS / subject)
+    # Another release may make too few calls for a program's fault to strike.
+    found = [it for it in findings("replay", BUGS / subject) if it["kind"] != "incomplete"]
     failing = {Path(detail(finding, "program")).stem for finding in found}
     assert failing == set(FAILING[PINS, subject].split())
 

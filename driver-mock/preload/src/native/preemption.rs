@@ -19,8 +19,11 @@ const SPIN_LIMIT: Duration = Duration::from_millis(500);
 static HALF_JOINED: Mutex<Option<Arc<Overlap>>> = Mutex::new(None);
 static ANYONE_OVERLAPS: AtomicBool = AtomicBool::new(false);
 
+/// An overlap, and a thread's side of it.
+type Joined = (Arc<Overlap>, usize);
+
 thread_local! {
-    static JOINED: Cell<Option<ManuallyDrop<(Arc<Overlap>, usize)>>> = const { Cell::new(None) };
+    static JOINED: Cell<Option<ManuallyDrop<Joined>>> = const { Cell::new(None) };
 }
 
 fn join() -> Arc<Overlap> {
