@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::CommandError;
 use super::project::Project;
-use crate::finding::{Kind, Policy, Severity, Suppressions};
+use crate::finding::{Kind, Policy, Severity};
+use crate::program::text;
 
 #[derive(clap::Args, Serialize, Deserialize)]
 pub(super) struct PolicyFlags {
@@ -47,7 +48,10 @@ impl PolicyFlags {
             .iter()
             .for_each(|&kind| policy.set(kind, Severity::Note));
         for path in &self.suppressions {
-            policy.suppress(&path.to_string_lossy(), Suppressions::read(path)?);
+            let name = path.to_string_lossy();
+            let text = text::read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
+            let rules = text.parse().map_err(|error| format!("{name}:{error}"))?;
+            policy.suppress(&name, rules);
         }
         Ok(policy)
     }

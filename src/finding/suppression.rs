@@ -51,13 +51,6 @@ const FIELDS: [(&str, Field); 6] = [
 ];
 
 impl Suppressions {
-    /// Reads a file. An error is one line, with the file's name and the place that is wrong.
-    pub(crate) fn read(path: &std::path::Path) -> Result<Self, String> {
-        let name = path.display();
-        let text = text::read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
-        text.parse().map_err(|error| format!("{name}:{error}"))
-    }
-
     /// The line of the first rule that covers a finding about `subject`.
     pub fn line_covering(&self, finding: &Finding, subject: &str) -> Option<usize> {
         let covers = |rule: &&Rule| {
