@@ -89,7 +89,8 @@ impl Frame {
             .as_deref()
             .and_then(|it| it.split_once("-packages/"));
         let package = path.and_then(|(_, path)| path.split('/').next());
-        package.is_some_and(|it| !LIBRARIES.contains(&it))
+        // A native frame there is in a header, as of the nvcc that pip installs.
+        self.address.is_none() && package.is_some_and(|it| !LIBRARIES.contains(&it))
     }
 
     /// Whether it only passes a call on to the driver, or started the thread.
@@ -271,6 +272,7 @@ mod tests {
         let callers = |files: &[&str]| {
             let frame = |file: &&str| Frame {
                 file: Some(file.to_string()),
+                address: (!file.ends_with(".py")).then_some(1),
                 ..Frame::default()
             };
             let site = Site {
@@ -292,6 +294,7 @@ mod tests {
             [&timm, "my.py"]
         );
         assert_eq!(callers(&[&torch, "my.py", &pytest]), ["my.py"]);
+        assert_eq!(callers(&["/site-packages/nvidia/a.h", "my.cu"]), ["my.cu"]);
     }
 
     #[test]
