@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::CommandError;
 use super::project::Project;
-use crate::finding::{Kind, Policy, Severity};
+use crate::finding::{Kind, Policy};
 use crate::program::text;
 
 #[derive(clap::Args, Serialize, Deserialize)]
@@ -26,7 +26,9 @@ impl PolicyFlags {
     /// Adds the project's settings. For a kind that both name, the flag wins.
     pub(super) fn over(&self, project: &Project) -> Self {
         let with = |flags: &[Kind], settings: &[Kind], opposite: &[Kind]| {
-            let kept = settings.iter().filter(|kind| !opposite.contains(kind));
+            let is_overruled =
+                |kind: &Kind| opposite.contains(kind) || opposite.contains(&kind.general());
+            let kept = settings.iter().filter(|kind| !is_overruled(kind));
             kept.chain(flags).copied().collect()
         };
         Self {
@@ -37,16 +39,8 @@ impl PolicyFlags {
     }
 
     pub(super) fn load(&self) -> Result<Policy, CommandError> {
-        if let Some(kind) = self.deny.iter().find(|kind| self.allow.contains(kind)) {
-            return Err(format!("`{kind}` is given to both --deny and --allow").into());
-        }
-        let mut policy = Policy::default();
-        self.deny
-            .iter()
-            .for_each(|&kind| policy.set(kind, Severity::Error));
-        self.allow
-            .iter()
-            .for_each(|&kind| policy.set(kind, Severity::Note));
+        let mut policy = Policy::new(&self.allow, &self.deny)
+            .map_err(|kind| format!("`{kind}` is given to both --deny and --allow"))?;
         for path in &self.suppressions {
             let name = path.to_string_lossy();
             let text = text::read(path).map_err(|error| format!("cannot read {name}: {error}"))?;

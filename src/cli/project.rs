@@ -6,7 +6,7 @@ use driver_mock::abi::MAX_DEVICES;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use crate::finding::Kind;
+use crate::finding::{Kind, Policy};
 use crate::program::text::{self, quoted, suggestion};
 use crate::report::Report;
 
@@ -34,9 +34,13 @@ pub(super) struct Project {
 }
 
 impl Project {
-    /// Reads the nearest settings at or above the current folder, within its repository.
     pub(super) fn find() -> Result<Self, String> {
-        for folder in std::env::current_dir().unwrap_or_default().ancestors() {
+        Self::find_from(&std::env::current_dir().unwrap_or_default())
+    }
+
+    /// Reads the nearest settings at or above a folder, within its repository.
+    pub(super) fn find_from(start: &Path) -> Result<Self, String> {
+        for folder in start.ancestors() {
             let files = ["ctxcheck.toml", "pyproject.toml"].map(|name| folder.join(name));
             let in_file = |file: &Path, cause| format!("{}: {cause}", file.display());
             let [own, shared] = files
@@ -73,14 +77,9 @@ impl Project {
         for (key, value) in table {
             project.set(&key, value, file)?;
         }
-        match project
-            .deny
-            .iter()
-            .find(|kind| project.allow.contains(kind))
-        {
-            Some(kind) => Err(format!("`{kind}` is in both `deny` and `allow`")),
-            None => Ok(project),
-        }
+        Policy::new(&project.allow, &project.deny)
+            .map_err(|kind| format!("`{kind}` is in both `deny` and `allow`"))?;
+        Ok(project)
     }
 
     fn set(&mut self, key: &str, value: Value, file: &Path) -> Result<(), String> {
@@ -126,12 +125,12 @@ fn table_in(file: &Path) -> Result<Option<Table>, String> {
     }
     let text = text::read(file).map_err(|error| error.to_string())?;
     let is_own = file.ends_with("ctxcheck.toml");
-    // Another tool's mistake is none of our business.
-    if !is_own && !text.contains("ctxcheck") {
-        return Ok(None);
-    }
-    let whole: Table =
-        toml::from_str(&text).map_err(|error| error.to_string().trim_end().to_owned())?;
+    let whole: Table = match toml::from_str(&text) {
+        Ok(table) => table,
+        // Another tool's mistake is none of our business.
+        Err(_) if !is_own && !text.contains("ctxcheck") => return Ok(None),
+        Err(error) => return Err(error.to_string().trim_end().to_owned()),
+    };
     let under_tool = whole.get("tool").and_then(|tool| tool.get("ctxcheck"));
     let under_name = whole.get("ctxcheck").filter(|_| is_own);
     match under_tool.or(under_name) {
@@ -139,8 +138,30 @@ fn table_in(file: &Path) -> Result<Option<Table>, String> {
             Err("put all settings under one heading, or use none".into())
         }
         Some(value) => typed("ctxcheck", value.clone()).map(Some),
-        None => Ok(is_own.then_some(whole)),
+        None if is_own => Ok(Some(whole)),
+        None => match misspelt_heading(&whole) {
+            Some(it) => Err(format!(
+                "`[{it}]` is not read; did you mean `[tool.ctxcheck]`?"
+            )),
+            None => Ok(None),
+        },
     }
+}
+
+/// One edit at most, as two give `cppcheck`.
+fn misspelt_heading(whole: &Table) -> Option<String> {
+    let near = |table: &Table| {
+        let mut headings = table.iter().filter(|(_, value)| value.is_table());
+        let is_near = |key: &str| strsim::osa_distance(&key.to_lowercase(), "ctxcheck") <= 1;
+        headings.find_map(|(key, _)| is_near(key).then(|| key.clone()))
+    };
+    let under = |parent| {
+        Some(format!(
+            "{parent}.{}",
+            near(whole.get(parent)?.as_table()?)?
+        ))
+    };
+    near(whole).or_else(|| ["tool", "tools"].into_iter().find_map(under))
 }
 
 fn typed<T: DeserializeOwned>(key: &str, value: Value) -> Result<T, String> {

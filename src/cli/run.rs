@@ -1,6 +1,7 @@
 //! `ctxcheck run`: an unmodified command on the mock.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use driver_mock::abi::MAX_DEVICES;
@@ -51,6 +52,9 @@ pub(super) struct Arguments {
     /// Do not catch the host's early reads of pinned memory, as under a debugger
     #[arg(long)]
     no_page_protection: bool,
+    /// Where `pytest --ctxcheck` has found the project
+    #[arg(long, hide = true)]
+    settings_in: Option<PathBuf>,
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
@@ -104,7 +108,10 @@ fn settings(arguments: &Arguments, project: &Project) -> Result<RunSettings, Com
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode, CommandError> {
-    let project = Project::find()?;
+    let project = match &arguments.settings_in {
+        Some(folder) => Project::find_from(folder)?,
+        None => Project::find()?,
+    };
     let flags = arguments.policy.over(&project);
     let (policy, settings) = (flags.load()?, settings(arguments, &project)?);
     let words = arguments.command.iter();

@@ -10,6 +10,9 @@ use super::pytest;
 use crate::finding::{Finding, Kind};
 use crate::runner::plural;
 
+/// Labels a hook's remark on an operator that it could not run.
+pub(super) const UNSUPPORTED: &str = "unsupported";
+
 /// `may_all_fail` says that the user has asked for calls to fail.
 pub(super) fn notes(records: &Records, may_all_fail: bool) -> Vec<Finding> {
     let mut notes = Vec::new();
@@ -49,6 +52,12 @@ pub(super) fn notes(records: &Records, may_all_fail: bool) -> Vec<Finding> {
                 plural(skipped, "test")
             ),
             "run them on a GPU; `pytest -rs` gives each reason",
+        );
+    }
+    if pytest::ran(records) && records.calls() > 0 && !records.used_a_context() && !may_all_fail {
+        note(
+            "no test used a GPU".into(),
+            "`pytest -rs` says why tests were skipped; some may need more `devices`",
         );
     }
     for file in &records.static_runtimes {
@@ -92,7 +101,7 @@ pub(super) fn notes(records: &Records, may_all_fail: bool) -> Vec<Finding> {
     for (label, text) in &records.remarks {
         match label.as_str() {
             "not checked" => note(text.clone(), "see docs/pytorch.md"),
-            "fell back" => note(text.clone(), "test that part on a GPU"),
+            "fell back" | UNSUPPORTED => note(text.clone(), "test that part on a GPU"),
             _ => {}
         }
     }

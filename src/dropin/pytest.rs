@@ -3,10 +3,18 @@
 use driver_mock::abi::records::Records;
 use serde::Deserialize;
 
-use crate::finding::{Kind, Policy, Severity};
+use crate::finding::{Kind, Policy, Suppressions};
 
 const MARKER: &str = "marker";
 const SKIPPED: &str = "skipped";
+const RAN: &str = "pytest";
+/// These show when a thread, a process or the run ends.
+const OF_A_RUN: [Kind; 4] = [
+    Kind::Leak,
+    Kind::IdleContext,
+    Kind::UnpoppedContext,
+    Kind::Incomplete,
+];
 
 /// `@pytest.mark.ctxcheck(...)`.
 #[derive(Deserialize)]
@@ -19,7 +27,11 @@ struct Marker {
 
 /// Whether a remark is one of these, and so no line of the report.
 pub(super) fn is_own(label: &str) -> bool {
-    [MARKER, SKIPPED].contains(&label)
+    [MARKER, SKIPPED, RAN].contains(&label)
+}
+
+pub(super) fn ran(records: &Records) -> bool {
+    records.remarks.iter().any(|(label, _)| label == RAN)
 }
 
 fn labelled<'a>(
@@ -49,16 +61,20 @@ pub(crate) fn apply_markers(records: &Records, policy: &mut Policy) -> Vec<(Stri
 
 fn policy_of(marker: serde_json::Value) -> Result<Policy, String> {
     let marker = Marker::deserialize(marker).map_err(|error| error.to_string())?;
-    let mut policy = Policy::default();
-    marker
-        .allow
-        .into_iter()
-        .for_each(|kind| policy.set(kind, Severity::Note));
-    marker
-        .deny
-        .into_iter()
-        .for_each(|kind| policy.set(kind, Severity::Error));
-    let rules = marker.suppress.join("\n").parse();
-    policy.suppress(MARKER, rules.map_err(|error| format!("suppress:{error}"))?);
+    let Marker { allow, deny, .. } = &marker;
+    let mut policy =
+        Policy::new(allow, deny).map_err(|kind| format!("`{kind}` is both allowed and denied"))?;
+    let rules = marker.suppress.join("\n").parse::<Suppressions>();
+    let rules = rules.map_err(|error| format!("suppress:{error}"))?;
+    if let Some(why) = rules.lines().find_map(|(_, why)| why) {
+        return Err(format!("a rule can never match: {why}"));
+    }
+    let named = allow.iter().chain(deny).copied();
+    if let Some(kind) = named.chain(rules.kinds()).find(|it| OF_A_RUN.contains(it)) {
+        return Err(format!(
+            "`{kind}` belongs to the whole run, not to a test; use the settings"
+        ));
+    }
+    policy.suppress(MARKER, rules);
     Ok(policy)
 }

@@ -60,19 +60,22 @@ pub(crate) fn report(
             "leaks and pinned memory at an exit from a signal handler during a call",
         );
     }
-    for (label, text) in records
-        .remarks
-        .iter()
-        .filter(|(label, _)| !pytest::is_own(label))
-    {
-        report.add(label, text.as_str());
+    for (label, text) in &records.remarks {
+        if !pytest::is_own(label) && label != incomplete::UNSUPPORTED {
+            report.add(label, text.as_str());
+        }
     }
     let skipped: Vec<_> = pytest::skipped(records).collect();
     if !skipped.is_empty() {
         report.count("tests", "skipped", skipped.len() as u64);
     }
     let refused = records.refused_kernels.iter();
-    let refused = refused.filter(|(name, _)| !skipped.iter().any(|it| it.contains(name)));
+    let is_excused = |name| {
+        skipped
+            .iter()
+            .any(|it| it.contains(&format!("kernel {name}: ")))
+    };
+    let refused = refused.filter(|(name, _)| !is_excused(name));
     let refused = refused.map(|(name, why)| format!("{}: {why}", demangled(name)));
     let refused = lines(&refused.collect());
     for fault in &records.injected {

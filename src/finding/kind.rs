@@ -101,7 +101,7 @@ kinds! {
 
 impl Kind {
     /// The kind that this is a case of. Flags and rules that name that one hold for both.
-    pub(super) fn general(self) -> Self {
+    pub(crate) fn general(self) -> Self {
         match self {
             Self::NoContext | Self::BrokenCapture => Self::DriverError,
             other => other,

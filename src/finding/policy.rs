@@ -21,6 +21,19 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
+    /// The error is a kind that is in both lists.
+    pub(crate) fn new(allow: &[Kind], deny: &[Kind]) -> Result<Self, Kind> {
+        if let Some(&kind) = deny.iter().find(|kind| allow.contains(kind)) {
+            return Err(kind);
+        }
+        let notes = allow.iter().map(|&kind| (kind, Severity::Note));
+        let errors = deny.iter().map(|&kind| (kind, Severity::Error));
+        Ok(Self {
+            severities: notes.chain(errors).collect(),
+            ..Self::default()
+        })
+    }
+
     /// Gives findings of `kind` this severity.
     pub(crate) fn set(&mut self, kind: Kind, severity: Severity) {
         self.severities.insert(kind, severity);
@@ -82,6 +95,10 @@ impl Policy {
                     }
                 }
             }));
+        }
+        for (test, own) in &self.tests {
+            let count: u64 = own.uses().values().sum();
+            lines.extend((count > 0).then(|| format!("{count} by the marker of {test}")));
         }
         (!lines.is_empty()).then(|| Detail::new("suppressed", lines.join("\n")))
     }

@@ -67,8 +67,12 @@ impl Suppressions {
         self.rules.iter().find(covers).map(|rule| rule.line)
     }
 
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.rules.iter().filter_map(|rule| rule.kind)
+    }
+
     /// Each rule's line, and why it can never match, if that can be told.
-    pub(super) fn lines(&self) -> impl Iterator<Item = (usize, Option<String>)> {
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (usize, Option<String>)> {
         let calls = |rule: &Rule| {
             let mut calls = rule
                 .conditions

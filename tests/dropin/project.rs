@@ -90,6 +90,30 @@ fn a_wrong_setting_is_refused_with_its_cause() {
     }
     let both = [("ctxcheck.toml", ""), ("pyproject.toml", "[tool.ctxcheck]")];
     assert_ends(&with_files(&both, &[]), 2, "keep one");
+    let under = |heading| with_files(&[("pyproject.toml", &format!("[{heading}]"))], &[]);
+    for heading in [
+        "tool.ctxchek",
+        "tool.ctx-check",
+        "tools.ctxcheck",
+        "ctxcheck",
+    ] {
+        assert_ends(&under(heading), 2, "did you mean `[tool.ctxcheck]`?");
+    }
+    assert_ends(&under("tool.cppcheck"), 0, "4 mock devices");
+}
+
+#[test]
+fn a_flag_also_wins_over_a_setting_for_a_narrower_kind() {
+    let project = TempDir::new().unwrap();
+    let program =
+        "import ctypes; c = ctypes.CDLL('libcuda.so.1'); c.cuInit(0); c.cuCtxSynchronize()";
+    for (key, flag, code) in [("allow", "--deny", 1), ("deny", "--allow", 0)] {
+        let settings = format!("{key} = 'no-context'");
+        fs::write(project.path().join("ctxcheck.toml"), settings).unwrap();
+        let mut command = run(&[flag, "driver-error"], "python3");
+        command.args(["-c", program]).current_dir(&project);
+        assert_ends(&command.output().unwrap(), code, "[no-context]");
+    }
 }
 
 #[test]

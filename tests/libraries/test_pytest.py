@@ -31,9 +31,9 @@ def fill_twice(waits=False):
         if waits:
             assert cuda.cuCtxSynchronize() == 0
 
-def launch(body):
-    ptx = ".version 8.0\\n.target sm_80\\n.address_size 64\\n.entry k() { %s; ret; }" % body
-    kernel = made(cuda.cuModuleGetFunction, made(cuda.cuModuleLoadData, ptx.encode()), b"k")
+def launch(body, name="k"):
+    ptx = ".version 8.0\\n.target sm_80\\n.address_size 64\\n.entry %s() { %s; ret; }" % (name, body)
+    kernel = made(cuda.cuModuleGetFunction, made(cuda.cuModuleLoadData, ptx.encode()), name.encode())
     launched = cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)
     return launched or cuda.cuCtxSynchronize()
 """
@@ -109,18 +109,64 @@ def test_unmarked(): fill_twice()
 def test_denied(): cuda.cuMemFree_v2(1)
 @pytest.mark.ctxcheck(allow="rcae")
 def test_misspelt(): pass
+@pytest.mark.ctxcheck(deny="leak")
+def test_of_the_run(): pass
+@pytest.mark.ctxcheck(allow="race", deny="race")
+def test_both(): pass
+@pytest.mark.ctxcheck(suppress="race call=cuMemsett")
+def test_never_matches(): pass
+@pytest.mark.ctxcheck(suppress="race")
+class TestSuppressed:
+    @pytest.mark.ctxcheck(deny="race")
+    def test_nearer(self): fill_twice()
 """
     _, tests, report = run(MARKED + more)
     failed = {name for name, outcome in outcomes(tests).items() if outcome != "passed"}
-    assert failed == {"unmarked", "denied", "misspelt"}
+    wrong = {"misspelt", "of_the_run", "both", "never_matches"}
+    assert failed == {"unmarked", "denied", "nearer", *wrong}
+    assert all("the ctxcheck marker is wrong" in tests[f"test_{it}"][1] for it in wrong)
+    assert "1 by the marker of test_it.py::test_suppressed" in str(report["details"])
     assert "did you mean `race`?" in tests["test_misspelt"][1]
     errors = [it["tests"] for it in report["findings"] if it["severity"] == "error"]
-    assert errors == [["test_it.py::test_unmarked"], ["test_it.py::test_denied"]]
+    blamed = {it.rpartition("::test_")[2] for tests in errors for it in tests}
+    assert blamed == {"unmarked", "denied", "nearer"}
+
+
+def test_a_test_may_mock_what_the_plugin_uses(run):
+    suite = """
+import os
+from unittest import mock
+@pytest.fixture
+def mocked():
+    with mock.patch("subprocess.run"), mock.patch("subprocess.Popen"), mock.patch("builtins.open"):
+        yield
+def test_mocks(mocked): fill_twice()
+@mock.patch.dict(os.environ, clear=True)
+def test_clears(): fill_twice()
+"""
+    _, tests, _ = run(suite)
+    assert [message[:11] for _, message in tests.values()] == ["error[race]"] * 2
+
+
+def test_a_race_fails_its_test_each_time(run):
+    _, tests, _ = run("def test_races(): fill_twice()", arguments=["--reruns=1"])
+    assert outcomes(tests) == {"races": "failure"}
+
+
+def test_a_suite_whose_gpu_tests_all_skip_is_incomplete(run):
+    suite = """
+cuda.cuInit(0)
+@pytest.mark.skip
+def test_needs_eight(): pass
+"""
+    _, _, report = run(suite)
+    assert [it["message"] for it in report["findings"]] == ["no test used a GPU"]
 
 
 LACKING = """
 def test_texture(): made(cuda.cuTexObjectCreate, None, None, None)
-def test_kernel(): assert launch(".reg .b32 r; .reg .b64 t; txq.width.b32 r, [t]") == 0
+TEXTURE = ".reg .b32 r; .reg .b64 t; txq.width.b32 r, [t]"
+def test_kernel(): assert launch(TEXTURE) == 0
 def test_fine(): fill_twice(waits=True)
 """
 
@@ -143,8 +189,30 @@ def test_a_test_that_needs_what_the_mock_lacks_can_be_skipped(run):
     assert report["counts"]["tests"] == {"skipped": 2}
     assert "incomplete" in {it["kind"] for it in report["findings"]}
 
-    _, tests, _ = run("def test_wrong(): assert False", ["--skip-unsupported"])
-    assert outcomes(tests) == {"wrong": "failure"}
+
+def test_only_a_failure_that_the_mock_caused_is_skipped(run):
+    suite = """
+def texture(): return cuda.cuTexObjectCreate(ctypes.byref(ctypes.c_void_p()), None, None, None)
+def test_wrong(): assert False
+def test_falls_back(): texture(); assert 1 + 1 == 3
+def test_static(): assert cuda.cuGetExportTable(ctypes.byref(ctypes.c_void_p()), bytes(16)) == 0
+def test_static_again(): raise RuntimeError("CUDA error: operation not supported")
+def test_own_error(): raise ValueError("int4 is not supported")
+@pytest.fixture(scope="module")
+def shared():
+    if texture(): raise RuntimeError("no texture")
+def test_first(shared): pass
+def test_second(shared): pass
+"""
+    _, tests, _ = run(suite, ["--skip-unsupported"])
+    failed = {name for name, outcome in outcomes(tests).items() if outcome != "skipped"}
+    assert failed == {"wrong", "falls_back", "own_error"}
+
+
+def test_a_skip_excuses_no_other_kernel(run):
+    suite = LACKING + 'def test_ignores(): launch(TEXTURE, "kernel")'
+    code, _, report = run(suite, ["--execute", "--skip-unsupported"])
+    assert code == 2 and report["unchecked"].splitlines()[1].startswith("kernel: ")
 
 
 def test_a_sticky_error_ends_with_its_test(run):

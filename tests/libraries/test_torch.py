@@ -141,7 +141,10 @@ with pytest.raises(NotImplementedError, match="ctxcheck cannot execute aten::cud
     torch.cudnn_convolution_relu(image, image, None, [1, 1], [0, 0], [1, 1], 1)
 with pytest.raises(RuntimeError, match="ctxcheck cannot execute the kernel same"):
     torch.cuda.jiterator._create_jit_fn("template <typename T> T same(T a) { return a; }")(image)"""
-    assert "same" in run(["--execute"], "-c", program, exit_code=2)["unchecked"]
+    report = run(["--execute"], "-c", program, exit_code=2)
+    assert "same" in report["unchecked"]
+    notes = [it["message"] for it in report["findings"] if it["kind"] == "incomplete"]
+    assert any("aten::cudnn_convolution_relu" in it for it in notes)
 
 
 def test_a_copy_between_two_of_four_devices_draws_nothing():

@@ -35,6 +35,8 @@ class Functions(ctypes.Structure):
         ("dropped", ctypes.PYFUNCTYPE(c_int64)),
         ("exiting", ctypes.PYFUNCTYPE(c_int64)),
         ("clear_sticky_error", ctypes.PYFUNCTYPE(c_int64)),
+        ("lacks", ctypes.PYFUNCTYPE(c_int64, c_char_p)),
+        ("name_test", ctypes.PYFUNCTYPE(c_int64, c_char_p)),
     )
 
 
@@ -48,6 +50,16 @@ def remark(label: str, text: str) -> None:
     if (label, text) not in _remarks:
         _remarks.add((label, text))
         functions.remark(json.dumps([label, text]).encode())
+
+
+class UnsupportedError(NotImplementedError):
+    """A hook cannot do what a GPU would."""
+
+    def reported(self) -> UnsupportedError:
+        """Makes the run incomplete, as the program may catch the error and go on."""
+        remark("unsupported", str(self))
+        functions.lacks(json.dumps(str(self)).encode())
+        return self
 
 
 def error_text(result: int) -> str:

@@ -8,19 +8,23 @@ from __future__ import annotations
 import json
 import os
 import re
-import subprocess
 import sys
+import traceback
 from collections.abc import Callable, Generator
 from pathlib import Path
+
+# A test may mock `subprocess.Popen`.
+from subprocess import PIPE, STDOUT, Popen
 from typing import Any, TypeVar
 
 from . import mock
 
 KEYS = ("allow", "deny", "suppress")
-# What the hook for PyTorch raises.
-NO_OPERATOR = re.compile(r"ctxcheck cannot execute [^\n\"']+")
-# A static runtime keeps its error, and gives it to later calls that never reach the mock.
-NOT_SUPPORTED = re.compile(r"not[ _]?supported", re.IGNORECASE)
+# How libraries word the errors of a refused call or kernel.
+REFUSED = re.compile(
+    r"ctxcheck cannot|\b(801|209)\b|operation not supported|error_?not_?supported|no kernel image",
+    re.IGNORECASE,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -49,68 +53,93 @@ def pytest_configure(config: Any) -> None:
 class Judge:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
-        # A test may clear the environment, or mock it.
+        # A test may clear the environment, or mock it or the file system.
         self._environment = dict(os.environ)
-        self._records = Path(os.environ["CTXCHECK_MOCK_RECORDS"], "lines.3")
-        self._read = self._records.stat().st_size
-        self._static_runtime: str | None = None
-        self._lacking: list[str] = []
+        self._records = Path(os.environ["CTXCHECK_MOCK_RECORDS"], "lines.3").open("rb")  # noqa: SIM115
+        self._records.seek(0, os.SEEK_END)
+        self._static_runtimes: set[str] = set()
+        self._lacking: dict[str, list[str]] = {}
+        # The mock records a finding once, and a test may be run again.
+        self._reports: dict[tuple[str, str], str] = {}
+
+    def pytest_unconfigure(self) -> None:
+        self._records.close()
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        mock.remark("pytest", "ran a test")
+        mock.functions.name_test(json.dumps(nodeid).encode())
+
+    def pytest_runtest_logfinish(self) -> None:
+        mock.functions.name_test(b'""')
 
     @_outermost_wrapper
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
         report = (yield).get_result()
-        if call.when == "setup":
-            self._lacking = []
-        findings = self._findings(item, has_marker=call.when == "setup" and _note_marker(item))
+        phase = item.nodeid, call.when
+        if new := self._findings(item, has_marker=call.when == "setup" and _note_marker(item)):
+            self._reports[phase] = new
+        findings = self._reports.get(phase)
         if findings and report.failed:
             report.sections.append(("ctxcheck", findings))
         elif findings:
             report.outcome, report.longrepr = "failed", findings
             vars(report).pop("wasxfail", None)
-        elif report.failed and (reason := self._what_is_lacking(call)):
-            self._excuse(item, report, reason)
+        elif report.failed and call.excinfo:
+            self._explain(item, report, call.excinfo.value)
         if call.when == "teardown" and (error := mock.functions.clear_sticky_error()):
             text = f"{item.nodeid}: {mock.error_text(-error)}"
             mock.remark("sticky error", f"{text}; cleared here, but on a GPU it fails later tests")
 
     def _findings(self, item: Any, has_marker: bool) -> str:
         """The report of the errors that this test has caused since the last time."""
-        with self._records.open("rb") as file:
-            file.seek(self._read)
-            # Another worker may be writing the last line.
-            lines = [line for line in file if line.endswith(b"\n")]
-        self._read += sum(map(len, lines))
         new = 0
-        for line in lines:
-            if line.startswith(b'{"Violation":'):
+        for line in self._records.readlines():
+            if not line.endswith(b"\n"):
+                # Another worker is still writing it.
+                self._records.seek(-len(line), os.SEEK_CUR)
+            elif line.startswith(b'{"Violation":'):
                 new += json.loads(line)["Violation"][1]["test"] == item.nodeid
             elif line.startswith(b'{"Lacking":'):
                 test, reason = json.loads(line)["Lacking"]
-                self._lacking += [reason] * (test == item.nodeid)
+                self._lacking.setdefault(test, []).append(reason)
                 if reason.endswith("static CUDA runtime"):
-                    self._static_runtime = reason
+                    self._static_runtimes.add(reason)
         if not (new or has_marker):
             return ""
         command = [self._settings["program"], "judge-test", str(new), "--", item.nodeid]
-        done = subprocess.run(command, env=self._environment, capture_output=True, check=False)
-        return (done.stdout + done.stderr).decode(errors="replace").strip()
+        with Popen(command, env=self._environment, stdout=PIPE, stderr=STDOUT) as judge:
+            return judge.communicate()[0].decode(errors="replace").strip()
 
-    def _what_is_lacking(self, call: Any) -> str | None:
-        error = str(call.excinfo.value) if call.excinfo else ""
-        if self._lacking:
-            return "; ".join(self._lacking)
-        if operator := NO_OPERATOR.search(error):
-            return operator[0]
-        return self._static_runtime if NOT_SUPPORTED.search(error) else None
+    def _explain(self, item: Any, report: Any, error: BaseException) -> None:
+        """Tells a failed test of what the mock lacks, and skips it if that is the cause."""
+        lacking = self._lacking.get(item.nodeid, [])
+        text = "".join(traceback.format_exception_only(type(error), error))
+        # A static runtime keeps its error, and gives it to later calls that never reach the mock.
+        lacking = lacking or [it for it in sorted(self._static_runtimes) if _is_from(it, text)]
+        # A test may get over a refusal, and then fail its own check.
+        is_own_check = isinstance(error, AssertionError) or not isinstance(error, Exception)
+        reason = "; ".join(lacking)
+        if reason and is_own_check and not REFUSED.search(text):
+            report.sections.append(("ctxcheck", reason))
+        # pytest raises a fixture's error again for each test that shares the fixture.
+        elif reason := reason or vars(error).get("_ctxcheck_reason", ""):
+            vars(error)["_ctxcheck_reason"] = reason
+            self._excuse(item, report, reason)
 
     def _excuse(self, item: Any, report: Any, reason: str) -> None:
         if not self._settings["skip_unsupported"]:
-            advice = "`ctxcheck run --skip-unsupported` skips such a test"
+            advice = "the setting or flag `skip-unsupported` skips such a test"
             report.sections.append(("ctxcheck", f"{reason}\n{advice}"))
             return
         path, line, _ = item.location
         report.outcome, report.longrepr = "skipped", (path, (line or 0) + 1, f"Skipped: {reason}")
         mock.remark("skipped", json.dumps([item.nodeid, reason]))
+
+
+def _is_from(static_runtime: str, error: str) -> bool:
+    """cuBLAS and its like give a status of their own, such as `CUBLAS_STATUS_NOT_INITIALIZED`."""
+    library = re.sub(r"^lib|[.\s].*", "", static_runtime)
+    return f"{library.upper()}_" in error or bool(REFUSED.search(error))
 
 
 def _note_marker(item: Any) -> bool:
@@ -122,7 +151,7 @@ def _note_marker(item: Any) -> bool:
         for key, value in [*((str(it), []) for it in one.args), *one.kwargs.items()]:
             words = map(str, value if isinstance(value, (list, tuple, set)) else [value])
             marker.setdefault(key, []).extend(
-                it for it in words if key == "suppress" or it not in decided
+                it for it in words if it.strip().partition(" ")[0] not in decided
             )
     if found:
         mock.remark("marker", json.dumps([item.nodeid, marker]))

@@ -9,7 +9,7 @@ use model::{HostFunction, Model, OperatorCall, Readiness, Status, Stream, Thread
 use super::call::outside_cuda;
 use super::machine::{BesideModel, MACHINE, block, guard};
 use super::pointers::In;
-use super::{Result, process, recorder};
+use super::{Result, process, recorder, reporter};
 use crate::records::Record;
 
 /// Each returns a number that is not negative, or minus a `CUresult`. Texts are JSON.
@@ -26,6 +26,8 @@ pub struct Functions {
     dropped: extern "C" fn() -> i64,
     exiting: extern "C" fn() -> i64,
     clear_sticky_error: extern "C" fn() -> i64,
+    lacks: extern "C" fn(In<u8>) -> i64,
+    name_test: extern "C" fn(In<u8>) -> i64,
 }
 
 type Callback = extern "C" fn(u64);
@@ -42,6 +44,8 @@ pub const FUNCTIONS: Functions = Functions {
     dropped,
     exiting,
     clear_sticky_error,
+    lacks,
+    name_test,
 };
 
 fn reply(act: impl FnOnce() -> Result<u64>) -> i64 {
@@ -178,6 +182,14 @@ extern "C" fn clear_sticky_error() -> i64 {
             .call(Model::clear_failure)
             .map_or(0, |it| it.0.into()))
     })
+}
+
+extern "C" fn lacks(reason: In<u8>) -> i64 {
+    reply(|| parse(reason).map(reporter::lacks).map(|()| 0))
+}
+
+extern "C" fn name_test(name: In<u8>) -> i64 {
+    reply(|| parse(name).map(reporter::name_test).map(|()| 0))
 }
 
 /// The process is about to call `_exit`, and not from a signal handler.

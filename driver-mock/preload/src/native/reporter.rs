@@ -18,6 +18,8 @@ const MAX_DISTINCT: usize = 10_000;
 static BACKTRACE: LazyLock<bool> = LazyLock::new(|| settings::get(BACKTRACE_VARIABLE).is_some());
 /// nextest runs each test in a process of its own.
 static NEXTEST: LazyLock<Option<String>> = LazyLock::new(|| environment::text("NEXTEST_TEST_NAME"));
+/// The test that the pytest plugin has named, for one that clears the environment.
+static NAMED_TEST: BesideModel<String> = BesideModel::new(String::new());
 /// How often each violation was seen, and how much of that is written.
 static REPEATS: BesideModel<Repeats> = BesideModel::new(BTreeMap::new());
 
@@ -231,11 +233,17 @@ pub fn lacks(reason: String) {
     }
 }
 
+pub fn name_test(name: String) {
+    *NAMED_TEST.get(&MACHINE.lock()) = name;
+}
+
 fn running_test() -> String {
     // pytest adds the phase, as in "test_a.py::test_b (call)".
     let by_pytest = environment::text("PYTEST_CURRENT_TEST").map(|name| {
         name.rsplit_once(" (")
             .map_or(name.clone(), |(test, _)| test.into())
     });
-    by_pytest.or_else(|| NEXTEST.clone()).unwrap_or_default()
+    by_pytest
+        .or_else(|| NEXTEST.clone())
+        .unwrap_or_else(|| NAMED_TEST.get(&MACHINE.lock()).clone())
 }

@@ -28,6 +28,8 @@ _busy_streams: set[tuple[int, int]] = set()
 def _compute(key: int) -> None:
     try:
         _computations[key]()
+    except mock.UnsupportedError as error:
+        _failures.append(error.reported())
     except BaseException as error:
         _failures.append(error)
 

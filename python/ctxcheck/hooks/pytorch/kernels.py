@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..mock import UnsupportedError
 from . import attention, cuda_only, dispatcher, normalization, rnn
 from .dispatcher import replace, tensors_in
 
@@ -63,7 +64,7 @@ def for_cpu(name: str) -> Callable[..., Any]:
             # Without --execute, its meta kernel may be all that is wanted.
             if any(it.is_meta for it in tensors_in(args)):
                 return dispatcher.overload(name)(*args, **kwargs)
-            raise NotImplementedError(f"{cannot}, which has no kernel for the CPU")
+            raise UnsupportedError(f"{cannot}, which has no kernel for the CPU")
         try:
             return kernel(*args, **kwargs)
         except RuntimeError as error:
@@ -73,7 +74,7 @@ def for_cpu(name: str) -> Callable[..., Any]:
             narrow = [it for it in tensors_in((*args, *kwargs.values())) if it.dtype in _WIDER]
             if not narrow:
                 if is_missing:
-                    raise NotImplementedError(f"{cannot}: {error}") from None
+                    raise UnsupportedError(f"{cannot}: {error}") from None
                 raise
         return _in_single_precision(call, narrow, args, kwargs)
 

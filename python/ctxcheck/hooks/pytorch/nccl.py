@@ -22,7 +22,8 @@ def _reduce(named: Keywords) -> Reduce:
     if name != "PREMUL_SUM":
         return reduction(name)
     if not hasattr(dist.ReduceOp, "unbox"):
-        raise NotImplementedError("ctxcheck cannot read the factor of PREMUL_SUM in this PyTorch")
+        cause = "ctxcheck cannot read the factor of PREMUL_SUM in this PyTorch"
+        raise mock.UnsupportedError(cause).reported()
     factor = dist.ReduceOp.unbox(named["reduce_op"]).factor
     return reduction(name, factor.item() if isinstance(factor, Tensor) else factor)
 
@@ -93,7 +94,7 @@ def _kernel(name: str) -> dispatcher.Kernel:
                 torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA), *args, **kwargs
             )
         if name not in _COMPUTE or not all(it.layout == torch.strided for it in tensors_in(args)):
-            raise NotImplementedError(f"ctxcheck cannot execute this c10d::{name}")
+            raise mock.UnsupportedError(f"ctxcheck cannot execute this c10d::{name}").reported()
         # What is deferred must hold no tensor.
         named = dict(zip(parameters[count + 1 :], args[count + 1 :]), **kwargs)
         if "reduce_op" in named:

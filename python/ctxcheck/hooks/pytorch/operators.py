@@ -40,7 +40,11 @@ class Operator:
             # PyTorch too goes through such lists one tensor at a time.
             return dispatcher.generic(self.overload, *args, **kwargs)
         with CurrentStream(device) as stream:
-            return call.run(stream)
+            try:
+                return call.run(stream)
+            except mock.UnsupportedError as error:
+                error.reported()
+                raise
 
 
 class Call:
