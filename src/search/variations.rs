@@ -4,7 +4,7 @@ use proptest::prelude::RngExt;
 
 use super::generator::Generator;
 use crate::contract::{Contract, Taken};
-use crate::program::{Action, Foreign, Mention, Name, Preemption, Program, Step, Thread};
+use crate::program::{Action, Foreign, Mention, Name, Preemption, Program, Step, Target, Thread};
 
 /// Which call of a step is failed or preempted. Most steps make few.
 pub(super) const CALL_NUMBERS: &[u32] = &[1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8];
@@ -16,14 +16,10 @@ impl Generator<'_> {
         let can_overlap =
             profile.capabilities.overlaps && self.shape.preemptions > 0 && threads > 1;
         // Where programs are few, more of them must have what is rare.
-        let odds = if profile.capabilities.has_costly_programs {
-            2
-        } else {
-            4
-        };
-        let overlaps = can_overlap && self.one_in(odds);
+        let are_few = profile.capabilities.has_costly_programs;
+        let overlaps = can_overlap && self.one_in(if are_few { 2 } else { 4 });
         let captures = profile.options.capture_safe && self.one_in(4);
-        let mut collects = supports(Action::Collect(Thread(0))) && self.one_in(2);
+        let collects = supports(Action::Collect(Thread(0))) && self.one_in(2);
         if supports(Action::Count) && program.declarations.is_empty() {
             self.hide_devices(&mut program);
         }
@@ -40,6 +36,9 @@ impl Generator<'_> {
             if self.contract.admit(&step).is_err() {
                 continue;
             }
+            if overlaps && are_few && matches!(step.action, Action::Work(None)) {
+                self.overlap_work(&mut program, step.thread);
+            }
             let mut then = Vec::new();
             if overlaps && let Some(other) = self.partner(&step, &mut drawn) {
                 then.push(other);
@@ -55,9 +54,9 @@ impl Generator<'_> {
                 let collect = Step::new(self.thread(), Action::Collect(owner));
                 if self.contract.admit(&collect).is_ok() {
                     let look = Step::new(collect.thread, Action::Look);
+                    self.use_a_stream(&mut program, collect.thread);
                     self.append(&mut program, collect);
                     self.append(&mut program, look);
-                    collects = false;
                 }
             }
         }
@@ -69,6 +68,33 @@ impl Generator<'_> {
         program.steps.push(step);
     }
 
+    /// State that leaks from one thread to another shows only if theirs differ.
+    fn use_a_stream(&mut self, program: &mut Program, thread: Thread) {
+        let Some(stream) = self.stream() else { return };
+        let step = Step::new(thread, Action::Use(Target::Named(stream)));
+        if self.contract.admit(&step).is_ok() && self.is_callable(&step) {
+            self.append(program, step);
+        }
+    }
+
+    /// Tries several preemptions of work on two threads, as a step costs less than a program.
+    fn overlap_work(&mut self, program: &mut Program, thread: Thread) {
+        self.use_a_stream(program, thread);
+        for _ in 0..3 {
+            let threads = [thread, self.other_thread(thread)];
+            let [mut first, mut second] = threads.map(|it| Step::new(it, Action::Work(None)));
+            if self.can_overlap(&first, &second) {
+                self.preempt([&mut first, &mut second]);
+                self.append(program, first);
+                self.append(program, second);
+            }
+        }
+    }
+
+    fn other_thread(&mut self, thread: Thread) -> Thread {
+        Thread((thread.0 + self.rng.random_range(1..self.threads)) % self.threads)
+    }
+
     /// The next step if it can overlap, or the same step on another thread: what two threads share
     /// is most often met by one piece of code.
     fn partner(
@@ -78,11 +104,7 @@ impl Generator<'_> {
     ) -> Option<Step> {
         let is_work = matches!(step.action, Action::Work(_) | Action::Call { .. });
         if is_work || self.one_in(2) {
-            let shift = self.rng.random_range(1..self.threads);
-            let mut twin = Step::new(
-                Thread((step.thread.0 + shift) % self.threads),
-                step.action.clone(),
-            );
+            let mut twin = Step::new(self.other_thread(step.thread), step.action.clone());
             if self.one_in(2) {
                 let other = self.gpu();
                 twin.visit(&mut |mention| {
