@@ -52,6 +52,9 @@ FAILING = {
     ),
 }
 
+# The programs in which a release makes too few calls for the fault to strike.
+INCOMPLETE = {("numba-0.20.1", "numba"): "failed-select-binds"}
+
 # What a search must find, with no program to start from.
 FOUND = {
     ("light", "taichi"): ("context-changed", "init", ["foreign set", "init"]),
@@ -83,10 +86,12 @@ def detail(finding, label):
 
 @pytest.mark.parametrize("subject", subjects(FAILING))
 def test_the_listed_programs_fail_and_no_others(subject):
-    # Another release may make too few calls for a program's fault to strike.
-    found = [it for it in findings("replay", BUGS / subject) if it["kind"] != "incomplete"]
-    failing = {Path(detail(finding, "program")).stem for finding in found}
+    failing, incomplete = set(), set()
+    for finding in findings("replay", BUGS / subject):
+        programs = incomplete if finding["kind"] == "incomplete" else failing
+        programs.add(Path(detail(finding, "program")).stem)
     assert failing == set(FAILING[PINS, subject].split())
+    assert incomplete == set(INCOMPLETE.get((PINS, subject), "").split())
 
 
 @pytest.mark.parametrize("subject", subjects(FOUND))

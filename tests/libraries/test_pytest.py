@@ -128,8 +128,10 @@ class TestSuppressed:
     assert "1 by the marker of test_it.py::test_suppressed" in str(report["details"])
     assert "did you mean `race`?" in tests["test_misspelt"][1]
     errors = [it["tests"] for it in report["findings"] if it["severity"] == "error"]
-    blamed = {it.rpartition("::test_")[2] for tests in errors for it in tests}
-    assert blamed == {"unmarked", "denied", "nearer"}
+    assert errors == [
+        ["test_it.py::TestSuppressed::test_nearer", "test_it.py::test_unmarked"],
+        ["test_it.py::test_denied"],
+    ]
 
 
 def test_a_test_may_mock_what_the_plugin_uses(run):
